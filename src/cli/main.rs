@@ -1,0 +1,3 @@
+//! The `gauss-cdc` command.
+
+fn main() {}

@@ -1,0 +1,24 @@
+//! Named places at which the fault tests make the process die.
+
+/// Exits at once, as a crash would, on the `n`th pass if `GAUSS_CDC_FAIL_POINT` is `name:n`.
+#[cfg(feature = "internals")]
+pub fn pass(name: &str) {
+    use std::sync::LazyLock;
+    use std::sync::atomic::{AtomicI64, Ordering};
+
+    static ARMED: LazyLock<Option<(String, AtomicI64)>> = LazyLock::new(|| {
+        let setting = std::env::var("GAUSS_CDC_FAIL_POINT").ok()?;
+        let (name, passes) = setting.split_once(':')?;
+        Some((name.to_owned(), AtomicI64::new(passes.parse().ok()?)))
+    });
+    if let Some((armed, passes)) = &*ARMED
+        && armed == name
+        && passes.fetch_sub(1, Ordering::Relaxed) == 1
+    {
+        std::process::abort();
+    }
+}
+
+/// Does nothing outside the crate's own tests.
+#[cfg(not(feature = "internals"))]
+pub fn pass(_name: &str) {}

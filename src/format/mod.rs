@@ -1,0 +1,7 @@
+//! The message formats, and the one place that spells values. No I/O.
+
+mod options;
+
+pub use options::{
+    BinaryMode, DebeziumOptions, DecimalMode, Format, FormatOptions, IntervalMode, OggStyle, TimePrecision,
+};

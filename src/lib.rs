@@ -1,0 +1,25 @@
+//! Change data capture for openGauss and PostgreSQL.
+
+mod decode;
+mod fail_point;
+mod format;
+mod job;
+mod model;
+mod pipeline;
+mod server;
+mod sink;
+mod source;
+
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
+
+pub use async_trait::async_trait;
+
+pub use format::Format;
+pub use model::{
+    Batch, Change, ChangeKind, Checkpoint, Column, DataType, Error, ErrorKind, Position, Result, Row, Table,
+    TableName,
+};
+pub use sink::{Sink, SinkContext};
+pub use source::{Phase, Report, TableReport};

@@ -1,0 +1,95 @@
+use std::sync::Arc;
+
+use super::{Change, ChangeKind, Datum, Origin, RowId, Table};
+
+/// Consecutive changes, in delivery order. A transaction may span batches, and a batch may span
+/// transactions and tables.
+///
+/// A batch owns one buffer of text, and every value is a slice of it.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub(super) text: Vec<u8>,
+    pub(super) cells: Vec<Cell>,
+    pub(super) entries: Vec<Entry>,
+    pub(super) tables: Vec<Arc<Table>>,
+    pub(super) origins: Vec<Origin>,
+}
+
+/// A range of the batch's text, or one of two markers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Cell {
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Cell {
+    pub const NULL: Self = Self { start: u32::MAX, end: 0 };
+    pub const ABSENT: Self = Self { start: u32::MAX, end: 1 };
+
+    #[inline]
+    pub fn read(self, text: &[u8]) -> Datum<'_> {
+        match text.get(self.start as usize..self.end as usize) {
+            Some(bytes) => Datum::Text(bytes),
+            None if self == Self::NULL => Datum::Null,
+            None => Datum::Absent,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Entry {
+    pub kind: ChangeKind,
+    pub key_only: bool,
+    pub table: u32,
+    pub origin: u32,
+    pub ordinal: u64,
+    pub before: Option<RowId>,
+    pub after: Option<RowId>,
+}
+
+impl Batch {
+    /// The changes, in order.
+    pub fn changes(&self) -> impl ExactSizeIterator<Item = Change<'_>> + DoubleEndedIterator {
+        self.entries.iter().map(|entry| Change { batch: self, entry })
+    }
+
+    /// The number of changes.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there is no change.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The memory that the changes take, in bytes.
+    pub(crate) fn size(&self) -> usize {
+        self.text.len() + size_of_val(&*self.cells) + size_of_val(&*self.entries)
+    }
+
+    /// The length of all values together, in bytes.
+    pub(crate) fn text_size(&self) -> usize {
+        self.text.len()
+    }
+
+    /// Every table that a change refers to, perhaps more than once.
+    pub(crate) fn tables(&self) -> &[Arc<Table>] {
+        &self.tables
+    }
+
+    /// Every origin that a change refers to, in order.
+    pub(crate) fn origins(&self) -> &[Origin] {
+        &self.origins
+    }
+
+    /// Gives snapshot rows, which are read in parallel, their place in the output.
+    pub(crate) fn place(&mut self, commit: u64, first_ordinal: u64) {
+        for origin in &mut self.origins {
+            origin.commit = commit;
+        }
+        for (entry, ordinal) in self.entries.iter_mut().zip(first_ordinal..) {
+            entry.ordinal = ordinal;
+        }
+    }
+}

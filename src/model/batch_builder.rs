@@ -1,0 +1,217 @@
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::batch::{Cell, Entry};
+use super::{Batch, Change, ChangeKind, Datum, Error, Origin, Result, Table};
+
+/// A row image within the batch being built.
+#[derive(Clone, Copy, Debug)]
+pub struct RowId(pub(super) u32);
+
+/// Builds a [`Batch`]: name the origin, add a change's images, then push the change.
+#[derive(Debug, Default)]
+pub struct BatchBuilder {
+    batch: Batch,
+    origin: Origin,
+    origin_is_stored: bool,
+}
+
+/// Large enough to spread the cost of a hand-over, small enough to stay in the processor's cache.
+const FULL_SIZE: usize = 256 << 10;
+
+/// How far back to look for a table before storing it again.
+const RECENT_TABLES: usize = 8;
+
+impl BatchBuilder {
+    /// Sets the origin of the changes pushed from now on, in this batch and later ones.
+    pub fn set_origin(&mut self, origin: Origin) {
+        self.origin = origin;
+        self.origin_is_stored = false;
+    }
+
+    /// Adds an image, with one value for each column of its table.
+    #[inline]
+    pub fn row<'a>(&mut self, values: impl IntoIterator<Item = Datum<'a>>) -> RowId {
+        let id = self.start_row();
+        for value in values {
+            self.value(value);
+        }
+        id
+    }
+
+    /// Starts an image whose values are added one by one.
+    #[inline]
+    pub fn start_row(&self) -> RowId {
+        RowId(self.batch.cells.len() as u32)
+    }
+
+    /// Adds the next value of the image.
+    #[inline]
+    pub fn value(&mut self, value: Datum<'_>) {
+        match value {
+            Datum::Null => self.batch.cells.push(Cell::NULL),
+            Datum::Absent => self.batch.cells.push(Cell::ABSENT),
+            Datum::Text(text) => self.value_with(|out| out.extend_from_slice(text)),
+        }
+    }
+
+    /// Adds the text that `write` appends as the next value of the image.
+    #[inline]
+    pub fn value_with<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let start = self.batch.text.len();
+        let written = write(&mut self.batch.text);
+        self.value_at(start..self.batch.text.len());
+        // Keeps two invalid halves of a character from passing the UTF-8 check as one.
+        self.batch.text.push(b'\t');
+        written
+    }
+
+    /// Stores text that holds several values, each ended by an ASCII byte, and returns its offset.
+    #[inline]
+    pub fn store(&mut self, text: &[u8]) -> usize {
+        self.batch.text.extend_from_slice(text);
+        self.batch.text.len() - text.len()
+    }
+
+    /// Adds a range of the stored text as the next value of the image.
+    #[inline]
+    pub fn value_at(&mut self, range: Range<usize>) {
+        self.batch.cells.push(Cell { start: range.start as u32, end: range.end as u32 });
+    }
+
+    /// Adds a change whose images were added before.
+    #[inline]
+    pub fn push(
+        &mut self,
+        kind: ChangeKind,
+        table: &Arc<Table>,
+        ordinal: u64,
+        before: Option<RowId>,
+        after: Option<RowId>,
+    ) {
+        if !self.origin_is_stored {
+            self.batch.origins.push(self.origin.clone());
+            self.origin_is_stored = true;
+        }
+        let origin = self.batch.origins.len() as u32 - 1;
+        let table = self.table_index(table);
+        self.batch.entries.push(Entry { kind, key_only: false, table, origin, ordinal, before, after });
+    }
+
+    /// Notes that the server logged less than the whole old row for the change just pushed.
+    pub fn mark_key_only(&mut self) {
+        if let Some(entry) = self.batch.entries.last_mut() {
+            entry.key_only = true;
+        }
+    }
+
+    /// Adds a change from another batch as `kind`, with the images that this kind has.
+    pub fn copy_as(&mut self, kind: ChangeKind, change: Change<'_>) {
+        if self.origin != *change.origin() {
+            self.set_origin(change.origin().clone());
+        }
+        let before = change.before().filter(|_| matches!(kind, ChangeKind::Update | ChangeKind::Delete));
+        let after = change.after().filter(|_| matches!(kind, ChangeKind::Update | ChangeKind::Insert));
+        let before = before.map(|row| self.row(row.datums()));
+        let after = after.map(|row| self.row(row.datums()));
+        self.push(kind, change.table(), change.position().ordinal, before, after);
+        if before.is_some() && change.is_key_only() {
+            self.mark_key_only();
+        }
+    }
+
+    /// The number of changes so far.
+    pub fn len(&self) -> usize {
+        self.batch.len()
+    }
+
+    /// Whether there is no change yet.
+    pub fn is_empty(&self) -> bool {
+        self.batch.is_empty()
+    }
+
+    /// Whether the batch is big enough to hand on.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.batch.size() >= FULL_SIZE
+    }
+
+    /// Takes the batch and starts the next. Fails if a value is not UTF-8.
+    pub fn finish(&mut self) -> Result<Batch> {
+        // The next batch is probably like this one, unless this one held a huge value.
+        let room = |used: usize, limit: usize| (used + used / 8).min(limit);
+        let next = Batch {
+            text: Vec::with_capacity(room(self.batch.text.len(), FULL_SIZE)),
+            cells: Vec::with_capacity(room(self.batch.cells.len(), FULL_SIZE / size_of::<Cell>())),
+            entries: Vec::with_capacity(room(self.batch.len(), FULL_SIZE / size_of::<Entry>())),
+            ..Batch::default()
+        };
+        let batch = std::mem::replace(&mut self.batch, next);
+        self.origin_is_stored = false;
+        if batch.text.len() >= u32::MAX as usize {
+            return Err(Error::fatal(
+                "a change is larger than 4 GiB. Leave its largest column out with column.exclude.list",
+            ));
+        }
+        if simdutf8::basic::from_utf8(&batch.text).is_err() {
+            check_each_value(&batch)?;
+        }
+        Ok(batch)
+    }
+
+    #[inline]
+    fn table_index(&mut self, table: &Arc<Table>) -> u32 {
+        let tables = &mut self.batch.tables;
+        let age = tables.iter().rev().take(RECENT_TABLES).position(|known| Arc::ptr_eq(known, table));
+        if age.is_none() {
+            tables.push(Arc::clone(table));
+        }
+        (tables.len() - 1 - age.unwrap_or(0)) as u32
+    }
+}
+
+fn check_each_value(batch: &Batch) -> Result<()> {
+    for row in batch.changes().flat_map(|change| change.before().into_iter().chain(change.after())) {
+        for (column, value) in row.table().columns().iter().zip(row.datums()) {
+            if matches!(value, Datum::Text(text) if str::from_utf8(text).is_err()) {
+                return Err(Error::fatal(format!(
+                    "column {} of table {} holds bytes that cannot be converted to UTF-8, in row {}. \
+                     Correct the value and run `gauss-cdc resnapshot`, or leave the column out with column.exclude.list",
+                    column.name(),
+                    row.table().name(),
+                    row.describe_key(),
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Column, ColumnType, TableName};
+
+    fn insert(values: [Datum<'_>; 3]) -> Result<Batch> {
+        let columns = ["a", "b", "c"].map(|name| Column::new(name, ColumnType::new("text", -1)));
+        let table = Arc::new(Table::new(TableName::new("d", "s", "t"), columns.to_vec(), vec![0]));
+        let mut builder = BatchBuilder::default();
+        let row = builder.row(values);
+        builder.push(ChangeKind::Insert, &table, 0, None, Some(row));
+        builder.finish()
+    }
+
+    #[test]
+    fn empty_null_and_absent_stay_apart() {
+        let values = [Datum::Text(b""), Datum::Null, Datum::Absent];
+        let batch = insert(values).unwrap();
+        let row = batch.changes().next().unwrap().after().unwrap();
+        assert_eq!(row.datums().collect::<Vec<_>>(), values);
+    }
+
+    #[test]
+    fn a_character_split_over_two_values_is_an_error_that_names_the_column() {
+        let error = insert([Datum::Text(b"1"), Datum::Text(b"\xc3"), Datum::Text(b"\xa9")]).unwrap_err();
+        assert!(error.to_string().starts_with("column b of table d.s.t"), "{error}");
+    }
+}

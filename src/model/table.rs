@@ -1,0 +1,130 @@
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{ColumnType, DataType};
+
+/// A table's name. Displays as `database.schema.table`, without the parts that are empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableName {
+    pub(crate) database: String,
+    pub(crate) schema: String,
+    pub(crate) table: String,
+}
+
+impl TableName {
+    pub(crate) fn new(database: &str, schema: &str, table: &str) -> Self {
+        Self { database: database.to_owned(), schema: schema.to_owned(), table: table.to_owned() }
+    }
+
+    /// The database; empty if a message read from Kafka did not name one.
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
+    /// The schema; empty if a message read from Kafka did not name one.
+    pub fn schema(&self) -> &str {
+        &self.schema
+    }
+
+    /// The table's own name.
+    pub fn table(&self) -> &str {
+        &self.table
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for part in [&self.database, &self.schema] {
+            if !part.is_empty() {
+                write!(f, "{part}.")?;
+            }
+        }
+        f.write_str(&self.table)
+    }
+}
+
+/// One column of a [`Table`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Column {
+    pub(crate) name: String,
+    pub(crate) ty: ColumnType,
+    pub(crate) nullable: bool,
+    /// The server's text for what rows older than the column hold, where that is known.
+    pub(crate) backfill: Option<String>,
+}
+
+impl Column {
+    pub(crate) fn new(name: &str, ty: ColumnType) -> Self {
+        Self { name: name.to_owned(), ty, nullable: true, backfill: None }
+    }
+
+    /// The column's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The column's type.
+    pub fn data_type(&self) -> DataType {
+        self.ty.data_type()
+    }
+
+    /// Whether the column may hold NULL.
+    pub fn is_nullable(&self) -> bool {
+        self.nullable
+    }
+}
+
+/// A table as it was at one moment. When its columns change, later changes carry a new `Table`.
+#[derive(Debug)]
+pub struct Table {
+    id: u64,
+    name: TableName,
+    columns: Vec<Column>,
+    key: Vec<usize>,
+    shape: u32,
+}
+
+impl Table {
+    /// `key` holds indexes into `columns`.
+    pub(crate) fn new(name: TableName, columns: Vec<Column>, key: Vec<usize>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        debug_assert!(key.iter().all(|&index| index < columns.len()));
+        let mut shape = crc32fast::Hasher::new();
+        for Column { name, ty, .. } in &columns {
+            let brackets = if ty.array_delimiter.is_some() { "[]" } else { "" };
+            shape.update(format!("{name}\0{}({}){brackets}\0", ty.name, ty.modifier).as_bytes());
+        }
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self { id, name, columns, key, shape: shape.finalize() }
+    }
+
+    /// The table's name. A partition goes by the name of its root.
+    pub fn name(&self) -> &TableName {
+        &self.name
+    }
+
+    /// The captured columns, in the order of a [`Row`](super::Row)'s values.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// Indexes into [`Table::columns`] of the key; empty if the table has none.
+    pub fn key(&self) -> &[usize] {
+        &self.key
+    }
+
+    /// The index of the column with exactly this name.
+    pub fn column_index(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    /// Distinguishes this value from every other `Table` in the process.
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// A digest of the columns' names and types. Checkpoints store it, so its recipe is fixed.
+    pub(crate) fn shape(&self) -> u32 {
+        self.shape
+    }
+}

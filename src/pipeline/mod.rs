@@ -1,0 +1,1 @@
+//! Wires a source to its sinks, with checkpoints, retries and read limits.

@@ -1,0 +1,1 @@
+//! Connections, login, replication and catalogs: all that differs between the two servers.

@@ -1,0 +1,5 @@
+//! The destinations, each behind the [`Sink`] trait.
+
+mod contract;
+
+pub use contract::{Sink, SinkContext};
