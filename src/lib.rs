@@ -1,6 +1,7 @@
 //! Change data capture for openGauss and PostgreSQL.
 
 mod decode;
+mod durable;
 mod fail_point;
 mod format;
 mod job;

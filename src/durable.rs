@@ -1,0 +1,143 @@
+//! Files that survive a crash, and text that shows when it was damaged.
+
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::model::{Error, Result};
+
+/// Gives `path` these contents in one step: after a crash it holds the old bytes or the new.
+/// Blocks. Callers that could race hold a [`try_lock`].
+pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut draft = OsString::from(".");
+    draft.push(path.file_name().unwrap_or_default());
+    draft.push(".new");
+    let draft = path.with_file_name(draft);
+    let replace = || {
+        let mut file = File::create(&draft)?;
+        file.write_all(bytes)?;
+        file.sync_data()?;
+        fs::rename(&draft, path)
+    };
+    replace().map_err(|error| file_error("write", path, error))?;
+    sync_directory(parent(path))
+}
+
+/// Makes the names that were created, renamed or removed in a directory durable.
+pub fn sync_directory(path: &Path) -> Result<()> {
+    File::open(path)
+        .and_then(|directory| directory.sync_all())
+        .map_err(|error| file_error("sync", path, error))
+}
+
+/// Creates a directory and any missing parents, durably.
+pub fn create_directory(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    if parent(path) != path {
+        create_directory(parent(path))?;
+    }
+    match fs::create_dir(path) {
+        Err(error) if !path.is_dir() => Err(file_error("create directory", path, error)),
+        _ => sync_directory(parent(path)),
+    }
+}
+
+/// Locks `path`, creating it if need be, until the file is dropped or the process dies. `None` if
+/// someone else holds the lock.
+pub fn try_lock(path: &Path) -> Result<Option<File>> {
+    let file = File::options().create(true).append(true).open(path);
+    let file = file.map_err(|error| file_error("open", path, error))?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(file_error("lock", path, error)),
+    }
+}
+
+/// A fatal error that reads "cannot `verb` `path`: why".
+pub fn file_error(verb: &str, path: &Path, error: io::Error) -> Error {
+    let failure = Error::fatal(format!("cannot {verb} {}: {error}", path.display()));
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            failure.advise("Free some space and run the job again: it goes on from its last checkpoint")
+        }
+        _ => failure,
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// One line, `kind version checksum json`. `kind` is one word, and `json` is compact.
+pub fn seal(kind: &str, version: u32, json: &str) -> String {
+    format!("{kind} {version} {} {json}", checksum(version, json))
+}
+
+/// The version and JSON that [`seal`] was given. White space around the line is ignored.
+pub fn unseal<'a>(kind: &str, text: &'a str) -> Result<(u32, &'a str)> {
+    let mut fields = text.trim().splitn(4, ' ');
+    if fields.next() != Some(kind) {
+        return Err(Error::fatal(format!("it is damaged, or not a {kind} at all")));
+    }
+    match (fields.next().map(str::parse), fields.next(), fields.next()) {
+        (Some(Ok(version)), Some(sum), Some(json)) if sum == checksum(version, json) => Ok((version, json)),
+        _ => Err(Error::fatal("it is damaged: its checksum does not match")),
+    }
+}
+
+fn checksum(version: u32, json: &str) -> String {
+    let mut sum = crc32fast::Hasher::new();
+    sum.update(&version.to_be_bytes());
+    sum.update(json.as_bytes());
+    format!("{:08x}", sum.finalize())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sealed_text_reads_back_only_as_its_kind() {
+        let line = seal("note", 3, r#"{"a":"b c"}"#);
+        assert_eq!(unseal("note", &format!("{line}\n")).unwrap(), (3, r#"{"a":"b c"}"#));
+        assert!(unseal("memo", &line).is_err());
+    }
+
+    #[test]
+    fn every_cut_and_every_flipped_bit_is_noticed() {
+        let line = seal("note", 3, r#"{"a":"b c"}"#);
+        for at in 0..line.len() {
+            assert!(unseal("note", &line[..at]).is_err(), "cut at {at}");
+            for bit in 0..7 {
+                let mut bytes = line.clone().into_bytes();
+                bytes[at] ^= 1 << bit;
+                assert!(unseal("note", str::from_utf8(&bytes).unwrap()).is_err(), "bit {bit} of byte {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn replacing_a_file_leaves_nothing_else_behind() {
+        let root = tempfile::tempdir().unwrap();
+        let directory = root.path().join("a/b");
+        create_directory(&directory).unwrap();
+        replace_file(&directory.join("state"), b"first").unwrap();
+        replace_file(&directory.join("state"), b"2nd").unwrap();
+        assert_eq!(fs::read(directory.join("state")).unwrap(), b"2nd");
+        assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_lock_has_one_holder_at_a_time() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("lock");
+        let held = try_lock(&path).unwrap();
+        assert!(held.is_some() && try_lock(&path).unwrap().is_none());
+        drop(held);
+        assert!(try_lock(&path).unwrap().is_some());
+    }
+}
