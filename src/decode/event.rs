@@ -3,19 +3,29 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{ChangeKind, Datum, Lsn, Result};
+use super::reader::malformed;
+use crate::model::{ChangeKind, Datum, Error, Lsn, Result};
 
 /// Decodes the frames of one replication connection, in order.
 pub trait Decoder: Send {
     /// The options to give `START_REPLICATION`.
     fn options(&self) -> Vec<(&'static str, String)>;
 
+    /// If `START_REPLICATION` was refused for an option that older releases of the plugin lack,
+    /// leaves it out of [`Decoder::options`] from now on and returns a warning of what is lost.
+    fn drop_refused_option(&mut self, _refusal: &Error) -> Option<&'static str> {
+        None
+    }
+
     /// Whether [`Event::Begin`] carries the commit. If not, the caller holds a transaction's
     /// frames back until [`Decoder::peek_commit`] finds it.
     fn announces_commit(&self) -> bool;
 
-    /// The commit, if this frame is the one that ends a transaction.
-    fn peek_commit(&self, position: Lsn, frame: &[u8]) -> Result<Option<Commit>>;
+    /// The commit, if this frame is the one that ends a transaction and the plugin has not
+    /// announced it.
+    fn peek_commit(&self, _position: Lsn, _frame: &[u8]) -> Result<Option<Commit>> {
+        Ok(None)
+    }
 
     /// Decodes one frame, which the server sent with this WAL position.
     fn decode<'a>(&'a mut self, position: Lsn, frame: &'a [u8]) -> Result<Event<'a>>;
@@ -53,6 +63,13 @@ pub struct Commit {
     pub csn: Option<u64>,
 }
 
+impl Commit {
+    pub(super) fn ending_at(end: Lsn, time: i64, xid: u64, csn: Option<u64>) -> Result<Self> {
+        let position = end.0.checked_sub(8).ok_or_else(|| malformed("a commit has no WAL position"))?;
+        Ok(Self { position: Lsn(position), time, xid, csn })
+    }
+}
+
 /// A changed row. Each tuple has one value for each of the relation's columns.
 #[derive(Debug)]
 pub struct RowChange<'a> {
@@ -81,6 +98,13 @@ pub struct Relation {
     pub complete: bool,
     /// The replica identity at the time, if the plugin sends it.
     pub identity: Option<Identity>,
+}
+
+impl Relation {
+    /// A table of which only the name is told.
+    pub(super) fn named(schema: String, name: String) -> Self {
+        Self { oid: None, schema, name, columns: Vec::new(), complete: false, identity: None }
+    }
 }
 
 /// One column of a [`Relation`].

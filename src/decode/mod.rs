@@ -1,8 +1,34 @@
 //! Turns what a logical decoding plugin or `COPY` sends into changes. No I/O.
 
+mod assembler;
+mod charset;
+mod copy;
+mod decoderbufs;
 mod event;
+mod json;
+mod mppdb;
+mod pgoutput;
+mod reader;
+mod sql_text;
+mod wal2json;
 
+pub use charset::Charset;
+pub use copy::copy_row;
 pub use event::{Commit, Decoder, Event, Identity, Relation, RelationColumn, RowChange, Tuple, TypeRef};
+
+/// 2000-01-01, where the server's clock starts, in microseconds since the Unix epoch.
+const POSTGRES_EPOCH: i64 = 946_684_800_000_000;
+
+/// What a decoder must know of its connection.
+#[derive(Clone, Debug)]
+pub struct DecoderSetup {
+    /// Whether the server is openGauss.
+    pub opengauss: bool,
+    /// The encoding that the plugin's text arrives in.
+    pub charset: Charset,
+    /// The publication that pgoutput follows.
+    pub publication: String,
+}
 
 /// A logical decoding plugin.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,4 +59,43 @@ impl Plugin {
             Self::Decoderbufs => "decoderbufs",
         }
     }
+
+    /// A decoder for one replication connection.
+    pub fn decoder(self, setup: DecoderSetup) -> Box<dyn Decoder> {
+        match self {
+            Self::Pgoutput => Box::new(pgoutput::Pgoutput::new(setup)),
+            // The server decodes serially unless it is asked for two workers or more.
+            Self::Mppdb | Self::MppdbParallel { workers: ..2 } => Box::new(mppdb::Serial::new(setup.charset)),
+            Self::MppdbParallel { workers } => Box::new(mppdb::Parallel::new(workers, setup.charset)),
+            Self::Wal2json => Box::new(wal2json::Wal2json::new(setup.charset)),
+            Self::Decoderbufs => Box::new(decoderbufs::Decoderbufs::new(setup.charset)),
+        }
+    }
+
+    /// What the plugin cannot carry, as warnings for the start of a job.
+    pub fn limits(self) -> &'static [&'static str] {
+        match self {
+            Self::Pgoutput | Self::Mppdb | Self::MppdbParallel { workers: ..2 } => &[],
+            Self::MppdbParallel { .. } => &[
+                "parallel decoding drops every row that a transaction writes after a DDL statement, even one on \
+                 another table. Decode serially unless no transaction mixes the two",
+                "parallel decoding does not send TRUNCATE. Use DELETE, or run `gauss-cdc resnapshot` after one",
+            ],
+            Self::Wal2json => &[
+                "wal2json drops the updates and deletes of a table that has no replica identity. Keep a primary \
+                 key or REPLICA IDENTITY FULL on every captured table",
+            ],
+            Self::Decoderbufs => &[
+                "decoderbufs does not send TRUNCATE. Use DELETE, or run `gauss-cdc resnapshot` after one",
+                "decoderbufs sends a `time with time zone` without its offset, so streamed values are in UTC",
+            ],
+        }
+    }
+}
+
+/// Empties a buffer for the next change, and gives back the memory that a huge value took.
+#[inline]
+fn recycle(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    buffer.shrink_to(1 << 20);
 }
