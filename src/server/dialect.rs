@@ -1,0 +1,64 @@
+//! Which server is on the other end, and how text is quoted for it.
+
+/// The kind of server, detected at login.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// PostgreSQL.
+    Postgres {
+        /// 15 for 15.4.
+        major: u32,
+    },
+    /// openGauss, or a database built on it.
+    OpenGauss {
+        /// 6 for 6.0.2.
+        major: u32,
+    },
+}
+
+impl Dialect {
+    /// Whether the server is openGauss.
+    pub fn is_opengauss(self) -> bool {
+        matches!(self, Self::OpenGauss { .. })
+    }
+}
+
+/// The first release number in a version string such as `(openGauss-lite 6.0.2 build …)`.
+pub(super) fn major_version(version: &str) -> Option<u32> {
+    let own = version.find("openGauss").map_or(version, |at| &version[at..]);
+    own.split(' ').find_map(|word| word.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
+}
+
+/// Quotes a name for SQL.
+pub fn quote_identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Quotes a value for SQL. Every connection pins `standard_conforming_strings`, so a backslash is
+/// an ordinary character.
+pub fn quote_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_major_version() {
+        for (version, major) in [
+            ("PostgreSQL 15.4 (Debian 15.4-1) on x86_64", 15),
+            ("PostgreSQL 18beta1 on aarch64", 18),
+            ("(openGauss-lite 6.0.2 build ) compiled at 2026-12-25", 6),
+            ("PostgreSQL 9.2.4 (openGauss 5.0.0 build a07d57c3)", 5),
+            ("(MogDB 3.0.4 build cc068866)", 3),
+        ] {
+            assert_eq!(major_version(version), Some(major), "{version}");
+        }
+    }
+
+    #[test]
+    fn quotes_are_doubled() {
+        assert_eq!(quote_identifier(r#"a"b"#), r#""a""b""#);
+        assert_eq!(quote_literal(r"it's \"), r"'it''s \'");
+    }
+}

@@ -1,0 +1,134 @@
+//! A TCP or Unix socket that the runtime can be told to stop watching.
+//!
+//! A watched socket wakes the runtime for every packet, even while no task reads it, and the sender
+//! pays for each wake-up. Letting data gather therefore takes more than not reading.
+
+use std::io::{self, Read, Write};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::job::Host;
+
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
+
+/// Clones share the socket, which closes with the last of them.
+#[derive(Clone)]
+pub struct Socket(Arc<Mutex<State>>);
+
+/// At most one of the streams is present; neither, if moving between them failed.
+#[derive(Default)]
+struct State {
+    watched: Option<TcpStream>,
+    unwatched: Option<std::net::TcpStream>,
+    /// A writer waits for a wake-up, which only a watched socket gives.
+    write_blocked: bool,
+}
+
+pub fn is_unix(host: &Host) -> bool {
+    host.name.starts_with('/')
+}
+
+/// The host and port, or the socket's path.
+pub fn address(host: &Host) -> String {
+    match host {
+        Host { name, port } if is_unix(host) => format!("{}/.s.PGSQL.{port}", name.trim_end_matches('/')),
+        Host { name, port } if name.contains(':') => format!("[{name}]:{port}"),
+        Host { name, port } => format!("{name}:{port}"),
+    }
+}
+
+impl Socket {
+    pub async fn connect(host: &Host) -> io::Result<Self> {
+        let stream = if is_unix(host) {
+            connect_unix(&address(host)).await?
+        } else {
+            let stream = TcpStream::connect((host.name.as_str(), host.port)).await?;
+            stream.set_nodelay(true)?;
+            SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+            stream
+        };
+        Ok(Self(Arc::new(Mutex::new(State { watched: Some(stream), ..State::default() }))))
+    }
+
+    /// Stops wake-ups until a read or write would block. No read may be waiting.
+    pub fn unwatch(&self) -> io::Result<()> {
+        let mut state = self.state();
+        if !state.write_blocked
+            && let Some(stream) = state.watched.take()
+        {
+            state.unwatched = Some(stream.into_std()?);
+        }
+        Ok(())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Only reads and writes follow, and those are the same calls on either kind of socket.
+#[cfg(unix)]
+async fn connect_unix(path: &str) -> io::Result<TcpStream> {
+    let stream = tokio::net::UnixStream::connect(path).await?.into_std()?;
+    TcpStream::from_std(std::os::fd::OwnedFd::from(stream).into())
+}
+
+#[cfg(not(unix))]
+async fn connect_unix(_path: &str) -> io::Result<TcpStream> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+impl State {
+    /// Runs `call` on an unwatched socket. `None` means that the caller has to wait.
+    fn attempt(
+        &mut self,
+        call: impl FnOnce(&mut std::net::TcpStream) -> io::Result<usize>,
+    ) -> Option<io::Result<usize>> {
+        let outcome = call(self.unwatched.as_mut()?);
+        (!matches!(&outcome, Err(error) if error.kind() == io::ErrorKind::WouldBlock)).then_some(outcome)
+    }
+
+    fn watch(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if let Some(stream) = self.unwatched.take() {
+            self.watched = Some(TcpStream::from_std(stream)?);
+        }
+        self.watched.as_mut().map(Pin::new).ok_or_else(|| io::ErrorKind::NotConnected.into())
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let mut state = self.state();
+        match state.attempt(|stream| stream.read(buf.initialize_unfilled())) {
+            Some(outcome) => Poll::Ready(outcome.map(|count| buf.advance(count))),
+            None => state.watch()?.poll_read(cx, buf),
+        }
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        let mut state = self.state();
+        let outcome = match state.attempt(|stream| stream.write(buf)) {
+            Some(outcome) => Poll::Ready(outcome),
+            None => state.watch()?.poll_write(cx, buf),
+        };
+        state.write_blocked = outcome.is_pending();
+        outcome
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.state().watch()?.poll_shutdown(cx)
+    }
+}

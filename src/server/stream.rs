@@ -1,0 +1,126 @@
+//! A running replication stream.
+
+use std::future::poll_fn;
+use std::time::{Duration, Instant};
+
+use tokio::io::ReadHalf;
+use tokio::time::{sleep, timeout};
+
+use super::dialect::Dialect;
+use super::pacing::Pacer;
+use super::protocol::{Frame, Inbox, parse_frame, server_error, tag};
+use super::socket::Socket;
+use super::status::StatusSender;
+use super::watchdog::Watchdog;
+use super::wire::{Transport, Wire, connection_lost, poll_receive};
+use crate::model::{Error, Lsn, Result};
+
+/// The runtime rounds a sleep up to its next millisecond and then waits whole milliseconds, so the
+/// shortest sleep lasts about one, and a sleep of one lasts two.
+const ONE_TICK: Duration = Duration::from_micros(1);
+
+/// While closing: how long to read, and the pauses in between, in milliseconds.
+const CLOSING_READ: Duration = Duration::from_millis(100);
+const CLOSING_PAUSES: [u64; 7] = [0, 50, 100, 200, 400, 800, 1600];
+
+/// The frames of a slot. Take the buffered ones, fill, and repeat.
+pub struct ReplicationStream {
+    reader: ReadHalf<Box<dyn Transport>>,
+    socket: Socket,
+    inbox: Inbox,
+    dialect: Dialect,
+    status: StatusSender,
+    watchdog: Watchdog,
+    pacer: Pacer,
+}
+
+impl ReplicationStream {
+    pub(super) fn new(wire: Wire, dialect: Dialect, watchdog: Watchdog, status_interval: Duration) -> Self {
+        let Wire { transport, socket, inbox, .. } = wire;
+        let (reader, writer) = tokio::io::split(transport);
+        let status = StatusSender::spawn(writer, dialect, status_interval);
+        Self { reader, socket, inbox, dialect, status, watchdog, pacer: Pacer::new(Instant::now()) }
+    }
+
+    /// The next frame that has already arrived.
+    #[inline]
+    pub fn next_buffered(&mut self) -> Result<Option<Frame<'_>>> {
+        let body = loop {
+            match self.inbox.peek()? {
+                Some((tag::COPY_DATA, body)) => break body,
+                Some((tag, body)) => interruption(tag, self.inbox.take(body))?,
+                None => return Ok(None),
+            }
+        };
+        let (frame, reply_wanted) = parse_frame(self.dialect, self.inbox.take(body))?;
+        if reply_wanted {
+            self.status.send_now();
+        }
+        self.pacer.count_frame();
+        Ok(Some(frame))
+    }
+
+    /// Waits until a whole message has arrived. Cancel-safe.
+    ///
+    /// Fails if the server stays silent past the endpoint's timeout, unless it is busy decoding. Time in
+    /// which we did not read cannot cause that: the replies to our status updates are then waiting.
+    pub async fn fill(&mut self) -> Result<()> {
+        while self.inbox.peek()?.is_none() {
+            // Reads from an unwatched socket do not yield by themselves.
+            tokio::task::coop::consume_budget().await;
+            if self.pacer.should_pause(Instant::now()) && !self.inbox.is_full() {
+                self.socket.unwatch().map_err(connection_lost)?;
+                sleep(ONE_TICK).await;
+            }
+            let (reader, inbox) = (&mut self.reader, &mut self.inbox);
+            self.watchdog.guard(poll_fn(|cx| poll_receive(reader, inbox, cx))).await?;
+            self.pacer.note_read(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Lets the slot release everything before `position`. No status update ever reports more.
+    pub fn confirm(&self, position: Lsn) {
+        self.status.confirm(position);
+    }
+
+    /// Asks the server for a [`Frame::Keepalive`].
+    pub fn request_keepalive(&self) {
+        self.status.request_keepalive();
+    }
+
+    /// Sends the last confirmation, and waits a few seconds at most for the server to hang up, which it
+    /// does once it has taken the confirmation and released the slot.
+    pub async fn close(mut self) {
+        self.status.close();
+        let mut nowhere = tokio::io::sink();
+        // In mid-transaction a walsender listens only when it cannot write, so let its buffers fill.
+        for pause in CLOSING_PAUSES {
+            if pause > 0 {
+                sleep(Duration::from_millis(pause)).await;
+            }
+            if timeout(CLOSING_READ, tokio::io::copy(&mut self.reader, &mut nowhere)).await.is_ok() {
+                return;
+            }
+        }
+        tracing::warn!(
+            "the server did not acknowledge the end of the stream; its slot may stay busy a while"
+        );
+    }
+}
+
+/// A message in the stream that is not a frame.
+#[cold]
+fn interruption(tag: u8, body: &[u8]) -> Result<()> {
+    match tag {
+        tag::ERROR => Err(server_error(body)),
+        tag::COPY_DONE | tag::COMMAND_COMPLETE | tag::READY => {
+            Err(Error::transient("the server ended the replication stream"))
+        }
+        tag::NOTICE => {
+            tracing::debug!("the server notes: {}", server_error(body));
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,144 @@
+//! A socket with its buffers: moves bytes, and knows nothing of time limits.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::BytesMut;
+use postgres_protocol::message::frontend;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+
+use super::protocol::{Inbox, Progress, Record, Reply, Requests};
+use super::socket::Socket;
+use super::tls;
+use crate::job::{Host, TlsOptions};
+use crate::model::{Error, Result};
+
+/// A socket, with or without TLS.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Transport for T {}
+
+pub struct Wire {
+    pub transport: Box<dyn Transport>,
+    /// What lies under `transport`.
+    pub socket: Socket,
+    pub encrypted: bool,
+    pub inbox: Inbox,
+    pub requests: Requests,
+    /// TLS may hold written bytes back.
+    unflushed: bool,
+}
+
+pub fn connection_lost(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::UnexpectedEof => Error::transient("the server closed the connection"),
+        _ => Error::transient(format!("the connection to the server was lost: {cause}")),
+    }
+}
+
+/// Reads what has arrived into `inbox`. The end of the stream is an error.
+pub fn poll_receive(
+    reader: &mut (impl AsyncRead + Unpin),
+    inbox: &mut Inbox,
+    cx: &mut Context<'_>,
+) -> Poll<Result<()>> {
+    let mut space = ReadBuf::new(inbox.space());
+    ready!(Pin::new(reader).poll_read(cx, &mut space)).map_err(connection_lost)?;
+    let count = space.filled().len();
+    inbox.received(count);
+    Poll::Ready(if count == 0 { Err(connection_lost(io::ErrorKind::UnexpectedEof.into())) } else { Ok(()) })
+}
+
+impl Wire {
+    /// Connects, and with `tls` encrypts the connection if the server is able to.
+    pub async fn connect(host: &Host, tls: Option<&TlsOptions>) -> Result<Self> {
+        let mut socket = Socket::connect(host).await.map_err(|cause| {
+            Error::transient(cause).advise("Check the host and port, and that the server is running")
+        })?;
+        let (transport, encrypted): (Box<dyn Transport>, _) = match tls {
+            Some(options) if offers_tls(&mut socket).await? => {
+                (Box::new(tls::handshake(socket.clone(), &host.name, options).await?), true)
+            }
+            _ => (Box::new(socket.clone()), false),
+        };
+        let (inbox, requests) = Default::default();
+        Ok(Self { transport, socket, encrypted, inbox, requests, unflushed: false })
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.unflushed || !self.requests.unsent().is_empty()
+    }
+
+    /// Waits until some bytes have moved, either way. Doing both at once keeps a long pipeline from
+    /// deadlocking with its own replies. Cancel-safe.
+    pub async fn transfer(&mut self) -> Result<()> {
+        poll_fn(|cx| {
+            let sent = self.poll_send(cx);
+            // What the server said before it hung up explains more than a failed write does.
+            match poll_receive(&mut self.transport, &mut self.inbox, cx) {
+                Poll::Pending => sent.map_err(connection_lost),
+                received => received,
+            }
+        })
+        .await
+    }
+
+    /// Pending if there is nothing to send.
+    pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !self.has_unsent() {
+            return Poll::Pending;
+        }
+        if !self.requests.unsent().is_empty() {
+            match ready!(Pin::new(&mut self.transport).poll_write(cx, self.requests.unsent()))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.requests.sent(count),
+            }
+            self.unflushed = Pin::new(&mut self.transport).poll_flush(cx)?.is_pending();
+        } else {
+            ready!(Pin::new(&mut self.transport).poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Hands `reply` the messages that have arrived, up to the first that calls for action.
+    pub fn drain_into(&mut self, reply: &mut Reply) -> Result<Option<Progress>> {
+        while let Some((tag, body)) = self.inbox.pop()? {
+            if let Some(progress) = reply.accept(tag, body) {
+                return Ok(Some(progress));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Runs a quick query for a caller that has set its own time limit.
+    pub async fn ask(&mut self, sql: &str) -> Result<Vec<Record>> {
+        self.requests.query(sql)?;
+        let mut reply = Reply::default();
+        while self.drain_into(&mut reply)? != Some(Progress::Ready) {
+            self.transfer().await.or_else(|lost| reply.check().and(Err(lost)))?;
+        }
+        reply.check().map(|()| reply.records)
+    }
+
+    /// Tells the server that we are leaving, if that takes no waiting.
+    pub fn say_goodbye(&mut self) {
+        self.requests.terminate();
+        let _ = self.poll_send(&mut Context::from_waker(std::task::Waker::noop()));
+    }
+}
+
+/// Reads exactly one byte, so that nothing sent in the clear can pass for encrypted.
+async fn offers_tls(socket: &mut Socket) -> Result<bool> {
+    let mut request = BytesMut::new();
+    frontend::ssl_request(&mut request);
+    socket.write_all(&request).await.map_err(connection_lost)?;
+    match socket.read_u8().await.map_err(connection_lost)? {
+        b'S' => Ok(true),
+        b'N' => Ok(false),
+        b'E' => Err(Error::transient("the server cannot take a connection now; its log says why")),
+        _ => Err(Error::invalid_job("what answers is not an openGauss or PostgreSQL server. Check the port")),
+    }
+}
