@@ -1,0 +1,14 @@
+//! Tests against real servers: every case is written once and runs on PostgreSQL and openGauss.
+//!
+//! To add a file of cases, declare it here and list its `cases()`. `docs/development.md` has the
+//! environment variables, and `support/mod.rs` an example.
+
+mod support;
+
+mod fixtures;
+
+fn main() -> std::process::ExitCode {
+    let mut cases = Vec::new();
+    cases.extend(fixtures::cases());
+    support::run(cases)
+}
