@@ -1,0 +1,57 @@
+# Servers for the live tests, on loopback only. `./dev test` starts and removes them.
+name: gauss-cdc-tests
+
+services:
+  opengauss:
+    image: ${OPENGAUSS_IMAGE:-opengauss/opengauss:5.0.0}
+    # The image's documentation asks for this.
+    privileged: true
+    environment:
+      GS_PASSWORD: Tester@2468
+      THREAD_POOL: ${OPENGAUSS_THREAD_POOL:-off}
+    volumes:
+      - ./opengauss-init.sh:/docker-entrypoint-initdb.d/tests.sh:ro
+    ports:
+      # The SQL port, and the HA port after it.
+      - 127.0.0.1:25432-25433:5432-5433
+    healthcheck:
+      # The server that runs the set-up script is not yet process 1.
+      test: [CMD, bash, -c, "[[ $$(</proc/1/comm) != entrypoint* ]] && exec 3<>/dev/tcp/127.0.0.1/5432"]
+      interval: 2s
+      retries: 150
+
+  postgres:
+    image: ${POSTGRES_IMAGE:-postgres:15}
+    command: >-
+      postgres -c wal_level=logical -c max_replication_slots=64 -c max_wal_senders=64
+      -c max_connections=300 -c max_prepared_transactions=8 -c fsync=off -c autovacuum=off
+    environment:
+      POSTGRES_USER: tester
+      POSTGRES_PASSWORD: Tester@2468
+    ports:
+      - 127.0.0.1:25431:5432
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1]
+      interval: 2s
+      retries: 60
+
+  kafka:
+    image: apache/kafka:3.9.0
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: PLAINTEXT://:29092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://127.0.0.1:29092
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+    ports:
+      - 127.0.0.1:29092:29092
+    healthcheck:
+      test: [CMD, /opt/kafka/bin/kafka-topics.sh, --bootstrap-server, "127.0.0.1:29092", --list]
+      interval: 5s
+      retries: 30
