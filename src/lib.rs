@@ -18,6 +18,7 @@ pub mod internals;
 pub use async_trait::async_trait;
 
 pub use format::Format;
+pub use job::{Job, JobBuilder, StartupMode};
 pub use model::{
     Batch, Change, ChangeKind, Checkpoint, Column, DataType, Error, ErrorKind, Position, Result, Row, Table,
     TableName,

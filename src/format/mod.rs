@@ -1,5 +1,6 @@
 //! The message formats, and the one place that spells values. No I/O.
 
+mod name;
 mod options;
 
 pub use options::{

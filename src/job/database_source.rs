@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::Endpoint;
+use super::{ColumnSelection, Endpoint, TableSelection};
 use crate::decode::Plugin;
 use crate::model::TableName;
 
@@ -40,35 +40,6 @@ pub struct DatabaseSource {
     pub standby: bool,
 }
 
-/// `table-names` or `table-pattern`, narrowed by `schema-name`.
-#[derive(Clone, Debug)]
-pub struct TableSelection {
-    named: Vec<TableName>,
-}
-
-impl TableSelection {
-    /// The tables given by name, each of which must exist. Empty for a pattern.
-    pub fn named(&self) -> &[TableName] {
-        &self.named
-    }
-
-    /// Whether the job captures this table.
-    pub fn matches(&self, table: &TableName) -> crate::model::Result<bool> {
-        Ok(self.named.contains(table))
-    }
-}
-
-/// `column.include.list` or `column.exclude.list`.
-#[derive(Clone, Debug, Default)]
-pub struct ColumnSelection {}
-
-impl ColumnSelection {
-    /// Whether the job captures this column.
-    pub fn matches(&self, _table: &TableName, _column: &str) -> crate::model::Result<bool> {
-        Ok(true)
-    }
-}
-
 /// One entry of `table-names-config`.
 #[derive(Clone, Debug)]
 pub struct TableConfig {
@@ -77,14 +48,30 @@ pub struct TableConfig {
     pub split_column: Option<String>,
 }
 
+/// Where a job begins on its first run. Later runs go on from their checkpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum StartupMode {
+    /// Reads the tables, then follows their changes.
     Initial,
+    /// Follows changes from the oldest that the slot still holds.
     Earliest,
+    /// Follows changes from now on.
     Latest,
+    /// Reads the tables and ends.
     SnapshotOnly,
     /// As `Earliest`, but the slot must exist already.
     CommittedOffset,
+}
+
+impl StartupMode {
+    pub(super) const NAMES: [(&'static str, Self); 5] = [
+        ("initial", Self::Initial),
+        ("earliest", Self::Earliest),
+        ("latest", Self::Latest),
+        ("snapshot-only", Self::SnapshotOnly),
+        ("committed-offset", Self::CommittedOffset),
+    ];
 }
 
 /// `publication.autocreate.mode`.

@@ -1,17 +1,46 @@
 //! Job files and their typed options.
+//!
+//! [`syntax`] turns text into a tree, [`document`] splits the tree into blocks, and each plugin reads
+//! its block through [`Options`], which gathers every problem before the job is refused.
 
+mod builder;
+mod connection;
+mod console;
+mod database_options;
 mod database_source;
+mod definition;
+mod document;
 mod endpoint;
 mod env;
+mod file;
+mod inherited;
+mod local_file;
+mod metadata;
 mod options;
+mod password;
+mod pattern;
+mod plugins;
 mod problems;
+mod selection;
 mod setting;
 mod syntax;
 mod template;
+mod url;
+mod wiring;
 
+pub use builder::JobBuilder;
+pub use console::ConsoleSink;
 pub use database_source::*;
+use definition::Form;
+pub use definition::Job;
 pub use endpoint::*;
-pub use env::*;
-pub use options::Options;
+pub use env::Env;
+pub use inherited::Inherited;
+pub use local_file::LocalFileSink;
+pub use metadata::MetadataKey;
+pub use options::{Options, read_pairs};
+pub use pattern::Pattern;
+pub use plugins::{SinkKind, SinkSpec, SourceSpec};
+pub use selection::{ColumnSelection, TableSelection, table_name};
 pub use setting::Setting;
 pub use template::Template;

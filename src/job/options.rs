@@ -18,7 +18,8 @@ use std::fmt::Display;
 
 use super::problems::{Problems, Severity};
 use super::setting::Setting;
-use super::syntax::{Entry, Location, Value, merge_repeats};
+use super::syntax::{Entry, Location, Node, Value, merge_repeats};
+use crate::model::Result;
 
 /// One block of a job: `env`, a plugin, or an item of a list.
 pub struct Options<'a> {
@@ -113,6 +114,19 @@ impl Drop for Options<'_> {
             }
         }
     }
+}
+
+/// Reads options that were given as names and values, as with `-o`. Returns the warnings too.
+pub fn read_pairs<T>(
+    pairs: &[(String, String)],
+    read: impl FnOnce(&Options) -> Option<T>,
+) -> Result<(T, Vec<String>)> {
+    let entry = |(name, value): &(String, String)| {
+        Entry::new(name.clone(), None, Node { at: None, value: Value::Text(value.clone()) })
+    };
+    let problems = Problems::new("");
+    let value = read(&Options::new("options", None, pairs.iter().map(entry).collect(), &problems));
+    problems.conclude(value)
 }
 
 /// The candidate that `name` is most likely a misspelling of.

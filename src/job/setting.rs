@@ -85,6 +85,7 @@ impl<'a> Setting<'a> {
 
     pub fn text(&self) -> Option<String> {
         match &self.entry?.node.value {
+            Value::Text(text) if text.contains('\0') => self.fail("must not hold a NUL character"),
             Value::Text(text) => Some(text.clone()),
             _ => self.fail("must be a single value, not a list or a block"),
         }

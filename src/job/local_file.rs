@@ -1,0 +1,72 @@
+use super::{Inherited, Options, Template};
+use crate::format::{Format, FormatOptions};
+
+/// The `LocalFile` sink.
+#[derive(Clone, Debug)]
+pub struct LocalFileSink {
+    /// The directory of a table's files.
+    pub path: Template,
+    pub format: FormatOptions,
+    /// `batch_size`, at least 1.
+    pub rows_per_file: u64,
+    /// `enable_header_write`; only ever true for `csv` and `text`.
+    pub header: bool,
+    pub row_delimiter: String,
+}
+
+impl LocalFileSink {
+    pub(super) fn parse(options: &Options, inherited: &Inherited) -> Option<Self> {
+        let path = options.get("path").required().template();
+        let mut format = inherited.format(options, &["file_format_type", "format"], Format::Csv);
+        if format.format == Format::Text && !options.get("field_delimiter").is_given() {
+            format.field_delimiter = "\u{1}".to_owned();
+        }
+        let header = options.get("enable_header_write");
+        let (wants_header, has_columns) =
+            (header.boolean().unwrap_or(false), matches!(format.format, Format::Csv | Format::Text));
+        if wants_header && !has_columns {
+            header.ignored("only csv and text have a header");
+        }
+        options_without_effect(options);
+        Some(Self {
+            format,
+            rows_per_file: options.get("batch_size").number(1..=u64::MAX).unwrap_or(1_000_000),
+            header: wants_header && has_columns,
+            row_delimiter: options.get("row_delimiter").name().unwrap_or_else(|| "\n".to_owned()),
+            path: Template::new(path?.as_str().trim_start_matches("file://")),
+        })
+    }
+}
+
+fn options_without_effect(options: &Options) {
+    options.get("encoding").only(&["UTF-8", "UTF8"], "files are always UTF-8");
+    options.get("compress_codec").only(&["none"], "files are not compressed");
+    options.get("have_partition").only(&["false"], "put ${table_name} in `path` for a directory a table");
+    options
+        .get("schema_save_mode")
+        .only(&["CREATE_SCHEMA_WHEN_NOT_EXIST", "IGNORE"], "`path` is created if missing");
+    options.get("data_save_mode").only(&["APPEND_DATA"], "files that are there already are kept");
+    options.get("sink_columns").refused("choose columns with the source's `column.include.list`");
+    options.get("tmp_path").ignored("files are staged under `path`, so that one rename publishes them");
+    options.get("merge_update_event").ignored("the format decides how an update is written");
+
+    let fixed_names = "files are named so that they sort in the order written";
+    for (name, unwanted, why) in [
+        ("is_enable_transaction", false, "files always appear whole"),
+        ("custom_filename", true, fixed_names),
+    ] {
+        let setting = options.get(name);
+        if setting.boolean() == Some(unwanted) {
+            setting.ignored(why);
+        }
+    }
+    for name in ["file_name_expression", "filename_time_format"] {
+        options.get(name).ignored(fixed_names);
+    }
+    for name in ["partition_by", "partition_dir_expression", "is_partition_field_write_in_file"] {
+        options.get(name).ignored("files are not partitioned");
+    }
+    for name in ["date_format", "time_format", "datetime_format"] {
+        options.get(name).ignored("dates and times are written in ISO 8601, with every digit");
+    }
+}

@@ -1,0 +1,60 @@
+//! Every source and sink, by name.
+
+use super::document::PluginBlock;
+use super::{ConsoleSink, DatabaseSource, Form, Inherited, LocalFileSink, MetadataKey};
+use crate::format::Format;
+
+/// A job's one source.
+#[derive(Clone, Debug)]
+pub enum SourceSpec {
+    Database(Box<DatabaseSource>),
+}
+
+impl SourceSpec {
+    pub(super) fn parse(block: &PluginBlock, inherited: &mut Inherited) -> Option<Self> {
+        let options = &block.options;
+        match block.name.as_str() {
+            "opengauss-cdc" | "postgres-cdc" => {
+                let formats =
+                    [("DEFAULT", None), ("COMPATIBLE_DEBEZIUM_JSON", Some(Format::CompatibleDebeziumJson))];
+                inherited.format = options.get("format").choice(&formats).flatten();
+                Some(Self::Database(Box::new(DatabaseSource::parse(options, inherited, Form::File)?)))
+            }
+            _ => block.unknown("source", "Opengauss-CDC, Postgres-CDC or Kafka"),
+        }
+    }
+
+    /// Names the job's state. Made of ASCII letters, digits, `_`, `-` and `.`.
+    pub(super) fn id(&self) -> &str {
+        match self {
+            Self::Database(source) => &source.slot,
+        }
+    }
+}
+
+/// One of a job's sinks.
+#[derive(Clone, Debug)]
+pub struct SinkSpec {
+    /// The plugin's name in lower case, with a number from its second use on: `jdbc`, `jdbc-2`.
+    pub id: String,
+    /// The columns that the `Metadata` transforms on this sink's path append, in order.
+    pub metadata: Vec<(MetadataKey, String)>,
+    pub kind: SinkKind,
+}
+
+#[derive(Clone, Debug)]
+pub enum SinkKind {
+    Console(ConsoleSink),
+    LocalFile(LocalFileSink),
+}
+
+impl SinkKind {
+    pub(super) fn parse(block: &PluginBlock, inherited: &Inherited) -> Option<Self> {
+        let options = &block.options;
+        match block.name.as_str() {
+            "console" => Some(Self::Console(ConsoleSink::parse(options, inherited))),
+            "localfile" => LocalFileSink::parse(options, inherited).map(Self::LocalFile),
+            _ => block.unknown("sink", "Console, LocalFile, Jdbc or Kafka"),
+        }
+    }
+}
