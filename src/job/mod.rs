@@ -25,6 +25,8 @@ mod selection;
 mod setting;
 mod syntax;
 mod template;
+#[cfg(test)]
+mod tests;
 mod url;
 mod wiring;
 
