@@ -20,7 +20,7 @@ pub use async_trait::async_trait;
 pub use format::Format;
 pub use job::{Job, JobBuilder, StartupMode};
 pub use model::{
-    Batch, Change, ChangeKind, Checkpoint, Column, DataType, Error, ErrorKind, Position, Result, Row, Table,
+    Batch, Change, ChangeKind, Checkpoint, Column, DataType, Date, Time, Timestamp, Value, Error, ErrorKind, Position, Result, Row, Table,
     TableName,
 };
 pub use sink::{Sink, SinkContext};

@@ -1,8 +1,24 @@
 //! The message formats, and the one place that spells values. No I/O.
 
 mod name;
+mod delimited;
+mod encoder;
+mod json_text;
+mod messages;
+mod object;
+mod ogg;
 mod options;
+#[cfg(test)]
+mod tests;
+mod value;
+#[cfg(test)]
+mod value_tests;
+mod wrapped;
 
+pub use delimited::Delimited;
+pub use encoder::Encoder;
+pub use messages::{Image, Message, Messages};
+pub use object::JsonObject;
 pub use options::{
     BinaryMode, DebeziumOptions, DecimalMode, Format, FormatOptions, IntervalMode, OggStyle, TimePrecision,
 };

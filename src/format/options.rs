@@ -21,6 +21,13 @@ pub enum Format {
     Text,
 }
 
+impl Format {
+    /// Whether a reader can tell a deleted row from an inserted one.
+    pub(crate) fn marks_deletes(self) -> bool {
+        !matches!(self, Self::Json | Self::Csv | Self::Text)
+    }
+}
+
 /// A format and its settings.
 #[derive(Clone, Debug)]
 pub struct FormatOptions {
@@ -41,6 +48,15 @@ impl FormatOptions {
             ogg_style: OggStyle::default(),
             field_delimiter: ",".to_owned(),
             debezium: DebeziumOptions::default(),
+        }
+    }
+
+    /// Whether the format, in this style, has a message for a truncate.
+    pub fn carries_truncate(&self) -> bool {
+        match self.format {
+            Format::Rows | Format::CompatibleDebeziumJson => true,
+            Format::OggJson => self.ogg_style == OggStyle::GoldenGate,
+            Format::DebeziumJson | Format::Json | Format::Csv | Format::Text => false,
         }
     }
 }

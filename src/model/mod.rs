@@ -2,16 +2,22 @@
 
 mod batch;
 mod batch_builder;
+mod calendar;
 mod change;
 mod checkpoint;
 mod error;
+pub mod literal;
 mod position;
+#[cfg(test)]
+pub mod sample;
 mod table;
 mod table_cache;
 mod types;
+mod value;
 
 pub use batch::Batch;
 pub use batch_builder::{BatchBuilder, RowId};
+pub use calendar::{Date, Time, Timestamp};
 pub use change::{Change, ChangeKind, Datum, Origin, Row};
 pub use checkpoint::Checkpoint;
 pub use error::{Error, ErrorKind, Result};
@@ -19,3 +25,4 @@ pub use position::{Lsn, Position};
 pub use table::{Column, Table, TableName};
 pub use table_cache::TableCache;
 pub use types::{ColumnType, DataType, Spelling};
+pub use value::Value;

@@ -119,7 +119,15 @@ impl ColumnType {
 
     /// The type as the library reports it.
     pub fn data_type(&self) -> DataType {
-        let scalar = match self.spelling {
+        match self.array_delimiter {
+            Some(_) => DataType::Array(Box::new(self.scalar_type())),
+            None => self.scalar_type(),
+        }
+    }
+
+    /// The same for a value that is no array, or for one element.
+    pub fn scalar_type(&self) -> DataType {
+        match self.spelling {
             Spelling::Bool => DataType::Boolean,
             Spelling::Integer => match self.name.as_str() {
                 "int1" | "int2" | "int4" => DataType::Int,
@@ -138,10 +146,6 @@ impl ColumnType {
             Spelling::Timestamp => DataType::Timestamp,
             Spelling::TimestampTz => DataType::TimestampTz,
             Spelling::Text | Spelling::RawJson => DataType::String,
-        };
-        match self.array_delimiter {
-            Some(_) => DataType::Array(Box::new(scalar)),
-            None => scalar,
         }
     }
 }

@@ -1,0 +1,44 @@
+//! Reads the text that servers print for a value, as each [`Spelling`](super::Spelling) describes
+//! it. Every reader gives `None` for text that does not fit; [`misfit`] makes the error.
+
+mod array;
+mod binary;
+mod number;
+mod temporal;
+
+pub use array::{ArrayReader, Token};
+pub use binary::{decode_hex, hex_digits};
+pub use number::{Decimal, NonFinite, float, is_integer};
+pub use temporal::{Bounded, date, time, timestamp, timestamp_tz};
+
+use super::{Datum, Error, Row};
+
+/// Reads a boolean.
+#[inline]
+pub fn boolean(text: &[u8]) -> Option<bool> {
+    match text {
+        b"t" | b"true" | b"1" => Some(true),
+        b"f" | b"false" | b"0" => Some(false),
+        _ => None,
+    }
+}
+
+/// The error for a value whose text does not fit its column's type.
+#[cold]
+pub fn misfit(row: Row<'_>, index: usize) -> Error {
+    const SHOWN_BYTES: usize = 64;
+    let column = &row.table().columns()[index];
+    let shown = match row.datum(index) {
+        Datum::Text(text) => String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]),
+        Datum::Null | Datum::Absent => "".into(),
+    };
+    let brackets = if column.ty.array_delimiter.is_some() { "[]" } else { "" };
+    Error::fatal(format!(
+        "column {} of table {} holds {shown:?}, which is not a valid {}{brackets}, in row {}. \
+         Leave the column out with column.exclude.list, or correct the value and run `gauss-cdc resnapshot`",
+        column.name(),
+        row.table().name(),
+        column.ty.name,
+        row.describe_key(),
+    ))
+}
