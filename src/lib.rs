@@ -20,8 +20,8 @@ pub use async_trait::async_trait;
 pub use format::Format;
 pub use job::{Job, JobBuilder, StartupMode};
 pub use model::{
-    Batch, Change, ChangeKind, Checkpoint, Column, DataType, Date, Time, Timestamp, Value, Error, ErrorKind, Position, Result, Row, Table,
-    TableName,
+    Batch, Change, ChangeKind, Checkpoint, Column, DataType, Date, Error, ErrorKind, Position, Result, Row,
+    Table, TableName, Time, Timestamp, Value,
 };
 pub use sink::{Sink, SinkContext};
 pub use source::{Phase, Report, TableReport};

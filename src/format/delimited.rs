@@ -67,9 +67,11 @@ impl Delimited {
                     self.spelled.clear();
                     let written = match array_delimiter {
                         None => value::write_plain(spelling, text, &mut self.spelled),
-                        Some(delimiter) => value::write_array(text, delimiter, &mut self.spelled, |text, out| {
-                            value::write_json(spelling, Separator::T, text, out)
-                        }),
+                        Some(delimiter) => {
+                            value::write_array(text, delimiter, &mut self.spelled, |text, out| {
+                                value::write_json(spelling, Separator::T, text, out)
+                            })
+                        }
                     };
                     written.ok_or_else(|| literal::misfit(row, index))?;
                     &self.spelled
@@ -89,7 +91,8 @@ impl Writer for Delimited {
     fn write(&mut self, change: Change<'_>, out: &mut Messages) -> Result<()> {
         let reserved = self.reserved.unwrap_or_else(|| self.reserve(out.delimiter()));
         self.reserved = Some(reserved);
-        Image::each(change).try_for_each(|(image, row)| out.push(Some(image), |out| self.write_row(row, &reserved, out)))
+        Image::each(change)
+            .try_for_each(|(image, row)| out.push(Some(image), |out| self.write_row(row, &reserved, out)))
     }
 }
 

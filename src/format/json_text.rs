@@ -24,7 +24,7 @@ pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
             }
         };
     }
-    while let Some(plain) = rest.iter().position(|&byte| matches!(byte, ..=0x1f | b'"' | b'\\')) {
+    while let Some(plain) = rest.iter().position(|&byte| matches!(byte, 0..=0x1f | b'"' | b'\\')) {
         out.extend_from_slice(&rest[..plain]);
         write_escape(rest[plain], out);
         rest = &rest[plain + 1..];

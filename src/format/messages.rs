@@ -139,7 +139,11 @@ impl Messages {
 
     /// Adds the message that `write` appends, or nothing if it fails.
     #[inline]
-    pub(super) fn push(&mut self, image: Option<Image>, write: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+    pub(super) fn push(
+        &mut self,
+        image: Option<Image>,
+        write: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
         let start = self.text.len();
         write(&mut self.text).inspect_err(|_| self.text.truncate(start))?;
         match *self.delimiter {
@@ -160,7 +164,11 @@ impl Messages {
     /// Gives the last message a topic, and the key that `write_key` appends, if it appends any.
     /// Does nothing if these are lines.
     #[inline]
-    pub(super) fn address(&mut self, topic: &str, write_key: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+    pub(super) fn address(
+        &mut self,
+        topic: &str,
+        write_key: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
         let Some(Addresses { keys, topics, ranges }) = &mut self.addresses else { return Ok(()) };
         let (key_start, topic_start) = (keys.len(), topics.len());
         write_key(keys)?;

@@ -1,10 +1,10 @@
 //! The message formats, and the one place that spells values. No I/O.
 
-mod name;
 mod delimited;
 mod encoder;
 mod json_text;
 mod messages;
+mod name;
 mod object;
 mod ogg;
 mod options;

@@ -52,12 +52,18 @@ fn rows_marks_each_image() {
 
 #[test]
 fn ogg_json_writes_an_update_as_one_message_with_local_times() {
-    let options = FormatOptions { time_zone: chrono_tz::Asia::Shanghai, ..FormatOptions::new(Format::OggJson) };
+    let options =
+        FormatOptions { time_zone: chrono_tz::Asia::Shanghai, ..FormatOptions::new(Format::OggJson) };
     let lines = outline(&options);
     let last: serde_json::Value = serde_json::from_str(lines.last().unwrap()).unwrap();
     let now = last["current_ts"].as_str().unwrap();
     assert_eq!((now.len(), &now[10..11]), (26, "T"));
-    let expected = [("I", 0, r#","after":OLD"#), ("U", 2, r#","before":OLD,"after":NEW"#), ("D", 4, r#","before":NEW"#), ("T", 8, "")];
+    let expected = [
+        ("I", 0, r#","after":OLD"#),
+        ("U", 2, r#","before":OLD,"after":NEW"#),
+        ("D", 4, r#","before":NEW"#),
+        ("T", 8, ""),
+    ];
     let expected = expected.map(|(op, ordinal, images)| {
         let times = format!(r#""op_ts":"2024-03-09 16:05:00.000000","current_ts":"{now}""#);
         let pos = format!("0000000000000000014300000000000{ordinal}");

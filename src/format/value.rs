@@ -85,10 +85,12 @@ fn write_scalar<const JSON: bool>(
         Spelling::Timestamp => write_bounded::<JSON, _>(literal::timestamp(text)?, out, |moment, out| {
             moment.write(separator as u8, out);
         }),
-        Spelling::TimestampTz => write_bounded::<JSON, _>(literal::timestamp_tz(text)?, out, |moment, out| {
-            moment.write(separator as u8, out);
-            out.push(b'Z');
-        }),
+        Spelling::TimestampTz => {
+            write_bounded::<JSON, _>(literal::timestamp_tz(text)?, out, |moment, out| {
+                moment.write(separator as u8, out);
+                out.push(b'Z');
+            })
+        }
         Spelling::RawJson => write_raw_json::<JSON>(text, out)?,
     }
     Some(())
@@ -114,7 +116,11 @@ fn write_non_finite<const JSON: bool>(text: &[u8], out: &mut Vec<u8>) -> Option<
 }
 
 #[inline]
-fn write_bounded<const JSON: bool, T>(value: Bounded<T>, out: &mut Vec<u8>, finite: impl FnOnce(T, &mut Vec<u8>)) {
+fn write_bounded<const JSON: bool, T>(
+    value: Bounded<T>,
+    out: &mut Vec<u8>,
+    finite: impl FnOnce(T, &mut Vec<u8>),
+) {
     quoted::<JSON, _>(out, |out| match value {
         Bounded::Finite(value) => finite(value, out),
         Bounded::Infinity => out.extend_from_slice(b"infinity"),

@@ -44,7 +44,7 @@ impl Inherited {
         if self.format == Some(format) {
             self.format_is_used.set(true);
         }
-        if self.has_changes && matches!(format, Format::Json | Format::Csv | Format::Text) {
+        if self.has_changes && !format.marks_deletes() {
             setting.warn(format_args!(
                 "is {format}, which cannot mark a delete or an update; rows, ogg_json and debezium_json can"
             ));

@@ -12,6 +12,8 @@ pub struct LocalFileSink {
     /// `enable_header_write`; only ever true for `csv` and `text`.
     pub header: bool,
     pub row_delimiter: String,
+    /// `data_save_mode = ERROR_WHEN_DATA_EXISTS`.
+    pub must_start_empty: bool,
 }
 
 impl LocalFileSink {
@@ -27,12 +29,15 @@ impl LocalFileSink {
         if wants_header && !has_columns {
             header.ignored("only csv and text have a header");
         }
+        let save_mode = options.get("data_save_mode");
+        save_mode.only(&["APPEND_DATA", "ERROR_WHEN_DATA_EXISTS"], "published files are never deleted");
         options_without_effect(options);
         Some(Self {
             format,
             rows_per_file: options.get("batch_size").number(1..=u64::MAX).unwrap_or(1_000_000),
             header: wants_header && has_columns,
             row_delimiter: options.get("row_delimiter").name().unwrap_or_else(|| "\n".to_owned()),
+            must_start_empty: save_mode.text().is_some_and(|mode| !mode.eq_ignore_ascii_case("APPEND_DATA")),
             path: Template::new(path?.as_str().trim_start_matches("file://")),
         })
     }
@@ -45,7 +50,6 @@ fn options_without_effect(options: &Options) {
     options
         .get("schema_save_mode")
         .only(&["CREATE_SCHEMA_WHEN_NOT_EXIST", "IGNORE"], "`path` is created if missing");
-    options.get("data_save_mode").only(&["APPEND_DATA"], "files that are there already are kept");
     options.get("sink_columns").refused("choose columns with the source's `column.include.list`");
     options.get("tmp_path").ignored("files are staged under `path`, so that one rename publishes them");
     options.get("merge_update_event").ignored("the format decides how an update is written");

@@ -156,12 +156,16 @@ impl Timestamp {
 
     fn from_unix(seconds: i64, nanosecond: u32) -> Self {
         let (days, seconds) = (seconds.div_euclid(SECONDS_IN_DAY), seconds.rem_euclid(SECONDS_IN_DAY));
-        let (hour, minute, second) = ((seconds / 3600) as u8, (seconds / 60 % 60) as u8, (seconds % 60) as u8);
+        let (hour, minute, second) =
+            ((seconds / 3600) as u8, (seconds / 60 % 60) as u8, (seconds % 60) as u8);
         Self { date: Date::from_unix_days(days), time: Time { hour, minute, second, nanosecond } }
     }
 
     pub(crate) fn plus_seconds(self, seconds: i64) -> Self {
-        Self::from_unix(self.date.unix_days() * SECONDS_IN_DAY + self.time.seconds() + seconds, self.time.nanosecond)
+        Self::from_unix(
+            self.date.unix_days() * SECONDS_IN_DAY + self.time.seconds() + seconds,
+            self.time.nanosecond,
+        )
     }
 
     /// The date.

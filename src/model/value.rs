@@ -52,7 +52,10 @@ impl<'a> Row<'a> {
     /// there is no such column, or if the server's text does not fit the column's type.
     pub fn get(&self, index: usize) -> Result<Value<'a>> {
         let Some(column) = self.table().columns().get(index) else {
-            return Err(Error::fatal(format!("table {} has no column at index {index}", self.table().name())));
+            return Err(Error::fatal(format!(
+                "table {} has no column at index {index}",
+                self.table().name()
+            )));
         };
         let value = match (self.datum(index), column.ty.array_delimiter) {
             (Datum::Null, _) => Some(Value::Null),
@@ -83,7 +86,9 @@ fn scalar<'a>(ty: &ColumnType, text: &'a [u8]) -> Option<Value<'a>> {
     Some(match ty.spelling {
         Spelling::Bool => Value::Bool(literal::boolean(text)?),
         Spelling::Integer if !literal::is_integer(text) => return None,
-        Spelling::Integer if matches!(ty.scalar_type(), DataType::Decimal { .. }) => Value::Decimal(string()?.into()),
+        Spelling::Integer if matches!(ty.scalar_type(), DataType::Decimal { .. }) => {
+            Value::Decimal(string()?.into())
+        }
         Spelling::Integer => Value::Int(string()?.parse().ok()?),
         Spelling::Numeric => Value::Decimal(match Decimal::parse(text) {
             Some(number) if number.whole.is_empty() => string()?.replacen('.', "0.", 1).into(),

@@ -86,7 +86,9 @@ impl Stream {
         // Keeps another sink, or the program around the library, from writing inside a line.
         let _alone = io::stdout().lock();
         if !self.has_written && self.is_regular_file && self.may_end_within_line()? {
-            tracing::warn!("stdout is a file whose last line is cut short, as after a crash; starting a new line");
+            tracing::warn!(
+                "stdout is a file whose last line is cut short, as after a crash; starting a new line"
+            );
             self.write_all(b"\n")?;
         }
         (self.has_written, self.is_synced) = (true, false);

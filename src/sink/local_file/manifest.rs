@@ -1,0 +1,58 @@
+use std::path::Path;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::durable::{self, file_error};
+use crate::model::{Error, Result};
+
+/// A sink's last commit.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub checkpoint: Option<String>,
+    /// Above the number of every file so far, including those that readers have removed.
+    pub next_number: u64,
+    /// The commit's files, in the order of their numbers.
+    pub files: Vec<Committed>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Committed {
+    pub number: u64,
+    /// Relative to the root, so that the whole tree can be moved.
+    pub name: String,
+}
+
+const KIND: &str = "gauss-cdc-manifest";
+const VERSION: u32 = 1;
+
+impl Manifest {
+    /// The stored manifest, or an empty one if there is none.
+    pub fn load(path: &Path) -> Result<Self> {
+        match fs::read(path) {
+            Ok(bytes) => Self::parse(&String::from_utf8_lossy(&bytes))
+                .map_err(|error| error.context(format_args!("cannot use {}", path.display()))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(file_error("read", path, error)),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let restore = |error: Error| {
+            error.advise(
+                "Restore the output from a backup, or move it away, run `gauss-cdc drop` and start again",
+            )
+        };
+        match durable::unseal(KIND, text).map_err(restore)? {
+            (VERSION, json) => serde_json::from_str(json).map_err(|error| restore(Error::fatal(error))),
+            (version, _) => Err(Error::fatal(format!(
+                "it has version {version}, and this gauss-cdc reads version {VERSION}. Upgrade gauss-cdc"
+            ))),
+        }
+    }
+
+    pub fn store(&self, path: &Path) -> Result<()> {
+        let json = serde_json::to_string(self).map_err(Error::fatal)?;
+        durable::replace_file(path, format!("{}\n", durable::seal(KIND, VERSION, &json)).as_bytes())
+    }
+}
