@@ -1,0 +1,30 @@
+//! What the server says about its tables, types and settings.
+
+mod describe;
+mod settings;
+mod tables;
+mod types;
+
+pub use describe::{ColumnInfo, Description, IndexInfo, describe};
+pub use settings::{Settings, old_transactions, settled_wal_position, wal_position};
+pub use tables::{Listed, Storage, list_tables};
+pub use types::TypeCatalog;
+
+/// Puts the server's own expressions into one of the queries in `sql/catalog`.
+fn fill(query: &str, expressions: &[(&str, &str)]) -> String {
+    expressions.iter().fold(query.to_owned(), |query, (name, sql)| query.replace(&format!("{{{name}}}"), sql))
+}
+
+/// OIDs as the text of an array.
+pub fn oid_array(oids: impl IntoIterator<Item = u32>) -> String {
+    format!("{{{}}}", oids.into_iter().map(|oid| oid.to_string()).collect::<Vec<_>>().join(","))
+}
+
+/// Whether the current user may do anything to any table.
+fn administrator(dialect: super::Dialect) -> &'static str {
+    if dialect.is_opengauss() {
+        "EXISTS (SELECT 1 FROM pg_catalog.pg_roles WHERE rolname = current_user AND (rolsuper OR rolsystemadmin))"
+    } else {
+        "EXISTS (SELECT 1 FROM pg_catalog.pg_roles WHERE rolname = current_user AND rolsuper)"
+    }
+}

@@ -1,0 +1,119 @@
+//! Publications: the tables that pgoutput sends.
+
+use std::collections::HashSet;
+
+use super::catalog::{Listed, Storage};
+use super::{Connection, Dialect, quote_identifier, quote_literal};
+use crate::model::Result;
+
+/// A publication on the server.
+#[derive(Debug)]
+pub struct Publication {
+    pub all_tables: bool,
+    /// Whether it publishes every kind of change.
+    pub all_changes: bool,
+    /// The tables whose changes it sends, or under whose name it sends them.
+    sent: HashSet<u32>,
+    /// The tables that were added to it by name.
+    pub members: HashSet<u32>,
+    /// The members with a row filter or a column list.
+    pub narrowed: HashSet<u32>,
+}
+
+impl Publication {
+    pub async fn find(connection: &mut Connection, name: &str) -> Result<Option<Self>> {
+        let major = match connection.dialect() {
+            Dialect::Postgres { major } => major,
+            Dialect::OpenGauss { .. } => 0,
+        };
+        let truncates = if major >= 11 { "pubtruncate" } else { "true" };
+        let narrowed = if major >= 15 { "prqual IS NOT NULL OR prattrs IS NOT NULL" } else { "false" };
+        let literal = quote_literal(name);
+        let query = format!(
+            "SELECT oid, puballtables, pubinsert AND pubupdate AND pubdelete AND {truncates} \
+             FROM pg_catalog.pg_publication WHERE pubname = {literal}"
+        );
+        let Some(record) = connection.query(&query, &[]).await?.pop() else { return Ok(None) };
+        let mut publication = Self {
+            all_tables: record.flag(1)?,
+            all_changes: record.flag(2)?,
+            sent: HashSet::new(),
+            members: HashSet::new(),
+            narrowed: HashSet::new(),
+        };
+        let oid: u32 = record.parse(0)?;
+        let query = format!("SELECT prrelid, {narrowed} FROM pg_catalog.pg_publication_rel WHERE prpubid = {oid}");
+        for member in connection.query(&query, &[]).await? {
+            publication.members.insert(member.parse(0)?);
+            if member.flag(1)? {
+                publication.narrowed.insert(member.parse(0)?);
+            }
+        }
+        if major >= 13 && !publication.all_tables {
+            let query = format!("SELECT relid FROM pg_catalog.pg_get_publication_tables({literal})");
+            for table in connection.query(&query, &[]).await? {
+                publication.sent.insert(table.parse(0)?);
+            }
+        }
+        Ok(Some(publication))
+    }
+
+    /// Whether the changes of this table are sent, given the partitions that hold its rows.
+    pub fn covers(&self, table: &Listed, partitions: &[Listed]) -> bool {
+        let has = |table: &Listed| self.members.contains(&table.oid) || self.sent.contains(&table.oid);
+        self.all_tables || has(table) || (!partitions.is_empty() && partitions.iter().all(has))
+    }
+
+    /// What to add to a publication for it to cover this table.
+    pub fn members_for<'a>(dialect: Dialect, table: &'a Listed, partitions: &'a [Listed]) -> &'a [Listed] {
+        match dialect {
+            Dialect::Postgres { major: ..13 } if table.storage == Storage::Partitions => partitions,
+            _ => std::slice::from_ref(table),
+        }
+    }
+
+    /// Creates a publication of these tables, or of all tables.
+    ///
+    /// Partitions are not published under their root's name: the server would then describe their
+    /// rows with the root's replica identity rather than their own, and omit their truncates.
+    pub async fn create(connection: &mut Connection, name: &str, tables: Option<&[&Listed]>) -> Result<()> {
+        let scope = match tables {
+            None => " FOR ALL TABLES".to_owned(),
+            Some([]) => String::new(),
+            Some(tables) => {
+                format!(" FOR TABLE {}", tables.iter().map(|table| table.target()).collect::<Vec<_>>().join(", "))
+            }
+        };
+        connection.execute(&format!("CREATE PUBLICATION {}{scope}", quote_identifier(name))).await.map(drop)
+    }
+
+    /// Adds a table once no transaction is writing to it; `false` if that took too long for now.
+    /// Without the lock, a transaction that stays open across the change can mute the table.
+    pub async fn try_add(connection: &mut Connection, name: &str, table: &Listed) -> Result<bool> {
+        const LOCK_NOT_AVAILABLE: &str = "55P03";
+        const OPENGAUSS_LOCK_WAIT_TIMEOUT: &str = "YY002";
+        // The application's writes queue behind the lock, so it waits only briefly.
+        let timeout = if connection.dialect().is_opengauss() { "lockwait_timeout" } else { "lock_timeout" };
+        let (name, table) = (quote_identifier(name), table.target());
+        let statements = format!(
+            "START TRANSACTION; SET LOCAL {timeout} = 500; LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE; \
+             ALTER PUBLICATION {name} ADD TABLE {table}; COMMIT"
+        );
+        match connection.execute(&statements).await {
+            Ok(_) => Ok(true),
+            Err(error) if matches!(error.sqlstate(), Some(LOCK_NOT_AVAILABLE | OPENGAUSS_LOCK_WAIT_TIMEOUT)) => {
+                connection.execute("ROLLBACK").await.map(|_| false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn remove_table(connection: &mut Connection, name: &str, table: &Listed) -> Result<()> {
+        let statement = format!("ALTER PUBLICATION {} DROP TABLE {}", quote_identifier(name), table.target());
+        connection.execute(&statement).await.map(drop)
+    }
+
+    pub async fn remove(connection: &mut Connection, name: &str) -> Result<()> {
+        connection.execute(&format!("DROP PUBLICATION IF EXISTS {}", quote_identifier(name))).await.map(drop)
+    }
+}

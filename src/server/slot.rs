@@ -1,0 +1,77 @@
+//! Replication slots, as SQL sees them.
+
+use super::{Connection, Dialect, quote_literal};
+use crate::model::{Lsn, Result};
+
+/// A slot on the server.
+#[derive(Debug)]
+pub struct Slot {
+    /// Empty for a physical slot.
+    pub plugin: String,
+    pub database: String,
+    pub active: bool,
+    /// The process that streams from it, where the server tells.
+    pub active_pid: Option<i64>,
+    /// Commits before this are gone from the slot.
+    pub confirmed: Option<Lsn>,
+    /// The oldest WAL that the slot keeps.
+    pub restart: Option<Lsn>,
+    /// Whether the server has removed WAL or catalog rows that the slot needs.
+    pub invalidated: bool,
+}
+
+impl Slot {
+    pub async fn find(connection: &mut Connection, name: &str) -> Result<Option<Self>> {
+        let (confirmed, pid, invalidated) = match connection.dialect() {
+            Dialect::OpenGauss { .. } => ("confirmed_flush", "NULL", "false"),
+            Dialect::Postgres { major: ..13 } => ("confirmed_flush_lsn", "active_pid", "false"),
+            Dialect::Postgres { major: 13..17 } => ("confirmed_flush_lsn", "active_pid", "wal_status = 'lost'"),
+            Dialect::Postgres { .. } => ("confirmed_flush_lsn", "active_pid", "invalidation_reason IS NOT NULL"),
+        };
+        let query = format!(
+            "SELECT plugin, database, active, {pid}, {confirmed}, restart_lsn, {invalidated} \
+             FROM pg_catalog.pg_replication_slots WHERE slot_name = {}",
+            quote_literal(name),
+        );
+        let Some(record) = connection.query(&query, &[]).await?.pop() else { return Ok(None) };
+        let position = |index| record.optional(index).and_then(|text| text.parse().ok());
+        Ok(Some(Self {
+            plugin: record.optional(0).unwrap_or_default().to_owned(),
+            database: record.optional(1).unwrap_or_default().to_owned(),
+            active: record.flag(2)?,
+            active_pid: record.optional(3).and_then(|pid| pid.parse().ok()),
+            confirmed: position(4),
+            restart: position(5),
+            invalidated: record.optional(6) == Some("t"),
+        }))
+    }
+
+    pub async fn remove(connection: &mut Connection, name: &str) -> Result<()> {
+        let query = format!("SELECT pg_catalog.pg_drop_replication_slot({})", quote_literal(name));
+        connection.execute(&query).await.map(drop)
+    }
+
+    /// Takes a lock that stands for the slot until this connection closes, if no one holds it.
+    /// The slot itself is idle during a snapshot, so it cannot tell a standby instance to wait.
+    pub async fn try_reserve(connection: &mut Connection, name: &str) -> Result<bool> {
+        const NAMESPACE: i32 = i32::from_be_bytes(*b"gcdc");
+        let key = crc32fast::hash(name.as_bytes()) >> 1;
+        // The keepalives free the lock soon after this machine dies.
+        let query = format!(
+            "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4; \
+             SELECT pg_catalog.pg_try_advisory_lock({NAMESPACE}, {key})"
+        );
+        connection.query_one(&query, &[]).await?.flag(0)
+    }
+}
+
+/// Whether the server can load a decoding plugin; `None` if this user cannot find out.
+pub async fn has_plugin(connection: &mut Connection, plugin: &str) -> Result<Option<bool>> {
+    const UNDEFINED_FILE: &str = "58P01";
+    match connection.execute(&format!("LOAD {}", quote_literal(plugin))).await {
+        Ok(_) => Ok(Some(true)),
+        Err(error) if error.sqlstate() == Some(UNDEFINED_FILE) => Ok(Some(false)),
+        Err(error) if error.is_retryable() => Err(error),
+        Err(_) => Ok(None),
+    }
+}

@@ -1,0 +1,155 @@
+//! Read-only transactions that share one snapshot.
+//!
+//! A view holds no lock between statements: each ends by rolling back to a savepoint. Locks held
+//! throughout would deadlock with DDL, since other readers would queue behind the DDL that waits
+//! for this one, and would fill the lock table when there are thousands of tables. The price is
+//! that a table can be rewritten under the snapshot, which then sees it empty; see [`View::copy`].
+
+use super::catalog::{Listed, Storage, oid_array};
+use super::{Connection, CopyOut, Dialect, Record, quote_literal};
+use crate::job::Endpoint;
+use crate::model::{Error, Result};
+
+const BEGIN: &str = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+const RELEASE_LOCKS: &str = "ROLLBACK TO SAVEPOINT unlocked";
+
+/// A connection inside a snapshot.
+pub struct View {
+    connection: Connection,
+}
+
+/// A snapshot that other connections can join while the view that exported it is open.
+#[derive(Clone, Debug)]
+pub struct SharedSnapshot {
+    pub name: String,
+    /// On openGauss, the snapshot contains the transactions with a lower commit sequence number.
+    pub csn: Option<u64>,
+}
+
+/// How big a table is, in pages.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Size {
+    pub pages: u64,
+    /// The pages of the largest partition.
+    pub longest: u64,
+    /// The rows and pages that the statistics last saw.
+    pub analyzed_rows: f64,
+    pub analyzed_pages: u64,
+}
+
+impl View {
+    /// Takes a snapshot, or adopts the one that a slot exported, and shares it.
+    pub async fn share(endpoint: &Endpoint, adopt: Option<&str>) -> Result<(Self, SharedSnapshot)> {
+        let mut connection = Connection::open(endpoint).await?;
+        let opengauss = connection.dialect().is_opengauss();
+        let export = if opengauss {
+            "SELECT * FROM pg_catalog.pg_export_snapshot_and_csn()"
+        } else {
+            "SELECT pg_catalog.pg_export_snapshot()"
+        };
+        let statements = format!("{}; {export}; SAVEPOINT unlocked", begin(connection.dialect(), adopt));
+        let record = connection.query_one(&statements, &[]).await?;
+        let csn = opengauss.then(|| {
+            let hex = record.text(1)?;
+            u64::from_str_radix(hex, 16).map_err(|_| Error::fatal(format!("the server exported the CSN {hex:?}")))
+        });
+        let snapshot = SharedSnapshot { name: record.text(0)?.to_owned(), csn: csn.transpose()? };
+        Ok((Self { connection }, snapshot))
+    }
+
+    pub async fn join(endpoint: &Endpoint, snapshot: &SharedSnapshot) -> Result<Self> {
+        let mut connection = Connection::open(endpoint).await?;
+        let statements = format!("{}; SAVEPOINT unlocked", begin(connection.dialect(), Some(&snapshot.name)));
+        // The usual cause of a refusal is that the exporting session has ended.
+        connection.execute(&statements).await.map_err(|error| Error::transient(error.context("cannot join the snapshot")))?;
+        Ok(Self { connection })
+    }
+
+    /// For catalog queries, which lock no table.
+    pub fn connection(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+
+    /// Whether a range of pages can be read without reading the whole table.
+    pub fn can_scan_pages(&self) -> bool {
+        matches!(self.connection.dialect(), Dialect::Postgres { major: 14.. })
+    }
+
+    pub async fn query(&mut self, query: &str) -> Result<Vec<Record>> {
+        self.connection.query(&format!("{query}; {RELEASE_LOCKS}"), &[]).await
+    }
+
+    /// Makes the view usable again after a statement failed.
+    pub async fn recover(&mut self) -> Result<()> {
+        self.connection.execute(RELEASE_LOCKS).await.map(drop)
+    }
+
+    pub async fn size(&mut self, table: &Listed, partitions: &[Listed]) -> Result<Size> {
+        let query = format!(
+            "SELECT COALESCE(pg_catalog.pg_relation_size(oid), 0), current_setting('block_size'), reltuples::float8, \
+             relpages::bigint FROM pg_catalog.pg_class WHERE oid = ANY ('{}'::oid[])",
+            stores(table, partitions),
+        );
+        let mut size = Size::default();
+        for record in self.query(&query).await? {
+            let pages = record.parse::<u64>(0)?.div_ceil(record.parse::<u64>(1)?.max(1));
+            size.pages += pages;
+            size.longest = size.longest.max(pages);
+            size.analyzed_rows += record.parse::<f64>(2)?.max(0.0);
+            size.analyzed_pages += record.parse::<i64>(3)?.max(0).unsigned_abs();
+        }
+        Ok(size)
+    }
+
+    /// Copies out the result of a query on one table, having made sure under a lock that the table
+    /// still has the name and the files that the snapshot knows.
+    pub async fn copy(&mut self, table: &Listed, partitions: &[Listed], query: &str) -> Result<CopyOut<'_>> {
+        let mut changes = format!(
+            "SELECT 1 FROM pg_catalog.pg_class WHERE oid = ANY ('{}'::oid[]) \
+             AND relfilenode <> COALESCE(pg_catalog.pg_relation_filenode(oid), 0) \
+             UNION ALL SELECT 1 WHERE {}::regclass::oid <> {}",
+            stores(table, partitions),
+            quote_literal(&table.quoted()),
+            table.oid,
+        );
+        if self.connection.dialect().is_opengauss() {
+            changes += &format!(
+                " UNION ALL SELECT 1 FROM pg_catalog.pg_partition WHERE parttype IN ('p', 's') AND relfilenode <> 0 \
+                 AND (parentid = {0} OR parentid IN (SELECT oid FROM pg_catalog.pg_partition WHERE parentid = {0})) \
+                 AND relfilenode <> COALESCE(pg_catalog.pg_partition_filenode(oid), 0)",
+                table.oid,
+            );
+        }
+        let statements = format!(
+            "LOCK TABLE {} IN ACCESS SHARE MODE; {changes}; COPY ({query}) TO STDOUT; {RELEASE_LOCKS}",
+            table.target(),
+        );
+        let copy = self.connection.copy_out(&statements).await?;
+        if !copy.preceding().is_empty() {
+            return Err(Error::transient(format!("{} was rewritten or replaced while it was being read", table.readable())));
+        }
+        Ok(copy)
+    }
+}
+
+fn begin(dialect: Dialect, snapshot: Option<&str>) -> String {
+    let adopt = snapshot.map(|name| format!("; SET TRANSACTION SNAPSHOT {}", quote_literal(name)));
+    // With row security off, a policy is an error instead of hiding rows. Compiling a chunk's
+    // query, or starting workers for it, takes longer than running it.
+    let settings = match dialect {
+        Dialect::OpenGauss { .. } => "",
+        Dialect::Postgres { major: ..11 } => "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0",
+        Dialect::Postgres { .. } => {
+            "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off"
+        }
+    };
+    format!("{BEGIN}{}{settings}", adopt.unwrap_or_default())
+}
+
+/// The relations that hold a table's rows.
+fn stores(table: &Listed, partitions: &[Listed]) -> String {
+    match table.storage {
+        Storage::Partitions => oid_array(partitions.iter().map(|partition| partition.oid)),
+        _ => oid_array([table.oid]),
+    }
+}

@@ -1,0 +1,232 @@
+//! Everything that must hold before a job creates anything, each problem with its fix.
+
+use super::capture::Captured;
+use super::survey::Survey;
+use crate::decode::{Charset, Identity, Plugin};
+use crate::job::{DatabaseSource, PublicationMode, StartupMode};
+use crate::server::catalog::Storage;
+use crate::server::{Connection, Dialect, quote_identifier};
+use crate::source::Finding;
+
+/// What is wrong with the server, the slot, the publication, or the job's choice of tables.
+pub fn of_job(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> Vec<Finding> {
+    let mut findings = selection(source, survey);
+    if source.startup != StartupMode::SnapshotOnly {
+        findings.extend(server(source, connection, survey));
+        findings.extend(slot(source, survey));
+        findings.extend(publication(source, survey));
+    }
+    findings
+}
+
+/// What is wrong with one table.
+pub fn of_table(source: &DatabaseSource, dialect: Dialect, survey: &Survey, table: &Captured) -> Vec<Finding> {
+    let mut findings = table.findings.clone();
+    if !matches!(source.startup, StartupMode::Earliest | StartupMode::Latest | StartupMode::CommittedOffset) {
+        findings.extend(readability(source, dialect, table));
+    }
+    if source.startup != StartupMode::SnapshotOnly {
+        findings.extend(streamability(source, dialect, table));
+        findings.extend(publishability(source, survey, table));
+    }
+    findings
+}
+
+fn selection(source: &DatabaseSource, survey: &Survey) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for name in source.tables.named() {
+        let spelled = |alike: fn(&str, &str) -> bool| {
+            survey.listed.iter().find(|table| alike(&table.schema, name.schema()) && alike(&table.name, name.table()))
+        };
+        if spelled(|a, b| a == b).is_none() {
+            let fix = match spelled(str::eq_ignore_ascii_case) {
+                Some(table) => format!("Names are case-sensitive: did you mean {}.{}?", table.schema, table.name),
+                None => "Create it, or take it out of the job's tables".to_owned(),
+            };
+            findings.push(Finding::error(format!("table {name} does not exist. {fix}")));
+        }
+    }
+    if survey.tables.is_empty() && source.tables.named().is_empty() {
+        let text = format!(
+            "table-pattern matches no table. It must match all of {}.schema.table",
+            source.endpoint.database,
+        );
+        // A job that has run before may be waiting for its next table.
+        findings.push(if survey.slot.is_some() { Finding::warning(text) } else { Finding::error(text) });
+    }
+    for config in &source.table_configs {
+        if !survey.tables.iter().any(|table| *table.name() == config.table) {
+            findings.push(Finding::warning(format!("table-names-config names {}, which the job does not capture", config.table)));
+        }
+    }
+    findings
+}
+
+fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> Vec<Finding> {
+    let (settings, dialect, plugin) = (&survey.settings, connection.dialect(), source.plugin);
+    let mut findings = Vec::new();
+    if settings.wal_level != "logical" {
+        findings.push(Finding::error(format!(
+            "wal_level is {}, and change capture needs logical. Run ALTER SYSTEM SET wal_level = 'logical'; and restart the server",
+            settings.wal_level,
+        )));
+    }
+    if survey.slot.is_none() && settings.free_slots <= 0 {
+        findings.push(Finding::error(
+            "the server has no free replication slot. Drop an unused one with pg_drop_replication_slot(), \
+             or raise max_replication_slots and restart the server",
+        ));
+    }
+    if matches!(plugin, Plugin::Mppdb | Plugin::MppdbParallel { .. }) && !dialect.is_opengauss() {
+        findings.push(Finding::error("mppdb_decoding exists only on openGauss. Set decoding.plugin.name = pgoutput"));
+    }
+    if matches!(plugin, Plugin::Wal2json | Plugin::Decoderbufs) && dialect.is_opengauss() {
+        findings.push(Finding::error(format!(
+            "{} does not tell the commit sequence number that an exact hand-over needs on openGauss. \
+             Set decoding.plugin.name to pgoutput or mppdb_decoding",
+            plugin.name(),
+        )));
+    }
+    if plugin != Plugin::Pgoutput && Charset::for_server_encoding(connection.server_encoding()).is_none() {
+        findings.push(Finding::error(format!(
+            "{} sends text in the database's encoding, {}, which only the server can convert. Set decoding.plugin.name = pgoutput",
+            plugin.name(),
+            connection.server_encoding(),
+        )));
+    }
+    if matches!(dialect, Dialect::OpenGauss { major: ..6 } | Dialect::Postgres { major: ..11 }) {
+        findings.push(Finding::warning(
+            "this server version does not stream TRUNCATE. After truncating a captured table, run `gauss-cdc resnapshot` for it",
+        ));
+    }
+    if settings.slots_miss_standby {
+        findings.push(Finding::warning(
+            "enable_slot_log is off, so the slot does not reach the standby and a failover loses it. \
+             Run ALTER SYSTEM SET enable_slot_log = on;",
+        ));
+    }
+    findings.extend(plugin.limits().iter().map(Finding::warning));
+    findings
+}
+
+fn slot(source: &DatabaseSource, survey: &Survey) -> Option<Finding> {
+    let name = &source.slot;
+    let text = match &survey.slot {
+        None if source.startup == StartupMode::CommittedOffset => {
+            format!("slot {name} does not exist, and startup.mode = committed-offset needs it. Correct slot.name, or use another mode")
+        }
+        Some(slot) if slot.database != source.endpoint.database => {
+            format!("slot {name} exists already, but not for database {}. Give this job its own slot.name", source.endpoint.database)
+        }
+        Some(slot) if slot.plugin != source.plugin.name() => format!(
+            "slot {name} was made for the plugin {0}, not {1}. Set decoding.plugin.name = {0}, or give this job its own slot.name",
+            slot.plugin,
+            source.plugin.name(),
+        ),
+        _ => return None,
+    };
+    Some(Finding::error(text))
+}
+
+fn publication(source: &DatabaseSource, survey: &Survey) -> Vec<Finding> {
+    let Some(name) = &survey.publication_name else { return Vec::new() };
+    let quoted = quote_identifier(name);
+    let tables = || survey.tables.iter().map(|table| table.listed.readable()).collect::<Vec<_>>().join(", ");
+    let create = || format!("Have an administrator run: CREATE PUBLICATION {quoted} FOR TABLE {};", tables());
+    let problems = match (&survey.publication, source.publication_mode) {
+        (Some(publication), _) if !publication.all_changes => vec![format!(
+            "publication {name} leaves some kinds of change out. Run ALTER PUBLICATION {quoted} SET (publish = \
+             'insert, update, delete, truncate'); or name another with publication.name"
+        )],
+        (Some(_), _) => Vec::new(),
+        (None, PublicationMode::Disabled) => {
+            vec![format!("publication {name} does not exist, and publication.autocreate.mode is disabled. {}", create())]
+        }
+        (None, PublicationMode::AllTables) if !survey.settings.is_administrator => {
+            vec![format!("only an administrator may publish all tables. {}", create())]
+        }
+        (None, PublicationMode::AllTables) => {
+            let unfit = survey.without_identity.iter();
+            unfit.map(|table| format!("publishing all tables would make updates of {table} fail. Run ALTER TABLE {table} REPLICA IDENTITY FULL; or set publication.autocreate.mode = filtered")).collect()
+        }
+        (None, PublicationMode::Filtered) => {
+            let may = survey.settings.may_create_publication && survey.tables.iter().all(|table| table.description.may_publish);
+            let why = "it takes CREATE on the database and ownership of the tables";
+            Vec::from_iter((!may).then(|| format!("user {} may not create publication {name}: {why}. {}", source.endpoint.user, create())))
+        }
+    };
+    problems.into_iter().map(Finding::error).collect()
+}
+
+fn readability(source: &DatabaseSource, dialect: Dialect, table: &Captured) -> Vec<Finding> {
+    let (name, sql_name, user) = (table.name(), table.listed.readable(), quote_identifier(&source.endpoint.user));
+    let mut findings = Vec::new();
+    if !table.description.may_select {
+        findings.push(Finding::error(format!(
+            "user {user} may not read {name}. Run GRANT USAGE ON SCHEMA {} TO {user}; GRANT SELECT ON {sql_name} TO {user};",
+            quote_identifier(name.schema()),
+        )));
+    }
+    if table.description.row_security {
+        let right = if dialect.is_opengauss() { "SYSADMIN" } else { "BYPASSRLS" };
+        findings.push(Finding::error(format!(
+            "row-level security would hide rows of {name} from the snapshot. Run ALTER ROLE {user} {right}; \
+             or ALTER TABLE {sql_name} DISABLE ROW LEVEL SECURITY;"
+        )));
+    }
+    if !table.split_key.is_empty() && !table.split_key_is_indexed {
+        findings.push(Finding::warning(format!(
+            "{name} has no index on ({0}), so it is read in a few large chunks. To speed that up: CREATE INDEX ON {sql_name} ({0});",
+            table.split_key.columns(),
+        )));
+    }
+    findings
+}
+
+fn streamability(source: &DatabaseSource, dialect: Dialect, table: &Captured) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let key = || table.table.key().iter().map(|&index| &table.table.columns()[index].name);
+    let logs_key = table.identity_columns.as_ref().is_none_or(|logged| key().len() > 0 && key().all(|name| logged.contains(name)));
+    for store in table.stores() {
+        let name = store.readable();
+        let fix = format!("Run ALTER TABLE {name} REPLICA IDENTITY FULL;");
+        findings.extend(match store.storage {
+            Storage::Unlogged => Some(format!("{name} is unlogged, so its changes never reach the WAL. Run ALTER TABLE {name} SET LOGGED; or leave it out")),
+            Storage::ColumnStore => Some(format!("{name} is a column-store table, whose changes the server cannot stream. Leave it out, or use startup.mode = snapshot-only")),
+            Storage::Foreign => Some(format!("{name} is a foreign table, whose changes never reach the WAL. Leave it out")),
+            _ if store.identity == Identity::Full => None,
+            _ if !logs_key => Some(format!("{name} has no key that the server logs, so its updates and deletes cannot be told apart. {fix}")),
+            _ if source.require_full_identity => Some(format!(
+                "{name} does not log old rows whole. {fix} or set require-replica-identity-full = false to get only their keys"
+            )),
+            _ => None,
+        }.map(Finding::error));
+    }
+    if table.description.partitioned && dialect.is_opengauss() {
+        findings.push(Finding::warning(format!(
+            "{} is partitioned, and the server streams nothing for TRUNCATE, DROP or EXCHANGE PARTITION. \
+             After one of those, run `gauss-cdc resnapshot` for it",
+            table.name(),
+        )));
+    }
+    findings
+}
+
+fn publishability(source: &DatabaseSource, survey: &Survey, table: &Captured) -> Option<Finding> {
+    let (name, publication) = survey.publication_name.as_ref().zip(survey.publication.as_ref())?;
+    let alter = format!("ALTER PUBLICATION {}", quote_identifier(name));
+    let sql_name = table.listed.readable();
+    if table.partitions.iter().chain([&table.listed]).any(|member| publication.narrowed.contains(&member.oid)) {
+        return Some(Finding::error(format!(
+            "publication {name} filters the rows or columns of {sql_name}, so the stream would not match the snapshot. \
+             Run {alter} DROP TABLE {sql_name}; {alter} ADD TABLE {sql_name};"
+        )));
+    }
+    let may_add = source.publication_mode != PublicationMode::Disabled && table.description.may_publish;
+    (!may_add && !publication.covers(&table.listed, &table.partitions)).then(|| {
+        Finding::error(format!(
+            "{sql_name} is not in publication {name}, and this job may not add it. Have its owner run: \
+             BEGIN; LOCK TABLE {sql_name} IN SHARE ROW EXCLUSIVE MODE; {alter} ADD TABLE {sql_name}; COMMIT;"
+        ))
+    })
+}
