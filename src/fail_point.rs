@@ -19,6 +19,12 @@ pub fn pass(name: &str) {
     }
 }
 
+/// Whether `GAUSS_CDC_FAIL_POINT` asks for this defect, to show that the fault tests notice it.
+pub fn is_set(name: &str) -> bool {
+    cfg!(feature = "internals")
+        && std::env::var_os("GAUSS_CDC_FAIL_POINT").is_some_and(|setting| setting == name)
+}
+
 /// Does nothing outside the crate's own tests.
 #[cfg(not(feature = "internals"))]
 pub fn pass(_name: &str) {}

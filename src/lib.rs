@@ -23,5 +23,10 @@ pub use model::{
     Batch, Change, ChangeKind, Checkpoint, Column, DataType, Date, Error, ErrorKind, Position, Result, Row,
     Table, TableName, Time, Timestamp, Value,
 };
+pub use pipeline::{
+    Acknowledgement, ChangeStream, CheckpointStore, Event, Handle, Pipeline, Status, check, drop_job, plan,
+    resnapshot, status,
+};
 pub use sink::{Sink, SinkContext};
-pub use source::{Phase, Report, TableReport};
+pub use source::database::{ChunkPlan, Strategy, TablePlan};
+pub use source::{Finding, Phase, Report, TableReport};

@@ -1,3 +1,60 @@
-//! The `gauss-cdc` command.
+//! The `gauss-cdc` command: arguments, signals, logs and output around the library's public API.
 
-fn main() {}
+mod arguments;
+mod check;
+mod job_arguments;
+mod logging;
+mod metrics;
+mod monitor;
+mod output;
+mod plan;
+mod progress;
+mod run;
+mod signals;
+mod status;
+
+use std::process::ExitCode;
+
+use arguments::{Arguments, Command};
+use gauss_cdc::{Error, ErrorKind, Result};
+use logging::Terminal;
+
+/// The exit code for bad usage, a bad job or a failed check.
+const EXIT_INVALID: u8 = 2;
+
+fn main() -> ExitCode {
+    let Arguments { command, log } = Arguments::from_command_line();
+    let terminal = log.install();
+    let outcome = tokio::runtime::Runtime::new()
+        .map_err(|error| Error::fatal(format!("cannot start threads: {error}")))
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(execute(command, terminal));
+            // A write to a stalled pipe must not keep the process alive.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.unwrap_or_else(|error| fail(&error))
+}
+
+async fn execute(command: Command, terminal: Option<Terminal>) -> Result<ExitCode> {
+    match command {
+        Command::Run(arguments) => run::run(arguments, terminal).await?,
+        Command::Check { job, offline } => return check::run(&job.read()?, offline).await,
+        Command::Plan { job, json } => plan::run(&job.load()?, json).await?,
+        Command::Status { job, json } => status::run(&job.load_for_its_slot()?, json).await?,
+        Command::Resnapshot { job, name } => gauss_cdc::resnapshot(&job.load()?, &name).await?,
+        Command::Drop { job } => gauss_cdc::drop_job(&job.load_for_its_slot()?).await?,
+        Command::Completions { shell } => output::print(arguments::completions(shell))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn fail(error: &Error) -> ExitCode {
+    if error.kind() == ErrorKind::Closed {
+        return ExitCode::SUCCESS;
+    }
+    for line in error.to_string().lines() {
+        tracing::error!("{line}");
+    }
+    if error.kind() == ErrorKind::InvalidJob { ExitCode::from(EXIT_INVALID) } else { ExitCode::FAILURE }
+}

@@ -72,6 +72,11 @@ impl StartupMode {
         ("snapshot-only", Self::SnapshotOnly),
         ("committed-offset", Self::CommittedOffset),
     ];
+
+    /// Whether the job begins with a snapshot.
+    pub(crate) fn reads_tables(self) -> bool {
+        matches!(self, Self::Initial | Self::SnapshotOnly)
+    }
 }
 
 /// `publication.autocreate.mode`.

@@ -5,7 +5,8 @@ use super::file::read_text;
 use super::problems::{Problems, Severity};
 use super::syntax::{Variables, parse_document};
 use super::{
-    Env, Inherited, JobBuilder, MetadataKey, Options, SinkKind, SinkSpec, SourceSpec, metadata, wiring,
+    DatabaseSource, Env, Inherited, JobBuilder, MetadataKey, Options, SinkKind, SinkSpec, SourceSpec,
+    metadata, wiring,
 };
 use crate::model::{Error, Result};
 
@@ -63,6 +64,11 @@ impl Job {
         &self.warnings
     }
 
+    /// Whether a `Console` sink prints changes on standard output.
+    pub fn uses_stdout(&self) -> bool {
+        self.sinks.iter().any(|sink| matches!(&sink.kind, SinkKind::Console(console) if console.print_data))
+    }
+
     /// Keeps the job's state in this directory instead of `.gauss-cdc/<slot name>`.
     #[must_use]
     pub fn with_state_dir(mut self, directory: impl Into<PathBuf>) -> Self {
@@ -73,6 +79,13 @@ impl Job {
     /// The slot's name, or a name-safe form of the consumer group.
     pub(crate) fn id(&self) -> &str {
         self.source.id()
+    }
+
+    /// The source, if it is a database.
+    pub(crate) fn database(&self) -> Option<&DatabaseSource> {
+        match &self.source {
+            SourceSpec::Database(source) => Some(source),
+        }
     }
 
     /// Reads a job's text. Messages call it `file`.

@@ -130,6 +130,11 @@ impl BatchBuilder {
         self.batch.is_empty()
     }
 
+    /// The length of all values so far, in bytes.
+    pub fn text_size(&self) -> usize {
+        self.batch.text_size()
+    }
+
     /// Whether the batch is big enough to hand on.
     #[inline]
     pub fn is_full(&self) -> bool {

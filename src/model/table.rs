@@ -51,11 +51,13 @@ pub struct Column {
     pub(crate) nullable: bool,
     /// The server's text for what rows older than the column hold, where that is known.
     pub(crate) backfill: Option<String>,
+    /// Added by the `Metadata` transform. It describes a change, so it cannot identify a row.
+    pub(crate) is_metadata: bool,
 }
 
 impl Column {
     pub(crate) fn new(name: &str, ty: ColumnType) -> Self {
-        Self { name: name.to_owned(), ty, nullable: true, backfill: None }
+        Self { name: name.to_owned(), ty, nullable: true, backfill: None, is_metadata: false }
     }
 
     /// The column's name.
@@ -98,6 +100,10 @@ impl Table {
         Self { id, name, columns, key, shape: shape.finalize() }
     }
 
+    pub(crate) fn with_more_columns(&self, more: Vec<Column>) -> Self {
+        Self::new(self.name.clone(), [self.columns.clone(), more].concat(), self.key.clone())
+    }
+
     /// The table's name. A partition goes by the name of its root.
     pub fn name(&self) -> &TableName {
         &self.name
@@ -116,6 +122,10 @@ impl Table {
     /// The index of the column with exactly this name.
     pub fn column_index(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
+    }
+
+    pub(crate) fn key_names(&self) -> Vec<String> {
+        self.key.iter().map(|&index| self.columns[index].name.clone()).collect()
     }
 
     /// Distinguishes this value from every other `Table` in the process.

@@ -1,1 +1,21 @@
-//! Wires a source to its sinks, with checkpoints, retries and read limits.
+//! Wires a job's source to its sinks: checkpoints, retries, read limits and the `Metadata` transform.
+
+mod check;
+mod commands;
+mod events;
+mod lanes;
+mod ledger;
+mod metadata;
+mod run;
+mod sinks;
+mod state;
+mod status;
+mod supervisor;
+mod throttle;
+
+pub use check::check;
+pub use commands::{drop_job, plan, resnapshot};
+pub use events::{Acknowledgement, ChangeStream, Event};
+pub use run::{Handle, Pipeline};
+pub use state::CheckpointStore;
+pub use status::{Status, status};

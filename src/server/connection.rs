@@ -56,6 +56,11 @@ impl Connection {
         self.session.dialect
     }
 
+    /// Whether the server was in recovery when the session began.
+    pub fn is_standby(&self) -> bool {
+        self.session.is_standby
+    }
+
     /// The database's encoding, as the server names it.
     pub fn server_encoding(&self) -> &str {
         &self.session.server_encoding

@@ -1,5 +1,6 @@
 //! Connections, login, replication and catalogs: all that differs between the two servers.
 
+pub mod catalog;
 mod connect;
 mod connection;
 mod copy;
@@ -7,12 +8,15 @@ mod dialect;
 mod link;
 mod pacing;
 mod protocol;
+mod publication;
 mod replication;
 mod session;
+mod slot;
 mod socket;
 mod status;
 mod stream;
 mod tls;
+mod view;
 mod watchdog;
 mod wire;
 
@@ -20,5 +24,8 @@ pub use connection::Connection;
 pub use copy::{CopyIn, CopyOut};
 pub use dialect::{Dialect, quote_identifier, quote_literal};
 pub use protocol::{Frame, Record};
+pub use publication::Publication;
 pub use replication::{NewSlot, Replication, SlotKind, SystemIdentity};
+pub use slot::{Slot, has_plugin};
 pub use stream::ReplicationStream;
+pub use view::{SharedSnapshot, Size, View};

@@ -42,7 +42,8 @@ impl Publication {
             narrowed: HashSet::new(),
         };
         let oid: u32 = record.parse(0)?;
-        let query = format!("SELECT prrelid, {narrowed} FROM pg_catalog.pg_publication_rel WHERE prpubid = {oid}");
+        let query =
+            format!("SELECT prrelid, {narrowed} FROM pg_catalog.pg_publication_rel WHERE prpubid = {oid}");
         for member in connection.query(&query, &[]).await? {
             publication.members.insert(member.parse(0)?);
             if member.flag(1)? {
@@ -81,7 +82,10 @@ impl Publication {
             None => " FOR ALL TABLES".to_owned(),
             Some([]) => String::new(),
             Some(tables) => {
-                format!(" FOR TABLE {}", tables.iter().map(|table| table.target()).collect::<Vec<_>>().join(", "))
+                format!(
+                    " FOR TABLE {}",
+                    tables.iter().map(|table| table.target()).collect::<Vec<_>>().join(", ")
+                )
             }
         };
         connection.execute(&format!("CREATE PUBLICATION {}{scope}", quote_identifier(name))).await.map(drop)
@@ -101,7 +105,9 @@ impl Publication {
         );
         match connection.execute(&statements).await {
             Ok(_) => Ok(true),
-            Err(error) if matches!(error.sqlstate(), Some(LOCK_NOT_AVAILABLE | OPENGAUSS_LOCK_WAIT_TIMEOUT)) => {
+            Err(error)
+                if matches!(error.sqlstate(), Some(LOCK_NOT_AVAILABLE | OPENGAUSS_LOCK_WAIT_TIMEOUT)) =>
+            {
                 connection.execute("ROLLBACK").await.map(|_| false)
             }
             Err(error) => Err(error),

@@ -112,6 +112,19 @@ impl Replication {
         Ok(SystemIdentity { system_id, timeline: record.parse(1)?, position: record.parse(2)? })
     }
 
+    /// Where the server's history left `earlier` on its way to `current`; `None` if it never was on it.
+    pub async fn timeline_end(&mut self, earlier: u32, current: u32) -> Result<Option<Lsn>> {
+        if earlier > current {
+            return Ok(None);
+        }
+        let record = only(self.command(&format!("TIMELINE_HISTORY {current}"), Progress::Ready).await?)?;
+        let mut switches = record.text(1)?.lines().filter_map(|line| {
+            let mut fields = line.split_whitespace();
+            Some((fields.next()?.parse::<u32>().ok()?, fields.next()?.parse().ok()?))
+        });
+        Ok(switches.find(|&(timeline, _)| timeline == earlier).map(|(_, end)| end))
+    }
+
     /// Creates a slot. The server first waits for every transaction that has written and is still open.
     pub async fn create_slot(&mut self, name: &str, plugin: &str, kind: SlotKind) -> Result<NewSlot> {
         let Session { dialect, is_standby, .. } = self.session;

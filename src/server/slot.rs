@@ -11,7 +11,7 @@ pub struct Slot {
     pub database: String,
     pub active: bool,
     /// The process that streams from it, where the server tells.
-    pub active_pid: Option<i64>,
+    pub active_pid: Option<u64>,
     /// Commits before this are gone from the slot.
     pub confirmed: Option<Lsn>,
     /// The oldest WAL that the slot keeps.
@@ -25,8 +25,12 @@ impl Slot {
         let (confirmed, pid, invalidated) = match connection.dialect() {
             Dialect::OpenGauss { .. } => ("confirmed_flush", "NULL", "false"),
             Dialect::Postgres { major: ..13 } => ("confirmed_flush_lsn", "active_pid", "false"),
-            Dialect::Postgres { major: 13..17 } => ("confirmed_flush_lsn", "active_pid", "wal_status = 'lost'"),
-            Dialect::Postgres { .. } => ("confirmed_flush_lsn", "active_pid", "invalidation_reason IS NOT NULL"),
+            Dialect::Postgres { major: 13..17 } => {
+                ("confirmed_flush_lsn", "active_pid", "wal_status = 'lost'")
+            }
+            Dialect::Postgres { .. } => {
+                ("confirmed_flush_lsn", "active_pid", "invalidation_reason IS NOT NULL")
+            }
         };
         let query = format!(
             "SELECT plugin, database, active, {pid}, {confirmed}, restart_lsn, {invalidated} \
@@ -49,6 +53,14 @@ impl Slot {
     pub async fn remove(connection: &mut Connection, name: &str) -> Result<()> {
         let query = format!("SELECT pg_catalog.pg_drop_replication_slot({})", quote_literal(name));
         connection.execute(&query).await.map(drop)
+    }
+
+    /// Ends the walsender of a connection that we lost, if this user may.
+    pub async fn evict(connection: &mut Connection, pid: u64) -> Result<()> {
+        match connection.execute(&format!("SELECT pg_catalog.pg_terminate_backend({pid})")).await {
+            Err(error) if error.is_retryable() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Takes a lock that stands for the slot until this connection closes, if no one holds it.

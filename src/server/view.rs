@@ -51,7 +51,8 @@ impl View {
         let record = connection.query_one(&statements, &[]).await?;
         let csn = opengauss.then(|| {
             let hex = record.text(1)?;
-            u64::from_str_radix(hex, 16).map_err(|_| Error::fatal(format!("the server exported the CSN {hex:?}")))
+            u64::from_str_radix(hex, 16)
+                .map_err(|_| Error::fatal(format!("the server exported the CSN {hex:?}")))
         });
         let snapshot = SharedSnapshot { name: record.text(0)?.to_owned(), csn: csn.transpose()? };
         Ok((Self { connection }, snapshot))
@@ -61,7 +62,10 @@ impl View {
         let mut connection = Connection::open(endpoint).await?;
         let statements = format!("{}; SAVEPOINT unlocked", begin(connection.dialect(), Some(&snapshot.name)));
         // The usual cause of a refusal is that the exporting session has ended.
-        connection.execute(&statements).await.map_err(|error| Error::transient(error.context("cannot join the snapshot")))?;
+        connection
+            .execute(&statements)
+            .await
+            .map_err(|error| Error::transient(error.context("cannot join the snapshot")))?;
         Ok(Self { connection })
     }
 
@@ -126,7 +130,10 @@ impl View {
         );
         let copy = self.connection.copy_out(&statements).await?;
         if !copy.preceding().is_empty() {
-            return Err(Error::transient(format!("{} was rewritten or replaced while it was being read", table.readable())));
+            return Err(Error::transient(format!(
+                "{} was rewritten or replaced while it was being read",
+                table.readable()
+            )));
         }
         Ok(copy)
     }
@@ -138,7 +145,9 @@ fn begin(dialect: Dialect, snapshot: Option<&str>) -> String {
     // query, or starting workers for it, takes longer than running it.
     let settings = match dialect {
         Dialect::OpenGauss { .. } => "",
-        Dialect::Postgres { major: ..11 } => "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0",
+        Dialect::Postgres { major: ..11 } => {
+            "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0"
+        }
         Dialect::Postgres { .. } => {
             "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off"
         }

@@ -32,6 +32,12 @@ pub trait Sink: Send {
     /// Makes everything accepted so far durable. Also called when nothing was written.
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()>;
 
+    /// Finds out whether the sink could take the job's tables, and changes nothing. Called by
+    /// [`check`](crate::check) instead of `open`.
+    async fn check(&mut self, _context: &SinkContext) -> Result<()> {
+        Ok(())
+    }
+
     /// Removes the stored checkpoint, and no data, because the job is being dropped. Called
     /// instead of `open`.
     async fn forget(&mut self, _context: &SinkContext) -> Result<()> {

@@ -82,8 +82,13 @@ impl Activity {
         self.update(|report| report.clone())
     }
 
-    pub fn enter(&self, phase: Phase) {
-        self.update(|report| report.phase = phase);
+    pub fn phase(&self) -> Phase {
+        self.update(|report| report.phase)
+    }
+
+    /// Returns whether the job was in another phase.
+    pub fn enter(&self, phase: Phase) -> bool {
+        self.update(|report| std::mem::replace(&mut report.phase, phase)) != phase
     }
 
     /// Notes that the source is alive.

@@ -25,11 +25,14 @@ impl Finding {
 
     /// Fails with all the errors among `findings` at once.
     pub(crate) fn refuse<'a>(findings: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let errors: Vec<_> = findings.into_iter().filter(|finding| finding.is_error).map(|error| &*error.text).collect();
+        let errors: Vec<_> =
+            findings.into_iter().filter(|finding| finding.is_error).map(|error| &*error.text).collect();
         match errors[..] {
             [] => Ok(()),
             [only] => Err(Error::invalid_job(only)),
-            _ => Err(Error::invalid_job(format!("{} problems:\n  - {}", errors.len(), errors.join("\n  - ")))),
+            _ => {
+                Err(Error::invalid_job(format!("{} problems:\n  - {}", errors.len(), errors.join("\n  - "))))
+            }
         }
     }
 }

@@ -1,7 +1,10 @@
 //! Where changes come from: a database's snapshot and stream, or Kafka.
 
 mod activity;
+pub mod database;
+mod finding;
 mod outlet;
 
 pub use activity::{Activity, Phase, Report, TableReport};
-pub use outlet::{Control, Outlet, Scope};
+pub use finding::Finding;
+pub use outlet::{BatchLimit, Control, Outlet, Scope, Source};

@@ -91,7 +91,6 @@ pub async fn describe(
 }
 
 fn expressions(dialect: Dialect) -> [(&'static str, &'static str); 6] {
-
     let (row_security, partitioned, generated, backfill, key_columns) = match dialect {
         Dialect::OpenGauss { .. } => (
             "COALESCE('enable_rowsecurity=true' = ANY (c.reloptions), false) AND NOT {administrator} \

@@ -4,11 +4,13 @@ mod describe;
 mod settings;
 mod tables;
 mod types;
+mod wal;
 
-pub use describe::{ColumnInfo, Description, IndexInfo, describe};
-pub use settings::{Settings, old_transactions, settled_wal_position, wal_position};
+pub use describe::{Description, describe};
+pub use settings::{Settings, old_transactions};
 pub use tables::{Listed, Storage, list_tables};
 pub use types::TypeCatalog;
+pub use wal::{flushed_wal_position, settled_wal_position, wal_position};
 
 /// Puts the server's own expressions into one of the queries in `sql/catalog`.
 fn fill(query: &str, expressions: &[(&str, &str)]) -> String {

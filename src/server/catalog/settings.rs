@@ -1,7 +1,7 @@
 //! The server's configuration and activity, as far as replication depends on them.
 
 use super::administrator;
-use crate::model::{Lsn, Result};
+use crate::model::Result;
 use crate::server::Connection;
 
 /// What must be right before a slot can be made.
@@ -46,25 +46,6 @@ impl Settings {
             slots_miss_standby: record.flag(5)?,
         })
     }
-}
-
-/// The end of the WAL, written or not. For measuring and ordering: it is never a cut.
-pub async fn wal_position(connection: &mut Connection) -> Result<Lsn> {
-    let query = if connection.dialect().is_opengauss() {
-        "SELECT pg_catalog.pg_current_xlog_insert_location()"
-    } else {
-        "SELECT pg_catalog.pg_current_wal_insert_lsn()"
-    };
-    connection.query_one(query, &[]).await?.parse(0)
-}
-
-/// A position past every commit so far, which a stream is sure to reach soon.
-pub async fn settled_wal_position(connection: &mut Connection) -> Result<Lsn> {
-    let position = wal_position(connection).await?;
-    // Only flushed WAL is streamed, and an idle server may not flush its last records for a while.
-    // A transaction that has an id commits behind them, which flushes them.
-    connection.execute("START TRANSACTION READ WRITE; SELECT pg_catalog.txid_current(); COMMIT").await?;
-    Ok(position)
 }
 
 /// Describes other sessions' write transactions that are at least this old, oldest first.

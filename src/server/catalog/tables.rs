@@ -36,7 +36,8 @@ impl Listed {
 
     /// The table's name in SQL that a person is to read, quoted only where it must be.
     pub fn readable(&self) -> String {
-        const RESERVED: [&str; 8] = ["user", "order", "group", "table", "select", "limit", "check", "default"];
+        const RESERVED: [&str; 8] =
+            ["user", "order", "group", "table", "select", "limit", "check", "default"];
         let part = |name: &str| {
             let plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
                 && !name.starts_with(|first: char| first.is_ascii_digit())
@@ -61,11 +62,17 @@ pub async fn list_tables(connection: &mut Connection) -> Result<Vec<Listed>> {
         [
             ("parent", "NULL"),
             ("column_store", "COALESCE('orientation=column' = ANY (c.reloptions), false)"),
-            ("not_internal", "n.nspname NOT IN ('cstore', 'snapshot', 'blockchain') AND c.relname NOT LIKE 'BIN$%'"),
+            (
+                "not_internal",
+                "n.nspname NOT IN ('cstore', 'snapshot', 'blockchain') AND c.relname NOT LIKE 'BIN$%'",
+            ),
         ]
     } else {
         [
-            ("parent", "(SELECT inhparent FROM pg_catalog.pg_inherits WHERE c.relispartition AND inhrelid = c.oid)"),
+            (
+                "parent",
+                "(SELECT inhparent FROM pg_catalog.pg_inherits WHERE c.relispartition AND inhrelid = c.oid)",
+            ),
             ("column_store", "false"),
             ("not_internal", "true"),
         ]
@@ -87,7 +94,9 @@ fn listed(record: &Record) -> Result<Listed> {
         schema: record.text(1)?.to_owned(),
         name: record.text(2)?.to_owned(),
         storage,
-        identity: Identity::from_code(record.optional(5).and_then(|code| code.bytes().next()).unwrap_or(b'd')),
+        identity: Identity::from_code(
+            record.optional(5).and_then(|code| code.bytes().next()).unwrap_or(b'd'),
+        ),
         parent: record.optional(6).map(|_| record.parse(6)).transpose()?,
     })
 }

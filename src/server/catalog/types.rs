@@ -36,7 +36,9 @@ impl TypeCatalog {
             let query = include_str!("../../../sql/catalog/types.sql");
             for record in connection.query(query, &[&oid_array(wanted.drain(..))]).await? {
                 let definition = definition(&record)?;
-                if let Definition::Domain { base: inner, .. } | Definition::Array { element: inner, .. } = definition {
+                if let Definition::Domain { base: inner, .. } | Definition::Array { element: inner, .. } =
+                    definition
+                {
                     wanted.push(inner);
                 }
                 self.definitions.insert(record.parse(0)?, definition);
@@ -64,8 +66,12 @@ impl TypeCatalog {
         let mut array_delimiter = None;
         for _ in 0..MAX_DEPTH {
             match self.definitions.get(&oid) {
-                Some(Definition::Base(name)) => return ColumnType { array_delimiter, ..ColumnType::new(name, modifier) },
-                Some(&Definition::Domain { base, modifier: declared }) => (oid, modifier) = (base, modifier.max(declared)),
+                Some(Definition::Base(name)) => {
+                    return ColumnType { array_delimiter, ..ColumnType::new(name, modifier) };
+                }
+                Some(&Definition::Domain { base, modifier: declared }) => {
+                    (oid, modifier) = (base, modifier.max(declared))
+                }
                 Some(&Definition::Array { element, delimiter }) if array_delimiter.is_none() => {
                     (oid, array_delimiter) = (element, Some(delimiter));
                 }
@@ -82,7 +88,9 @@ fn definition(record: &Record) -> Result<Definition> {
     Ok(match record.text(3)? {
         "d" => Definition::Domain { base: record.parse(4)?, modifier: record.parse(5)? },
         "e" => Definition::Base("enum".to_owned()),
-        _ if element != 0 => Definition::Array { element, delimiter: record.text(7)?.bytes().next().unwrap_or(b',') },
+        _ if element != 0 => {
+            Definition::Array { element, delimiter: record.text(7)?.bytes().next().unwrap_or(b',') }
+        }
         // A user's type named like a built-in one is not spelled like it.
         _ if schema != "pg_catalog" && ColumnType::new(name, -1).spelling != Spelling::Text => {
             Definition::Base(format!("{schema}.{name}"))

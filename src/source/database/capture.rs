@@ -1,6 +1,6 @@
 //! Finds the tables that a job captures, with their columns and keys.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::split::{KeyColumn, SplitKey};
@@ -29,6 +29,8 @@ pub struct Captured {
     pub description: Description,
     pub split_key: SplitKey,
     pub split_key_is_indexed: bool,
+    /// Whether the server guarantees it: a key from `primaryKeys` may repeat.
+    pub split_key_is_unique: bool,
     /// The columns that the server logs of an old row; `None` if it logs all.
     pub identity_columns: Option<Vec<String>>,
     /// What is wrong with the job's settings for this table.
@@ -40,9 +42,25 @@ impl Captured {
         self.table.name()
     }
 
+    pub fn selected(&self) -> Selected {
+        Selected {
+            name: self.name().clone(),
+            listed: self.listed.clone(),
+            partitions: self.partitions.clone(),
+        }
+    }
+
+    pub fn partition_oids(&self) -> BTreeSet<u32> {
+        self.partitions.iter().map(|partition| partition.oid).collect()
+    }
+
     /// The relations whose replica identity counts.
     pub fn stores(&self) -> &[Listed] {
-        if self.listed.storage == Storage::Partitions { &self.partitions } else { std::slice::from_ref(&self.listed) }
+        if self.listed.storage == Storage::Partitions {
+            &self.partitions
+        } else {
+            std::slice::from_ref(&self.listed)
+        }
     }
 }
 
@@ -75,17 +93,30 @@ pub fn select(source: &DatabaseSource, listed: &[Listed]) -> Result<Vec<Selected
     Ok(selected.collect())
 }
 
+/// Finds and describes the job's tables, or those of them that `wanted` accepts.
+pub async fn capture_now(
+    connection: &mut Connection,
+    types: &mut TypeCatalog,
+    source: &DatabaseSource,
+    wanted: impl Fn(&Selected) -> bool,
+) -> Result<Vec<Arc<Captured>>> {
+    let mut selected = select(source, &catalog::list_tables(connection).await?)?;
+    selected.retain(wanted);
+    capture(connection, types, source, selected).await
+}
+
 /// Describes those of the selected tables that still exist.
 pub async fn capture(
     connection: &mut Connection,
     types: &mut TypeCatalog,
     source: &DatabaseSource,
     selected: Vec<Selected>,
-) -> Result<Vec<Captured>> {
+) -> Result<Vec<Arc<Captured>>> {
     let oids: Vec<_> = selected.iter().map(|table| table.listed.oid).collect();
     let mut descriptions = catalog::describe(connection, types, oids).await?;
-    let described = selected.into_iter().filter_map(|table| Some((descriptions.remove(&table.listed.oid)?, table)));
-    described.map(|(description, table)| captured(source, table, description)).collect()
+    let described =
+        selected.into_iter().filter_map(|table| Some((descriptions.remove(&table.listed.oid)?, table)));
+    described.map(|(description, table)| captured(source, table, description).map(Arc::new)).collect()
 }
 
 fn captured(source: &DatabaseSource, selected: Selected, description: Description) -> Result<Captured> {
@@ -122,21 +153,44 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
     let mut split_names = if key.is_empty() { Vec::new() } else { key_names };
     if let Some(wanted) = config.and_then(|config| config.split_column.as_ref()) {
         if !description.columns.iter().any(|info| info.column.name == *wanted) {
-            findings.push(Finding::error(format!("{name} has no column {wanted}. Correct snapshotSplitColumn")));
+            findings
+                .push(Finding::error(format!("{name} has no column {wanted}. Correct snapshotSplitColumn")));
         }
         match split_on(wanted, &split_names, &columns, identity_columns.as_deref(), &description) {
             Ok(names) => split_names = names,
-            Err(why) => findings.push(Finding::warning(format!("{name}: snapshotSplitColumn {wanted} is ignored, because {why}"))),
+            Err(why) => findings.push(Finding::warning(format!(
+                "{name}: snapshotSplitColumn {wanted} is ignored, because {why}"
+            ))),
         }
     }
-    let split_key_is_indexed = description.indexes.iter().any(|index| index.columns.first() == split_names.first());
+    let split_key_is_indexed =
+        description.indexes.iter().any(|index| index.columns.first() == split_names.first());
+    let split_key_is_unique = description
+        .indexes
+        .iter()
+        .any(|index| index.unique && index.columns.iter().all(|name| split_names.contains(name)));
     let split_key = split_key(&split_names, &description);
     let table = Arc::new(Table::new(name, columns, key));
-    Ok(Captured { table, listed, partitions, description, split_key, split_key_is_indexed, identity_columns, findings })
+    Ok(Captured {
+        table,
+        listed,
+        partitions,
+        description,
+        split_key,
+        split_key_is_indexed,
+        split_key_is_unique,
+        identity_columns,
+        findings,
+    })
 }
 
-fn identity_columns(listed: &Listed, partitions: &[Listed], description: &Description) -> Option<Vec<String>> {
-    let stores = if listed.storage == Storage::Partitions { partitions } else { std::slice::from_ref(listed) };
+fn identity_columns(
+    listed: &Listed,
+    partitions: &[Listed],
+    description: &Description,
+) -> Option<Vec<String>> {
+    let stores =
+        if listed.storage == Storage::Partitions { partitions } else { std::slice::from_ref(listed) };
     let weakest = stores.iter().map(|store| store.identity).filter(|&identity| identity != Identity::Full);
     let identity = weakest.max_by_key(|&identity| identity == Identity::Nothing)?;
     Some(description.identity_index(identity).map(|index| index.columns.clone()).unwrap_or_default())
@@ -149,10 +203,17 @@ fn key_names(config: Option<&TableConfig>, listed: &Listed, description: &Descri
         return config.primary_keys.clone();
     }
     let required = |name: &String| {
-        description.columns.iter().any(|info| info.column.name == *name && !info.column.nullable && !info.generated)
+        description
+            .columns
+            .iter()
+            .any(|info| info.column.name == *name && !info.column.nullable && !info.generated)
     };
-    let mut keys = description.indexes.iter().filter(|index| index.unique && index.columns.iter().all(required));
-    let chosen = keys.clone().find(|index| index.identity && listed.identity == Identity::Index).or_else(|| keys.next());
+    let mut keys =
+        description.indexes.iter().filter(|index| index.unique && index.columns.iter().all(required));
+    let chosen = keys
+        .clone()
+        .find(|index| index.identity && listed.identity == Identity::Index)
+        .or_else(|| keys.next());
     chosen.map(|index| index.columns.clone()).unwrap_or_default()
 }
 
@@ -180,7 +241,8 @@ fn split_on(
 }
 
 fn split_key(names: &[String], description: &Description) -> SplitKey {
-    let infos = names.iter().filter_map(|name| description.columns.iter().find(|info| info.column.name == *name));
+    let infos =
+        names.iter().filter_map(|name| description.columns.iter().find(|info| info.column.name == *name));
     let columns = infos.map(|info| {
         let Column { name, ty, nullable, .. } = &info.column;
         KeyColumn {
@@ -188,7 +250,8 @@ fn split_key(names: &[String], description: &Description) -> SplitKey {
             sql_type: info.sql_type.clone(),
             collation: info.collation.clone(),
             nullable: *nullable,
-            number: ty.array_delimiter.is_none() && matches!(ty.spelling, Spelling::Integer | Spelling::Numeric),
+            number: ty.array_delimiter.is_none()
+                && matches!(ty.spelling, Spelling::Integer | Spelling::Numeric),
         }
     });
     SplitKey(columns.collect())

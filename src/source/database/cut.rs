@@ -40,6 +40,14 @@ pub enum Cut {
 }
 
 impl Cut {
+    /// Where the cut lies in the WAL, if it is one place.
+    pub fn point(self) -> Option<Lsn> {
+        match self {
+            Self::Lsn(point) => Some(point),
+            Self::Empty | Self::Csn(_) => None,
+        }
+    }
+
     #[inline]
     pub fn contains(self, transaction: &Origin) -> bool {
         match self {
@@ -144,7 +152,9 @@ mod tests {
     fn chunks_that_finish_out_of_order_leave_exactly_the_rest() {
         let half = Edge::After(vec!["4".to_owned()]);
         let mut spans = Spans::whole(None);
-        for chunk in [range(Edge::Start, before(10)), range(before(10), before(20)), range(before(20), before(30))] {
+        for chunk in
+            [range(Edge::Start, before(10)), range(before(10), before(20)), range(before(20), before(30))]
+        {
             spans.mark(&chunk, None);
         }
         spans.mark(&range(before(10), before(20)), A);

@@ -1,62 +1,131 @@
 //! Everything that must hold before a job creates anything, each problem with its fix.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use super::capture::Captured;
 use super::survey::Survey;
 use crate::decode::{Charset, Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
-use crate::server::catalog::Storage;
+use crate::model::TableName;
+use crate::server::catalog::{Listed, Storage};
 use crate::server::{Connection, Dialect, quote_identifier};
 use crate::source::Finding;
 
-/// What is wrong with the server, the slot, the publication, or the job's choice of tables.
-pub fn of_job(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> Vec<Finding> {
-    let mut findings = selection(source, survey);
+/// The tables that a running job has captured so far; `None` while it starts.
+pub type Running<'a> = Option<&'a HashSet<TableName>>;
+
+/// Returns all that is wrong. Once the job is running, a new table that is not ready is left out of
+/// the survey with a warning: whoever created it may be about to set it up.
+pub fn inspect(
+    source: &DatabaseSource,
+    connection: &Connection,
+    survey: &mut Survey,
+    running: Running<'_>,
+) -> Vec<Finding> {
+    let mut of_tables = Vec::new();
+    let mut ready = Vec::new();
+    for table in &survey.tables {
+        let findings = of_table(source, connection.dialect(), survey, table, running.is_some());
+        let is_new = running.is_some_and(|known| !known.contains(table.name()));
+        match findings.iter().find(|finding| is_new && finding.is_error()) {
+            Some(error) => of_tables.push(Finding::warning(format!(
+                "{} joins the job once this is fixed: {error}",
+                table.name()
+            ))),
+            None => {
+                of_tables.extend(findings);
+                ready.push(Arc::clone(table));
+            }
+        }
+    }
+    survey.tables = ready;
+
+    let absence = match (running, &survey.slot) {
+        (Some(_), _) => Absence::Warns,
+        (None, Some(_)) => Absence::FailsIfNamed,
+        (None, None) => Absence::Fails,
+    };
+    let mut findings = selection(source, &survey.listed, &survey.tables, absence);
     if source.startup != StartupMode::SnapshotOnly {
         findings.extend(server(source, connection, survey));
         findings.extend(slot(source, survey));
         findings.extend(publication(source, survey));
     }
+    findings.extend(of_tables);
     findings
 }
 
-/// What is wrong with one table.
-pub fn of_table(source: &DatabaseSource, dialect: Dialect, survey: &Survey, table: &Captured) -> Vec<Finding> {
+fn of_table(
+    source: &DatabaseSource,
+    dialect: Dialect,
+    survey: &Survey,
+    table: &Captured,
+    running: bool,
+) -> Vec<Finding> {
     let mut findings = table.findings.clone();
-    if !matches!(source.startup, StartupMode::Earliest | StartupMode::Latest | StartupMode::CommittedOffset) {
+    if source.startup.reads_tables() {
         findings.extend(readability(source, dialect, table));
     }
     if source.startup != StartupMode::SnapshotOnly {
-        findings.extend(streamability(source, dialect, table));
+        findings.extend(streamability(source, dialect, table, running));
         findings.extend(publishability(source, survey, table));
     }
     findings
 }
 
-fn selection(source: &DatabaseSource, survey: &Survey) -> Vec<Finding> {
+/// What it means that a table does not exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Absence {
+    Fails,
+    /// A job that has run before may be waiting for the next table to match its pattern.
+    FailsIfNamed,
+    /// The slot of a running job may still hold changes of a table that was dropped.
+    Warns,
+}
+
+/// What is wrong with the job's choice of tables.
+pub fn selection(
+    source: &DatabaseSource,
+    listed: &[Listed],
+    tables: &[Arc<Captured>],
+    absence: Absence,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     for name in source.tables.named() {
         let spelled = |alike: fn(&str, &str) -> bool| {
-            survey.listed.iter().find(|table| alike(&table.schema, name.schema()) && alike(&table.name, name.table()))
+            listed
+                .iter()
+                .find(|table| alike(&table.schema, name.schema()) && alike(&table.name, name.table()))
         };
         if spelled(|a, b| a == b).is_none() {
             let fix = match spelled(str::eq_ignore_ascii_case) {
-                Some(table) => format!("Names are case-sensitive: did you mean {}.{}?", table.schema, table.name),
+                Some(table) => {
+                    format!("Names are case-sensitive: did you mean {}.{}?", table.schema, table.name)
+                }
                 None => "Create it, or take it out of the job's tables".to_owned(),
             };
-            findings.push(Finding::error(format!("table {name} does not exist. {fix}")));
+            let text = format!("table {name} does not exist. {fix}");
+            findings.push(if absence == Absence::Warns {
+                Finding::warning(text)
+            } else {
+                Finding::error(text)
+            });
         }
     }
-    if survey.tables.is_empty() && source.tables.named().is_empty() {
+    if tables.is_empty() && source.tables.named().is_empty() {
         let text = format!(
             "table-pattern matches no table. It must match all of {}.schema.table",
             source.endpoint.database,
         );
-        // A job that has run before may be waiting for its next table.
-        findings.push(if survey.slot.is_some() { Finding::warning(text) } else { Finding::error(text) });
+        findings.push(if absence == Absence::Fails { Finding::error(text) } else { Finding::warning(text) });
     }
     for config in &source.table_configs {
-        if !survey.tables.iter().any(|table| *table.name() == config.table) {
-            findings.push(Finding::warning(format!("table-names-config names {}, which the job does not capture", config.table)));
+        if !tables.iter().any(|table| *table.name() == config.table) {
+            findings.push(Finding::warning(format!(
+                "table-names-config names {}, which the job does not capture",
+                config.table
+            )));
         }
     }
     findings
@@ -78,7 +147,9 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
         ));
     }
     if matches!(plugin, Plugin::Mppdb | Plugin::MppdbParallel { .. }) && !dialect.is_opengauss() {
-        findings.push(Finding::error("mppdb_decoding exists only on openGauss. Set decoding.plugin.name = pgoutput"));
+        findings.push(Finding::error(
+            "mppdb_decoding exists only on openGauss. Set decoding.plugin.name = pgoutput",
+        ));
     }
     if matches!(plugin, Plugin::Wal2json | Plugin::Decoderbufs) && dialect.is_opengauss() {
         findings.push(Finding::error(format!(
@@ -113,10 +184,15 @@ fn slot(source: &DatabaseSource, survey: &Survey) -> Option<Finding> {
     let name = &source.slot;
     let text = match &survey.slot {
         None if source.startup == StartupMode::CommittedOffset => {
-            format!("slot {name} does not exist, and startup.mode = committed-offset needs it. Correct slot.name, or use another mode")
+            format!(
+                "slot {name} does not exist, and startup.mode = committed-offset needs it. Correct slot.name, or use another mode"
+            )
         }
         Some(slot) if slot.database != source.endpoint.database => {
-            format!("slot {name} exists already, but not for database {}. Give this job its own slot.name", source.endpoint.database)
+            format!(
+                "slot {name} exists already, but not for database {}. Give this job its own slot.name",
+                source.endpoint.database
+            )
         }
         Some(slot) if slot.plugin != source.plugin.name() => format!(
             "slot {name} was made for the plugin {0}, not {1}. Set decoding.plugin.name = {0}, or give this job its own slot.name",
@@ -140,7 +216,10 @@ fn publication(source: &DatabaseSource, survey: &Survey) -> Vec<Finding> {
         )],
         (Some(_), _) => Vec::new(),
         (None, PublicationMode::Disabled) => {
-            vec![format!("publication {name} does not exist, and publication.autocreate.mode is disabled. {}", create())]
+            vec![format!(
+                "publication {name} does not exist, and publication.autocreate.mode is disabled. {}",
+                create()
+            )]
         }
         (None, PublicationMode::AllTables) if !survey.settings.is_administrator => {
             vec![format!("only an administrator may publish all tables. {}", create())]
@@ -150,16 +229,24 @@ fn publication(source: &DatabaseSource, survey: &Survey) -> Vec<Finding> {
             unfit.map(|table| format!("publishing all tables would make updates of {table} fail. Run ALTER TABLE {table} REPLICA IDENTITY FULL; or set publication.autocreate.mode = filtered")).collect()
         }
         (None, PublicationMode::Filtered) => {
-            let may = survey.settings.may_create_publication && survey.tables.iter().all(|table| table.description.may_publish);
+            let may = survey.settings.may_create_publication
+                && survey.tables.iter().all(|table| table.description.may_publish);
             let why = "it takes CREATE on the database and ownership of the tables";
-            Vec::from_iter((!may).then(|| format!("user {} may not create publication {name}: {why}. {}", source.endpoint.user, create())))
+            Vec::from_iter((!may).then(|| {
+                format!(
+                    "user {} may not create publication {name}: {why}. {}",
+                    source.endpoint.user,
+                    create()
+                )
+            }))
         }
     };
     problems.into_iter().map(Finding::error).collect()
 }
 
 fn readability(source: &DatabaseSource, dialect: Dialect, table: &Captured) -> Vec<Finding> {
-    let (name, sql_name, user) = (table.name(), table.listed.readable(), quote_identifier(&source.endpoint.user));
+    let (name, sql_name, user) =
+        (table.name(), table.listed.readable(), quote_identifier(&source.endpoint.user));
     let mut findings = Vec::new();
     if !table.description.may_select {
         findings.push(Finding::error(format!(
@@ -183,10 +270,13 @@ fn readability(source: &DatabaseSource, dialect: Dialect, table: &Captured) -> V
     findings
 }
 
-fn streamability(source: &DatabaseSource, dialect: Dialect, table: &Captured) -> Vec<Finding> {
+fn streamability(source: &DatabaseSource, dialect: Dialect, table: &Captured, running: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let key = || table.table.key().iter().map(|&index| &table.table.columns()[index].name);
-    let logs_key = table.identity_columns.as_ref().is_none_or(|logged| key().len() > 0 && key().all(|name| logged.contains(name)));
+    let key = table.table.key_names();
+    let logs_key = table
+        .identity_columns
+        .as_ref()
+        .is_none_or(|logged| !key.is_empty() && key.iter().all(|name| logged.contains(name)));
     for store in table.stores() {
         let name = store.readable();
         let fix = format!("Run ALTER TABLE {name} REPLICA IDENTITY FULL;");
@@ -196,6 +286,8 @@ fn streamability(source: &DatabaseSource, dialect: Dialect, table: &Captured) ->
             Storage::Foreign => Some(format!("{name} is a foreign table, whose changes never reach the WAL. Leave it out")),
             _ if store.identity == Identity::Full => None,
             _ if !logs_key => Some(format!("{name} has no key that the server logs, so its updates and deletes cannot be told apart. {fix}")),
+            // A new partition does not inherit its identity. The stream stops if that comes to matter.
+            _ if running && store.parent.is_some() => None,
             _ if source.require_full_identity => Some(format!(
                 "{name} does not log old rows whole. {fix} or set require-replica-identity-full = false to get only their keys"
             )),
@@ -216,7 +308,8 @@ fn publishability(source: &DatabaseSource, survey: &Survey, table: &Captured) ->
     let (name, publication) = survey.publication_name.as_ref().zip(survey.publication.as_ref())?;
     let alter = format!("ALTER PUBLICATION {}", quote_identifier(name));
     let sql_name = table.listed.readable();
-    if table.partitions.iter().chain([&table.listed]).any(|member| publication.narrowed.contains(&member.oid)) {
+    if table.partitions.iter().chain([&table.listed]).any(|member| publication.narrowed.contains(&member.oid))
+    {
         return Some(Finding::error(format!(
             "publication {name} filters the rows or columns of {sql_name}, so the stream would not match the snapshot. \
              Run {alter} DROP TABLE {sql_name}; {alter} ADD TABLE {sql_name};"

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::capture::{self, Captured};
+use super::capture::{self, Captured, Selected};
 use crate::decode::{Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
 use crate::model::Result;
@@ -16,6 +16,7 @@ pub struct Survey {
     pub settings: Settings,
     /// Every table of the database.
     pub listed: Vec<Listed>,
+    pub selected: Vec<Selected>,
     pub tables: Vec<Arc<Captured>>,
     pub slot: Option<Slot>,
     /// `None` if the job needs no publication.
@@ -26,13 +27,25 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn take(connection: &mut Connection, types: &mut TypeCatalog, source: &DatabaseSource) -> Result<Self> {
+    pub async fn take(
+        connection: &mut Connection,
+        types: &mut TypeCatalog,
+        source: &DatabaseSource,
+    ) -> Result<Self> {
         let settings = Settings::read(connection).await?;
         let listed = catalog::list_tables(connection).await?;
-        let tables = capture::capture(connection, types, source, capture::select(source, &listed)?).await?;
-        let tables = tables.into_iter().map(Arc::new).collect();
-        let mut survey =
-            Self { settings, listed, tables, slot: None, publication_name: None, publication: None, without_identity: Vec::new() };
+        let selected = capture::select(source, &listed)?;
+        let tables = capture::capture(connection, types, source, selected.clone()).await?;
+        let mut survey = Self {
+            settings,
+            listed,
+            selected,
+            tables,
+            slot: None,
+            publication_name: None,
+            publication: None,
+            without_identity: Vec::new(),
+        };
         if source.startup == StartupMode::SnapshotOnly {
             return Ok(survey);
         }
@@ -61,12 +74,21 @@ impl Survey {
     }
 }
 
-async fn without_identity(connection: &mut Connection, types: &mut TypeCatalog, listed: &[Listed]) -> Result<Vec<String>> {
-    let at_risk: Vec<_> = listed.iter().filter(|table| table.storage == Storage::Logged && table.identity != Identity::Full).collect();
+async fn without_identity(
+    connection: &mut Connection,
+    types: &mut TypeCatalog,
+    listed: &[Listed],
+) -> Result<Vec<String>> {
+    let at_risk: Vec<_> = listed
+        .iter()
+        .filter(|table| table.storage == Storage::Logged && table.identity != Identity::Full)
+        .collect();
     let oids: Vec<_> = at_risk.iter().map(|table| table.oid).collect();
     let descriptions = catalog::describe(connection, types, oids).await?;
     let unfit = at_risk.into_iter().filter(|table| {
-        descriptions.get(&table.oid).is_some_and(|description| description.identity_index(table.identity).is_none())
+        descriptions
+            .get(&table.oid)
+            .is_some_and(|description| description.identity_index(table.identity).is_none())
     });
     Ok(unfit.map(Listed::readable).collect())
 }

@@ -66,7 +66,8 @@ impl SplitKey {
 
     /// The condition that a row lies in the range.
     pub fn within(&self, range: &KeyRange) -> String {
-        let nullable = || self.0.iter().filter(|column| column.nullable).map(|column| quote_identifier(&column.name));
+        let nullable =
+            || self.0.iter().filter(|column| column.nullable).map(|column| quote_identifier(&column.name));
         let mut conditions: Vec<_> = nullable().map(|name| format!("{name} IS NOT NULL")).collect();
         conditions.extend(match &range.from {
             Edge::Before(key) => Some(self.compare(">=", key)),
@@ -112,9 +113,10 @@ impl SplitKey {
 
     fn compare(&self, operator: &str, key: &Key) -> String {
         // A computed bound need not satisfy a domain's constraint, so numbers are not cast to it.
-        let values = self.0.iter().zip(key).map(|(column, value)| {
-            if column.number { quote_literal(value) } else { cast(column, value) }
-        });
+        let values =
+            self.0.iter().zip(key).map(|(column, value)| {
+                if column.number { quote_literal(value) } else { cast(column, value) }
+            });
         format!("({}) {operator} ({})", self.columns(), join(values, ", "))
     }
 }

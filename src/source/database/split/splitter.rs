@@ -12,7 +12,10 @@ use crate::source::database::capture::Captured;
 pub enum Chunk {
     Keys(KeyRange),
     /// Page numbers; `None` where the range is open.
-    Pages { from: Option<u64>, to: Option<u64> },
+    Pages {
+        from: Option<u64>,
+        to: Option<u64>,
+    },
 }
 
 /// Without statistics, rows are counted on about this many pages.
@@ -44,7 +47,10 @@ pub struct Chunks<'a> {
 enum Bounds {
     Known(Box<dyn Iterator<Item = Key> + Send>),
     /// The next is `skip` rows past the edge.
-    Walked { edge: Edge, skip: u64 },
+    Walked {
+        edge: Edge,
+        skip: u64,
+    },
 }
 
 impl<'a> Splitter<'a> {
@@ -57,7 +63,11 @@ impl<'a> Splitter<'a> {
         } else {
             options.chunk_rows.max(rows.div_ceil(UNINDEXED_CHUNKS))
         };
-        let extent = if key.is_one_number() && rows > chunk_rows { extent(view, table, &KeyRange::WHOLE).await? } else { None };
+        let extent = if key.is_one_number() && rows > chunk_rows {
+            extent(view, table, &KeyRange::WHOLE).await?
+        } else {
+            None
+        };
         let facts = Facts { rows, has_key: !key.is_empty(), extent, can_scan_pages: view.can_scan_pages() };
         let strategy = strategy::choose(facts, chunk_rows, options);
         Ok(Self { table, options, strategy, rows, chunk_rows, pages: size.longest, extent })
@@ -76,12 +86,20 @@ impl<'a> Splitter<'a> {
             (Strategy::Pages, _) => (chunks.ready, chunks.tiler) = (Box::new(self.page_ranges()), None),
             (Strategy::Even, Some(whole)) => {
                 let step = strategy::even_step(whole, self.rows, self.chunk_rows);
-                let left = if *range == KeyRange::WHOLE { Some(whole) } else { extent(view, self.table, range).await? };
+                let left = if *range == KeyRange::WHOLE {
+                    Some(whole)
+                } else {
+                    extent(view, self.table, range).await?
+                };
                 let bounds = left.into_iter().flat_map(move |extent| strategy::even_bounds(extent, step));
                 chunks.bounds = Bounds::Known(Box::new(bounds.map(|bound| vec![bound.to_string()])));
             }
-            (Strategy::Sampled, _) => chunks.bounds = Bounds::Known(Box::new(self.sample(view, range).await?.into_iter())),
-            (Strategy::Uneven, _) => chunks.bounds = Bounds::Walked { edge: range.from.clone(), skip: self.chunk_rows },
+            (Strategy::Sampled, _) => {
+                chunks.bounds = Bounds::Known(Box::new(self.sample(view, range).await?.into_iter()))
+            }
+            (Strategy::Uneven, _) => {
+                chunks.bounds = Bounds::Walked { edge: range.from.clone(), skip: self.chunk_rows }
+            }
             _ => {}
         }
         Ok(chunks)
@@ -118,7 +136,8 @@ impl Chunks<'_> {
     pub async fn next(&mut self, view: &mut View) -> Result<Option<Chunk>> {
         while let Some(mut tiler) = self.tiler.take() {
             let Some(bound) = self.next_bound(view).await? else {
-                self.ready = Box::new(tiler.finish(self.splitter.table.split_key.is_nullable()).map(Chunk::Keys));
+                self.ready =
+                    Box::new(tiler.finish(self.splitter.table.split_key.is_nullable()).map(Chunk::Keys));
                 break;
             };
             let chunk = tiler.cut(bound);
@@ -163,7 +182,11 @@ async fn estimate_rows(view: &mut View, table: &Captured, size: Size, chunk_rows
         return Ok((size.analyzed_rows * size.pages as f64 / size.analyzed_pages.max(1) as f64) as u64);
     }
     let share = (COUNTED_PAGES as f64 / size.pages.max(1) as f64).min(1.0);
-    let sample = if share < 1.0 { format!(" TABLESAMPLE SYSTEM ({}) REPEATABLE (0)", 100.0 * share) } else { String::new() };
+    let sample = if share < 1.0 {
+        format!(" TABLESAMPLE SYSTEM ({}) REPEATABLE (0)", 100.0 * share)
+    } else {
+        String::new()
+    };
     let counted = view.query(&format!("SELECT count(*) FROM {}{sample}", table.listed.target())).await?;
     Ok((counted.first().map_or(Ok(0.0), |record| record.parse::<f64>(0))? / share) as u64)
 }
@@ -172,6 +195,6 @@ async fn extent(view: &mut View, table: &Captured, range: &KeyRange) -> Result<O
     let (column, within) = (table.split_key.columns(), keyed_within(table, range));
     let query = format!("SELECT min({column}), max({column}) FROM {} WHERE {within}", table.listed.target());
     let records = view.query(&query).await?;
-    let end = |index| records.first()?.optional(index).and_then(strategy::whole_part);
+    let end = |index| records.first()?.optional(index).and_then(strategy::floor);
     Ok(end(0).zip(end(1)))
 }

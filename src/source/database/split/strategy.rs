@@ -33,7 +33,8 @@ pub struct Facts {
 }
 
 pub fn choose(facts: Facts, chunk_rows: u64, options: &SplitOptions) -> Strategy {
-    let spread_evenly = |extent| (options.lower_bound..=options.upper_bound).contains(&spread(extent, facts.rows));
+    let spread_evenly =
+        |extent| (options.lower_bound..=options.upper_bound).contains(&spread(extent, facts.rows));
     if !options.enabled || facts.rows <= chunk_rows {
         Strategy::Single
     } else if !facts.has_key {
@@ -63,12 +64,11 @@ pub fn even_bounds((least, greatest): (i128, i128), step: i128) -> impl Iterator
         .take_while(move |&bound| bound <= greatest)
 }
 
-/// The whole part of a number as the server prints it; `None` for NaN, infinity or over 38 digits.
-pub fn whole_part(number: &str) -> Option<i128> {
-    match number.split('.').next()? {
-        "" | "-" => Some(0),
-        whole => whole.parse().ok(),
-    }
+/// Rounds down a number as the server prints it; `None` for NaN, infinity or over 38 digits.
+pub fn floor(number: &str) -> Option<i128> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let truncated = if matches!(whole, "" | "-") { 0 } else { whole.parse::<i128>().ok()? };
+    truncated.checked_sub((whole.starts_with('-') && fraction.bytes().any(|digit| digit != b'0')).into())
 }
 
 /// Turns ascending bounds into adjacent chunks that cover a range, whatever the bounds are.
@@ -119,14 +119,21 @@ mod tests {
         assert_eq!(strategy(1000, Some((1, 49)), &options), Strategy::Uneven);
         assert_eq!(strategy(100_099, None, &options), Strategy::Uneven);
         assert_eq!(strategy(100_100, None, &options), Strategy::Sampled);
-        assert_eq!(strategy(100_100, None, &SplitOptions { allow_sampling: false, ..options.clone() }), Strategy::Uneven);
+        assert_eq!(
+            strategy(100_100, None, &SplitOptions { allow_sampling: false, ..options.clone() }),
+            Strategy::Uneven
+        );
         assert_eq!(strategy(100_100, None, &SplitOptions { enabled: false, ..options }), Strategy::Single);
     }
 
     #[test]
     fn a_keyless_table_is_split_by_pages_only_where_the_server_can() {
         let keyless = |can_scan_pages| {
-            choose(Facts { rows: 1000, has_key: false, extent: None, can_scan_pages }, 100, &SplitOptions::default())
+            choose(
+                Facts { rows: 1000, has_key: false, extent: None, can_scan_pages },
+                100,
+                &SplitOptions::default(),
+            )
         };
         assert_eq!((keyless(true), keyless(false)), (Strategy::Pages, Strategy::Single));
     }
@@ -137,9 +144,9 @@ mod tests {
     }
 
     #[test]
-    fn whole_parts_are_read_in_both_servers_spellings() {
-        let parts = ["12.9", "-.5", ".5", "-7", "NaN", "Infinity"].map(whole_part);
-        assert_eq!(parts, [Some(12), Some(0), Some(0), Some(-7), None, None]);
+    fn numbers_are_rounded_down_in_both_servers_spellings() {
+        let parts = ["12.9", "-.5", ".5", "-7.0", "NaN", "Infinity"].map(floor);
+        assert_eq!(parts, [Some(12), Some(-1), Some(0), Some(-7), None, None]);
     }
 
     fn is_before(key: Option<i64>, edge: &Edge) -> bool {

@@ -1,0 +1,55 @@
+//! `gauss-cdc run`.
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use clap::Args;
+use gauss_cdc::{Pipeline, Result};
+
+use crate::job_arguments::JobArguments;
+use crate::logging::Terminal;
+use crate::monitor::Monitor;
+use crate::{progress, signals};
+
+#[derive(Args)]
+pub struct RunArguments {
+    /// Deliver the snapshot and everything committed before now, then exit
+    #[arg(long)]
+    until_caught_up: bool,
+    /// Serve /metrics for Prometheus and /health at HOST:PORT, or at PORT on 127.0.0.1
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+    /// How long the source may give no sign of life before /health fails
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, requires = "metrics")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    health_timeout: u64,
+    /// Log progress instead of drawing it, even on a terminal
+    #[arg(long)]
+    no_progress: bool,
+    #[command(flatten)]
+    job: JobArguments,
+}
+
+pub async fn run(arguments: RunArguments, terminal: Option<Terminal>) -> Result<()> {
+    let job = arguments.job.load()?;
+    // Bars and rows on one screen would overwrite each other.
+    let shares_screen = job.uses_stdout() && io::stdout().is_terminal();
+    let terminal = terminal.filter(|_| !arguments.no_progress && !shares_screen);
+    let name = job.name().to_owned();
+
+    let mut pipeline = Pipeline::new(job);
+    if arguments.until_caught_up {
+        pipeline = pipeline.until_caught_up(true);
+    }
+    let handle = pipeline.handle();
+    signals::stop_on_signal(handle.clone())?;
+    if let Some(address) = &arguments.metrics {
+        Monitor::new(name, handle.clone(), Duration::from_secs(arguments.health_timeout))
+            .serve(address)
+            .await?;
+    }
+    tokio::select! {
+        outcome = pipeline.run() => outcome,
+        never = progress::show(handle, terminal) => match never {},
+    }
+}

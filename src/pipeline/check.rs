@@ -1,0 +1,32 @@
+//! `check`: everything that would keep a job from running.
+
+use super::ledger::Ledger;
+use super::sinks;
+use super::state::StateDirectory;
+use crate::job::{Job, SourceSpec};
+use crate::source::Finding;
+use crate::source::database::{self, Inspection};
+
+/// Looks at the job's source, state and sinks, and reports every problem at once. Changes nothing.
+pub async fn check(job: &Job) -> Vec<Finding> {
+    let mut problems = Vec::new();
+    let mut note = |error| problems.push(Finding::error(error));
+    let ledger = StateDirectory::new(&job.state_dir)
+        .ledger(job.id())
+        .map_err(&mut note)
+        .unwrap_or_else(|()| Ledger::new(job.id()));
+    let Inspection { findings, tables } = match &job.source {
+        SourceSpec::Database(source) => {
+            // The state of a standby instance is out of date by design.
+            let in_state = job.sinks.iter().map(|sink| &sink.id).filter(|_| !source.standby);
+            database::inspect(source, &ledger.progress(in_state).map_err(&mut note).unwrap_or_default()).await
+        }
+    };
+    for mut named in sinks::of_job(job) {
+        let context = named.context(job.id(), &tables, !ledger.sinks.contains_key(&named.id));
+        if let Err(error) = named.sink.check(&context).await {
+            note(error.context(format_args!("sink {}", named.id)));
+        }
+    }
+    findings.into_iter().chain(problems).collect()
+}

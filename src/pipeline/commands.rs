@@ -1,0 +1,76 @@
+//! `plan`, `resnapshot` and `drop`.
+
+use super::sinks;
+use super::state::StateDirectory;
+use crate::job::{DatabaseSource, Job};
+use crate::model::{Error, ErrorKind, Result};
+use crate::source::database::{self, Rereads, TablePlan};
+
+/// How each of the job's tables would be split for its snapshot. Changes nothing.
+///
+/// # Errors
+///
+/// Fails if the source is not a database, or lacks one of the tables.
+pub async fn plan(job: &Job) -> Result<Vec<TablePlan>> {
+    database::plan(database_of(job, "plan")?).await
+}
+
+/// Has the job read a table again, behind a truncate: within seconds if it is running, and otherwise
+/// when it next runs. The table is `schema.table` or `database.schema.table`.
+///
+/// # Errors
+///
+/// Fails if the job does not capture the table, or has no state directory yet.
+pub async fn resnapshot(job: &Job, table: &str) -> Result<()> {
+    let table = database::find_table(database_of(job, "resnapshot")?, table).await?;
+    let state = StateDirectory::new(&job.state_dir);
+    if state.ledger(job.id())?.sinks.is_empty() {
+        return Err(Error::invalid_job(format!(
+            "{} holds no checkpoint. Give the --state that the job runs with",
+            state.describe()
+        )));
+    }
+    Rereads::of(Some(&job.state_dir)).request(&table)?;
+    tracing::info!(
+        "the job will read {table} again {}",
+        if state.is_locked() { "shortly" } else { "when it next runs" }
+    );
+    Ok(())
+}
+
+/// Removes the job's slot, its publication, the checkpoints in its sinks and its state. Delivered
+/// data stays. The next run starts from nothing.
+///
+/// # Errors
+///
+/// Fails, and removes nothing, if the job is running or the state directory is another job's.
+pub async fn drop_job(job: &Job) -> Result<()> {
+    let state = StateDirectory::new(&job.state_dir);
+    let lock = if state.exists() { Some(state.lock().await?) } else { None };
+    // Dropping is the way out of a damaged checkpoint.
+    let ledger = match state.ledger(job.id()) {
+        Err(error) if error.kind() == ErrorKind::InvalidJob => return Err(error),
+        ledger => ledger.ok(),
+    };
+    if let Some(source) = job.database() {
+        let lanes = ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok());
+        database::remove(source, &lanes.unwrap_or_default()).await?;
+    }
+    for mut named in sinks::of_job(job) {
+        let context = named.context(job.id(), &[], false);
+        named
+            .sink
+            .forget(&context)
+            .await
+            .map_err(|error| error.context(format_args!("sink {}", named.id)))?;
+    }
+    if lock.is_some() {
+        state.remove()?;
+        tracing::info!("removed {}", state.describe());
+    }
+    Ok(())
+}
+
+fn database_of<'a>(job: &'a Job, command: &str) -> Result<&'a DatabaseSource> {
+    job.database().ok_or_else(|| Error::invalid_job(format!("{command} is for jobs that read a database")))
+}

@@ -1,0 +1,144 @@
+//! The stored form of a checkpoint: one line, `gauss-cdc-checkpoint VERSION CHECKSUM JSON`.
+//!
+//! The job's state holds an entry for every sink. A transactional sink holds its own.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::durable::{seal, unseal};
+use crate::model::{Checkpoint, Error, Result};
+
+const KIND: &str = "gauss-cdc-checkpoint";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ledger {
+    job: String,
+    /// By the sink's id.
+    pub sinks: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// Counts the sink's commits.
+    pub sequence: u64,
+    /// Whether the sink stored this entry with its data.
+    pub in_sink: bool,
+    progress: Box<RawValue>,
+}
+
+impl Ledger {
+    pub fn new(job: &str) -> Self {
+        Self { job: job.to_owned(), sinks: BTreeMap::new() }
+    }
+
+    /// Reads a checkpoint of this job. Messages say that it is from `place`.
+    pub fn open(checkpoint: &Checkpoint, job: &str, place: &str) -> Result<Self> {
+        let ledger = Self::parse(checkpoint.as_str()).map_err(|error| {
+            error.context(format_args!("cannot use the checkpoint in {place}")).advise(
+                "Restore it, or start over: run `gauss-cdc drop`, discard what the sinks hold, and run the job again",
+            )
+        })?;
+        if ledger.job != job {
+            return Err(Error::invalid_job(format!(
+                "the checkpoint in {place} belongs to another job, whose slot or consumer group is {}, not {job}. \
+                 Give each job its own --state directory",
+                ledger.job,
+            )));
+        }
+        Ok(ledger)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        match unseal(KIND, text)? {
+            (VERSION, json) => {
+                serde_json::from_str(json).map_err(|error| Error::fatal(format!("it is damaged: {error}")))
+            }
+            (version, _) => {
+                Err(Error::fatal(format!("it has version {version}, from a later release of gauss-cdc")))
+            }
+        }
+    }
+
+    pub fn seal(&self) -> Result<Checkpoint> {
+        Ok(Checkpoint::from_stored(seal(KIND, VERSION, &serde_json::to_string(self).map_err(Error::fatal)?)))
+    }
+
+    /// The progress of each of these sinks that has any.
+    pub fn progress<P: DeserializeOwned>(
+        &self,
+        sinks: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Vec<P>> {
+        sinks.into_iter().filter_map(|id| self.sinks.get(id.as_ref())).map(Entry::progress).collect()
+    }
+}
+
+impl Entry {
+    pub fn new(sequence: u64, in_sink: bool, progress: &impl Serialize) -> Result<Self> {
+        Ok(Self {
+            sequence,
+            in_sink,
+            progress: serde_json::value::to_raw_value(progress).map_err(Error::fatal)?,
+        })
+    }
+
+    pub fn progress<P: DeserializeOwned>(&self) -> Result<P> {
+        serde_json::from_str(self.progress.get()).map_err(|error| {
+            Error::invalid_job(format!(
+                "the checkpoint is from another kind of source, or from a later release ({error}). \
+                 Give each job its own --state directory"
+            ))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::database::Progress;
+
+    const FIXTURE: &str = include_str!("checkpoint-v1.txt");
+
+    fn open(text: &str) -> Result<Vec<Progress>> {
+        Ledger::open(&Checkpoint::from_stored(text), "orders", "a test")?.progress(["console", "localfile"])
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let mut ledger = Ledger::open(&Checkpoint::from_stored(FIXTURE), "orders", "a test").unwrap();
+        for entry in ledger.sinks.values_mut() {
+            *entry =
+                Entry::new(entry.sequence, entry.in_sink, &entry.progress::<Progress>().unwrap()).unwrap();
+        }
+        assert_eq!(ledger.seal().unwrap().as_str(), FIXTURE.trim_end());
+    }
+
+    #[test]
+    fn any_damage_is_an_error() {
+        let (text, mut random) = (FIXTURE.trim_end(), fastrand::Rng::with_seed(1));
+        for at in 0..text.len() {
+            let mut mutated = text.as_bytes().to_vec();
+            mutated[at] ^= 1 << random.u8(..7);
+            assert!(open(&text[..at]).is_err() && open(&String::from_utf8_lossy(&mutated)).is_err(), "{at}");
+        }
+    }
+
+    #[test]
+    fn damage_under_a_good_checksum_causes_no_panic() {
+        let (_, json) = unseal(KIND, FIXTURE).unwrap();
+        let refused = (0..json.len()).filter(|&at| {
+            open(&seal(KIND, VERSION, &format!("{}{}", &json[..at], &json[at + 1..]))).is_err()
+        });
+        assert!(refused.count() > json.len() / 2);
+    }
+
+    #[test]
+    fn a_later_version_and_another_job_are_refused() {
+        assert!(open(&seal(KIND, 2, "{}")).unwrap_err().to_string().contains("later release"));
+        let error = Ledger::open(&Checkpoint::from_stored(FIXTURE), "invoices", "a test").unwrap_err();
+        assert!(error.to_string().contains("belongs to another job"), "{error}");
+    }
+}

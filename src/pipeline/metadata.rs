@@ -1,0 +1,120 @@
+//! The `Metadata` transform: appends facts about each change to its rows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::job::MetadataKey;
+use crate::model::{
+    Batch, BatchBuilder, Change, ChangeKind, Checkpoint, Column, ColumnType, Datum, Error, Result, Row,
+    RowId, Table, TableCache,
+};
+use crate::sink::{Sink, SinkContext};
+
+/// A sink that gets the extra columns.
+pub struct WithMetadata {
+    sink: Box<dyn Sink>,
+    fields: Vec<(MetadataKey, String)>,
+    tables: TableCache<Arc<Table>>,
+    builder: BatchBuilder,
+}
+
+impl WithMetadata {
+    pub fn new(sink: Box<dyn Sink>, fields: Vec<(MetadataKey, String)>) -> Self {
+        Self { sink, fields, tables: TableCache::default(), builder: BatchBuilder::default() }
+    }
+
+    fn widen(&mut self, table: &Table) -> Result<Arc<Table>> {
+        let widened = self.tables.get(table, || {
+            let columns = self.fields.iter().map(|(key, name)| match table.column_index(name) {
+                Some(_) => Err(Error::invalid_job(format!(
+                    "{} has a column {name} already. Use another name in metadata_fields",
+                    table.name()
+                ))),
+                None => {
+                    Ok(Column { is_metadata: true, ..Column::new(name, ColumnType::new(type_of(*key), -1)) })
+                }
+            });
+            Ok(Arc::new(table.with_more_columns(columns.collect::<Result<_>>()?)))
+        });
+        widened.cloned()
+    }
+
+    fn context(&mut self, context: &SinkContext) -> Result<SinkContext> {
+        let tables = context.tables.iter().map(|table| self.widen(table)).collect::<Result<_>>()?;
+        Ok(SinkContext { tables, ..context.clone() })
+    }
+
+    fn transform(&mut self, batch: &Batch, now: i64) -> Result<Batch> {
+        let mut origin = None;
+        for change in batch.changes() {
+            let table = self.widen(change.table())?;
+            if origin.replace(change.origin()) != Some(change.origin()) {
+                self.builder.set_origin(change.origin().clone());
+            }
+            let (old_kind, new_kind) =
+                if change.kind() == ChangeKind::Update { ("-U", "+U") } else { ("-D", "+I") };
+            let before = change.before().map(|row| self.image(change, row, old_kind, now));
+            let after = change.after().map(|row| self.image(change, row, new_kind, now));
+            self.builder.push(change.kind(), &table, change.position().ordinal, before, after);
+            if change.is_key_only() {
+                self.builder.mark_key_only();
+            }
+        }
+        self.builder.finish()
+    }
+
+    fn image(&mut self, change: Change<'_>, row: Row<'_>, kind: &str, now: i64) -> RowId {
+        let id = self.builder.row(row.datums());
+        let (name, committed) = (row.table().name(), change.origin().time.div_euclid(1000));
+        let mut digits = itoa::Buffer::new();
+        for (key, _) in &self.fields {
+            let text = match key {
+                MetadataKey::Database => name.database(),
+                MetadataKey::Table => name.table(),
+                MetadataKey::RowKind => kind,
+                MetadataKey::EventTime | MetadataKey::SourceTimestamp => digits.format(committed),
+                MetadataKey::Delay => digits.format(now.saturating_sub(committed).max(0)),
+            };
+            self.builder.value(Datum::Text(text.as_bytes()));
+        }
+        id
+    }
+}
+
+fn type_of(key: MetadataKey) -> &'static str {
+    match key {
+        MetadataKey::Database | MetadataKey::Table | MetadataKey::RowKind => "text",
+        MetadataKey::EventTime | MetadataKey::SourceTimestamp | MetadataKey::Delay => "int8",
+    }
+}
+
+#[async_trait]
+impl Sink for WithMetadata {
+    async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
+        let context = self.context(context)?;
+        self.sink.open(&context).await
+    }
+
+    fn is_transactional(&self) -> bool {
+        self.sink.is_transactional()
+    }
+
+    async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
+        let batch = self.transform(&batch, chrono::Utc::now().timestamp_millis())?;
+        self.sink.write(Arc::new(batch)).await
+    }
+
+    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        self.sink.commit(checkpoint).await
+    }
+
+    async fn check(&mut self, context: &SinkContext) -> Result<()> {
+        let context = self.context(context)?;
+        self.sink.check(&context).await
+    }
+
+    async fn forget(&mut self, context: &SinkContext) -> Result<()> {
+        self.sink.forget(context).await
+    }
+}

@@ -1,0 +1,187 @@
+//! A job, ready to run.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::fs::File;
+use std::time::Duration;
+
+use super::lanes::{Lanes, Store};
+use super::sinks::{self, NamedSink};
+use super::state::StateDirectory;
+use super::supervisor::supervise;
+use super::throttle::Throttle;
+use super::{ChangeStream, CheckpointStore};
+use crate::job::{Job, SourceSpec};
+use crate::model::Result;
+use crate::sink::Sink;
+use crate::source::database::Database;
+use crate::source::{Activity, Control, Phase, Report};
+
+/// How often `status` gets news.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Runs a [`Job`] on the caller's Tokio runtime, which must have I/O and timers enabled.
+///
+/// It logs through `tracing`. It never prints, exits or handles a signal.
+///
+/// ```no_run
+/// # async fn example() -> gauss_cdc::Result<()> {
+/// use gauss_cdc::{Job, Pipeline};
+///
+/// let job = Job::from_file("orders.conf", &[])?;
+/// Pipeline::new(job).until_caught_up(true).run().await
+/// # }
+/// ```
+#[must_use]
+pub struct Pipeline {
+    job: Job,
+    sinks: Vec<NamedSink>,
+    store: Option<Box<dyn CheckpointStore>>,
+    control: Control,
+}
+
+/// Watches and stops a [`Pipeline`] from anywhere.
+#[derive(Clone, Debug)]
+pub struct Handle(Control);
+
+impl Handle {
+    /// Asks the job to finish the transaction or chunks in hand, checkpoint, and return.
+    pub fn stop(&self) {
+        self.0.stop.cancel();
+    }
+
+    /// What the job is doing now.
+    pub fn report(&self) -> Report {
+        self.0.activity.report()
+    }
+}
+
+impl Pipeline {
+    /// Prepares to run the job with its own sinks and state directory.
+    pub fn new(job: Job) -> Self {
+        let control = Control { until_caught_up: job.env.until_caught_up, ..Control::default() };
+        Self { job, sinks: Vec::new(), store: None, control }
+    }
+
+    /// Whether to return once the snapshot, and all that was committed before the start, is
+    /// delivered. By default, only `job.mode = BATCH` does.
+    pub fn until_caught_up(mut self, returns: bool) -> Self {
+        self.control.until_caught_up = returns;
+        self
+    }
+
+    /// Delivers to this sink, and to any given before, instead of the job's own. Checkpoints know
+    /// the sinks by their order, so keep that the same from run to run.
+    pub fn with_sink(mut self, sink: impl Sink + 'static) -> Self {
+        self.sinks.push(NamedSink { id: format!("custom-{}", self.sinks.len() + 1), sink: Box::new(sink) });
+        self
+    }
+
+    /// Keeps the checkpoint here, and leaves the state directory alone. [`status`](crate::status) and
+    /// [`resnapshot`](crate::resnapshot) go through that directory, so they do not reach such a job.
+    pub fn with_checkpoint_store(mut self, store: impl CheckpointStore + 'static) -> Self {
+        self.store = Some(Box::new(store));
+        self
+    }
+
+    /// A handle that stays valid while the job runs, and after.
+    pub fn handle(&self) -> Handle {
+        Handle(self.control.clone())
+    }
+
+    /// Delivers to the caller instead of the job's own sinks. The job starts when the stream is first polled.
+    pub fn stream(self) -> ChangeStream {
+        ChangeStream::new(self)
+    }
+
+    /// Runs until the job is stopped or caught up, or its output is closed.
+    ///
+    /// Cancel-safe: dropping the future is like a crash, and the next run goes on from the last
+    /// checkpoint. [`Handle::stop`] ends the job without repeating anything.
+    ///
+    /// # Errors
+    ///
+    /// Outages are retried as the job's options say. A [retryable](crate::Error::is_retryable) error
+    /// means that those retries ran out.
+    pub async fn run(self) -> Result<()> {
+        let activity = self.control.activity.clone();
+        let outcome = self.run_in_state().await;
+        activity.enter(Phase::Stopped);
+        outcome
+    }
+
+    async fn run_in_state(self) -> Result<()> {
+        let Self { job, sinks, store, mut control } = self;
+        let sinks = if sinks.is_empty() { sinks::of_job(&job) } else { sinks };
+        if let Some(store) = store {
+            return run_source(
+                &job,
+                control,
+                sinks,
+                Store { store, place: "the checkpoint store".to_owned() },
+            )
+            .await;
+        }
+        let state = StateDirectory::new(&job.state_dir);
+        let Some(_lock) =
+            control.stop.run_until_cancelled(take(&state, &job, &control.activity)).await.transpose()?
+        else {
+            return Ok(());
+        };
+        control.state_dir = Some(job.state_dir.clone());
+        let activity = control.activity.clone();
+        let store = Store { store: Box::new(state.clone()), place: state.describe() };
+        tokio::select! {
+            outcome = run_source(&job, control, sinks, store) => outcome,
+            never = publish_reports(&state, &activity) => match never {},
+        }
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pipeline").field("job", &self.job).finish_non_exhaustive()
+    }
+}
+
+/// Locks the state directory. A standby instance waits for it.
+async fn take(state: &StateDirectory, job: &Job, activity: &Activity) -> Result<File> {
+    let is_standby = job.database().is_some_and(|source| source.standby);
+    loop {
+        match state.lock().await {
+            Err(error) if error.is_retryable() && is_standby => {
+                if activity.enter(Phase::Standby) {
+                    tracing::info!(
+                        "standing by: waiting for another instance to give up {}",
+                        state.describe()
+                    );
+                }
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+async fn publish_reports(state: &StateDirectory, activity: &Activity) -> Infallible {
+    loop {
+        state.publish(&activity.report());
+        let (phase, started) = (activity.phase(), tokio::time::Instant::now());
+        // Most phases before the stream are short, and would be over before they were told.
+        let step = if phase == Phase::Streaming { REPORT_INTERVAL } else { REPORT_INTERVAL / 20 };
+        while started.elapsed() < REPORT_INTERVAL && activity.phase() == phase {
+            tokio::time::sleep(step).await;
+        }
+    }
+}
+
+async fn run_source(job: &Job, mut control: Control, sinks: Vec<NamedSink>, store: Store) -> Result<()> {
+    let throttle = Throttle::new(&job.env);
+    control.batch_limit = throttle.batch_limit();
+    let control = &control;
+    match &job.source {
+        SourceSpec::Database(source) => {
+            let lanes = Lanes::new(job, control, sinks, store, throttle);
+            supervise(Database::new(source, job.env.parallelism), lanes, &job.env, control).await
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Where a job keeps its checkpoint, and what it tells `status`.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, sleep};
+
+use super::ledger::Ledger;
+use crate::durable::{create_directory, file_error, replace_file, try_lock};
+use crate::model::{Checkpoint, Error, Result};
+use crate::source::Report;
+
+/// Keeps a job's checkpoint, in place of its state directory.
+///
+/// The checkpoint of a transactional [`Sink`](crate::Sink) overrides this one. Only one instance of
+/// a job may use a store at a time.
+#[async_trait]
+pub trait CheckpointStore: Send {
+    /// The checkpoint that was stored last, if any.
+    async fn load(&mut self) -> Result<Option<Checkpoint>>;
+
+    /// Replaces it in one step. Once this returns, the source may forget the changes before it.
+    async fn store(&mut self, checkpoint: &Checkpoint) -> Result<()>;
+}
+
+const CHECKPOINT: &str = "checkpoint";
+const REPORT: &str = "report.json";
+const LOCK: &str = "lock";
+const REQUESTS: &str = "resnapshot";
+
+/// Enough for a process that was just killed, or for `status`, to let go of the lock.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_POLL: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub struct StateDirectory(PathBuf);
+
+impl StateDirectory {
+    pub fn new(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
+    pub fn describe(&self) -> String {
+        format!("state directory {}", self.0.display())
+    }
+
+    /// Creates the directory and takes it for as long as the file is held.
+    pub async fn lock(&self) -> Result<File> {
+        create_directory(&self.0)?;
+        let started = Instant::now();
+        loop {
+            if let Some(lock) = try_lock(&self.0.join(LOCK))? {
+                return Ok(lock);
+            }
+            if started.elapsed() > LOCK_PATIENCE {
+                let directory = self.describe();
+                return Err(Error::transient(format!(
+                    "{directory} is in use by a running job. Stop it, or use another --state"
+                )));
+            }
+            sleep(LOCK_POLL).await;
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.is_dir()
+    }
+
+    pub fn is_locked(&self) -> bool {
+        File::open(self.0.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    }
+
+    /// The ledger as it is now, whether or not the job runs.
+    pub fn ledger(&self, job: &str) -> Result<Ledger> {
+        self.checkpoint()?.map_or_else(
+            || Ok(Ledger::new(job)),
+            |checkpoint| Ledger::open(&checkpoint, job, &self.describe()),
+        )
+    }
+
+    fn checkpoint(&self) -> Result<Option<Checkpoint>> {
+        let path = self.0.join(CHECKPOINT);
+        match fs::read(&path) {
+            Ok(bytes) => Ok(Some(Checkpoint::from_stored(String::from_utf8_lossy(&bytes)))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(file_error("read", &path, error)),
+        }
+    }
+
+    /// Nothing depends on the report, so it is not synced, and a failure is left to the next checkpoint.
+    pub fn publish(&self, report: &Report) {
+        let draft = self.0.join(format!(".{REPORT}.new"));
+        let json = serde_json::to_vec(report).unwrap_or_default();
+        let _ = fs::write(&draft, json).and_then(|()| fs::rename(&draft, self.0.join(REPORT)));
+    }
+
+    pub fn report(&self) -> Option<Report> {
+        serde_json::from_slice(&fs::read(self.0.join(REPORT)).ok()?).ok()
+    }
+
+    /// Removes the job's files, and the directory unless it holds others.
+    pub fn remove(&self) -> Result<()> {
+        let drafts = [CHECKPOINT, REPORT].map(|name| format!(".{name}.new"));
+        for name in [REQUESTS, CHECKPOINT, REPORT, LOCK].into_iter().chain(drafts.iter().map(String::as_str))
+        {
+            let path = self.0.join(name);
+            match if name == REQUESTS { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(file_error("remove", &path, error));
+                }
+                _ => {}
+            }
+        }
+        let _ = fs::remove_dir(&self.0);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl CheckpointStore for StateDirectory {
+    async fn load(&mut self) -> Result<Option<Checkpoint>> {
+        self.checkpoint()
+    }
+
+    async fn store(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        let (path, line) = (self.0.join(CHECKPOINT), format!("{}\n", checkpoint.as_str()));
+        tokio::task::spawn_blocking(move || replace_file(&path, line.as_bytes()))
+            .await
+            .map_err(Error::fatal)?
+    }
+}

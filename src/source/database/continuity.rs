@@ -1,0 +1,81 @@
+//! Makes sure that the server and the slot go on exactly where the checkpoints end.
+
+use super::progress::{Owner, Progress};
+use crate::model::{Error, Result};
+use crate::server::{Connection, Replication, Slot, catalog};
+
+const START_OVER: &str =
+    "To start over, run `gauss-cdc drop`, discard what the sinks hold, and run the job again";
+
+/// Refuses the state of another job, server or slot.
+pub fn check_owner(lanes: &[Progress], current: &Owner) -> Result<()> {
+    let reader = |owner: &Owner| {
+        owner.slot.as_ref().map_or("a snapshot-only job".to_owned(), |slot| format!("slot {slot}"))
+    };
+    for stored in lanes.iter().filter_map(|lane| lane.owner.as_ref()) {
+        let difference = if stored.slot != current.slot {
+            format!("{}, not {}", reader(stored), reader(current))
+        } else if stored.database != current.database {
+            format!("database {}, not {}", stored.database, current.database)
+        } else if stored.system_id != current.system_id {
+            format!(
+                "another server: its system identifier is {}, not {}",
+                stored.system_id, current.system_id
+            )
+        } else {
+            continue;
+        };
+        return Err(Error::invalid_job(format!(
+            "the checkpoint belongs to {difference}. Correct the job, or give it its own --state directory and sinks"
+        )));
+    }
+    Ok(())
+}
+
+/// Refuses a server that has lost changes which were delivered, as after a restore or a failover.
+pub async fn check_history(
+    lanes: &[Progress],
+    current: &Owner,
+    connection: &mut Connection,
+    replication: &mut Replication,
+) -> Result<()> {
+    for (stored, furthest) in lanes.iter().filter_map(|lane| lane.owner.as_ref().zip(lane.furthest())) {
+        let shared_end = match stored.timeline == current.timeline {
+            true => catalog::wal_position(connection).await?,
+            false => replication.timeline_end(stored.timeline, current.timeline).await?.unwrap_or_default(),
+        };
+        if furthest > shared_end {
+            return Err(Error::fatal(format!(
+                "the checkpoint is at {furthest} on timeline {}, but the server has that history only up to \
+                 {shared_end}: it was restored, or promoted while behind, and the sinks may hold changes that it \
+                 has lost. {START_OVER}",
+                stored.timeline,
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a slot that no longer holds every change after the checkpoints.
+pub fn check_slot(lanes: &[Progress], name: &str, slot: Option<&Slot>) -> Result<()> {
+    let checkpoint = lanes.iter().filter_map(|lane| lane.position).min();
+    let at =
+        |position: Option<_>| position.map_or("no position".to_owned(), |position| format!("{position}"));
+    let problem = match slot {
+        None if checkpoint.is_some() => "does not exist: it was dropped, or lost in a failover".to_owned(),
+        Some(slot) if slot.invalidated => format!(
+            "was invalidated at {}: the server removed WAL that it needs (see max_slot_wal_keep_size)",
+            at(slot.confirmed),
+        ),
+        Some(slot) if checkpoint.is_some() && slot.confirmed > checkpoint => format!(
+            "is at {}, ahead of the checkpoint: it was recreated, advanced or read by someone else, or the \
+             checkpoint is an old copy",
+            at(slot.confirmed),
+        ),
+        _ => return Ok(()),
+    };
+    Err(Error::fatal(format!(
+        "slot {name} {problem}. The checkpoint is at {}, and the changes after it cannot be streamed. {START_OVER}",
+        at(checkpoint),
+    )))
+}

@@ -1,0 +1,137 @@
+//! What the commands other than `run` ask of the server.
+
+use std::sync::Arc;
+
+use super::survey::Survey;
+use super::{Progress, capture, continuity, preflight, tenancy};
+use crate::job::{DatabaseSource, StartupMode, table_name};
+use crate::model::{Error, Lsn, Result, Table, TableName};
+use crate::server::catalog::{self, TypeCatalog};
+use crate::server::{Connection, Publication, Replication, Slot, has_plugin};
+use crate::source::Finding;
+
+/// A write transaction that is this old will probably hold up a new slot for long.
+const LONG_TRANSACTION_SECONDS: u32 = 5;
+
+#[derive(Default)]
+pub struct Inspection {
+    pub findings: Vec<Finding>,
+    pub tables: Vec<Arc<Table>>,
+}
+
+/// Finds all that would keep the source from running, given its checkpoints. Changes nothing.
+pub async fn inspect(source: &DatabaseSource, lanes: &[Progress]) -> Inspection {
+    let mut inspection = Inspection::default();
+    if let Err(error) = inspection.run(source, lanes).await {
+        inspection.findings.push(Finding::error(error));
+    }
+    inspection
+}
+
+impl Inspection {
+    async fn run(&mut self, source: &DatabaseSource, lanes: &[Progress]) -> Result<()> {
+        let connection = &mut Connection::open(&source.endpoint).await?;
+        let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
+        self.findings = preflight::inspect(source, connection, &mut survey, None);
+        self.tables = survey.tables.iter().map(|table| Arc::clone(&table.table)).collect();
+        if source.startup == StartupMode::SnapshotOnly {
+            return Ok(());
+        }
+
+        let (name, plugin) = (&source.slot, source.plugin.name());
+        let is_active = survey.slot.as_ref().is_some_and(|slot| slot.active);
+        if survey.settings.free_senders <= 0 {
+            let text = "the server has no free WAL sender. Raise max_wal_senders and restart the server";
+            self.findings.push(if is_active { Finding::warning(text) } else { Finding::error(text) });
+        } else if let Err(error) = Replication::open(connection, false).await {
+            self.findings.push(Finding::error(error));
+        }
+        if has_plugin(connection, plugin).await? == Some(false) {
+            self.findings.push(Finding::error(format!(
+                "the server cannot load {plugin}. {}",
+                tenancy::plugin_advice(plugin)
+            )));
+        }
+        // A running job moves its slot and its checkpoint between our two looks.
+        if !is_active {
+            self.findings
+                .extend(continuity::check_slot(lanes, name, survey.slot.as_ref()).err().map(Finding::error));
+        } else if !source.standby {
+            self.findings.push(Finding::warning(format!(
+                "slot {name} is in use. Stop the job that reads it before you start this one"
+            )));
+        }
+        if survey.slot.is_none() {
+            let sessions = catalog::old_transactions(connection, LONG_TRANSACTION_SECONDS).await?;
+            self.findings.extend(sessions.iter().map(|session| {
+                Finding::warning(format!(
+                    "creating the slot will wait for a long write transaction ({session}). \
+                     Let it end, or end it with pg_terminate_backend()"
+                ))
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// The slot as the server sees it.
+pub struct SlotStatus {
+    pub slot: Option<Slot>,
+    pub wal_end: Lsn,
+}
+
+pub async fn slot_status(source: &DatabaseSource) -> Result<SlotStatus> {
+    let connection = &mut Connection::open(&source.endpoint).await?;
+    let slot = Slot::find(connection, &source.slot).await?;
+    Ok(SlotStatus { slot, wal_end: catalog::flushed_wal_position(connection).await? })
+}
+
+/// The job's table with this name.
+pub async fn find_table(source: &DatabaseSource, name: &str) -> Result<TableName> {
+    let mut name = table_name(name).map_err(|why| Error::invalid_job(format!("the command {why}")))?;
+    if name.database.is_empty() {
+        name.database.clone_from(&source.endpoint.database);
+    }
+    let connection = &mut Connection::open(&source.endpoint).await?;
+    let selected = capture::select(source, &catalog::list_tables(connection).await?)?;
+    match selected.iter().any(|table| table.name == name) {
+        true => Ok(name),
+        false => Err(Error::invalid_job(format!(
+            "the job does not capture a table {name}. `gauss-cdc plan` lists its tables"
+        ))),
+    }
+}
+
+/// Drops the slot, and the publication if it is named after the slot or the job created it.
+pub async fn remove(source: &DatabaseSource, lanes: &[Progress]) -> Result<()> {
+    let name = &source.slot;
+    if source.startup == StartupMode::SnapshotOnly {
+        return Ok(());
+    }
+    let connection = &mut Connection::open(&source.endpoint).await?;
+    // The slot is idle during a snapshot, but the instance that takes the snapshot has reserved it.
+    if !tenancy::reserve_soon(connection, name).await? {
+        return Err(Error::fatal(format!("a job is running with slot {name}. Stop it first")));
+    }
+    if Slot::find(connection, name).await?.is_some_and(|slot| slot.database != source.endpoint.database) {
+        return Err(Error::invalid_job(format!(
+            "slot {name} belongs to another database. Correct the URL or slot.name"
+        )));
+    }
+    tenancy::remove_slot(connection, name).await?;
+
+    let created = lanes.iter().filter_map(|lane| lane.owner.as_ref()?.publication.as_ref());
+    let by_default = source.publication.as_ref().is_none_or(|given| given == name).then_some(name);
+    for publication in created.chain(by_default) {
+        if Publication::find(connection, publication).await?.is_some() {
+            match Publication::remove(connection, publication).await {
+                Ok(()) => tracing::info!("dropped publication {publication}"),
+                Err(error) if error.is_retryable() => return Err(error),
+                Err(error) => {
+                    tracing::warn!("publication {publication} stays until its owner drops it: {error}")
+                }
+            }
+        }
+    }
+    Ok(())
+}

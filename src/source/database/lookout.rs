@@ -1,0 +1,189 @@
+//! Watches the server beside the stream: for new tables, for the lag, and to run the heartbeat query.
+//!
+//! It has a connection of its own, so that it never delays a change. Nothing depends on it for
+//! correctness: after an error it logs, and tries again.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio_util::sync::CancellationToken;
+
+use super::capture::{self, Selected};
+use super::survey::Survey;
+use super::{Rereads, preflight};
+use crate::job::{DatabaseSource, Endpoint, StartupMode};
+use crate::model::{Lsn, Result, TableName};
+use crate::server::catalog::{self, TypeCatalog};
+use crate::server::{Connection, Slot};
+use crate::source::{Activity, Control, Phase};
+
+const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
+/// A day of samples. Past that the newest are left out, and the lag reads a little low.
+const MAX_SAMPLES: usize = 86_400;
+
+/// Dropping it ends the watch.
+pub struct Lookout {
+    /// Set when the job's tables need a new round.
+    pub news: CancellationToken,
+    marks: Arc<Marks>,
+    _task: JoinSet<()>,
+}
+
+#[derive(Default)]
+struct Marks {
+    position: AtomicU64,
+    /// The commit time of a change that was delivered since the last look, or 0.
+    commit_time: AtomicI64,
+}
+
+impl Lookout {
+    pub fn start(
+        source: &DatabaseSource,
+        endpoint: &Endpoint,
+        survey: &Survey,
+        known: HashSet<TableName>,
+        control: &Control,
+    ) -> Self {
+        let (news, marks) = (CancellationToken::new(), Arc::<Marks>::default());
+        let watch = Watch {
+            source: DatabaseSource { endpoint: endpoint.clone(), ..source.clone() },
+            activity: control.activity.clone(),
+            rereads: Rereads::of(control.state_dir.as_deref()),
+            news: news.clone(),
+            marks: Arc::clone(&marks),
+            selected: survey.selected.clone(),
+            ready: survey.tables.len(),
+            known,
+            samples: VecDeque::new(),
+        };
+        let mut task = JoinSet::new();
+        task.spawn(watch.run(!control.until_caught_up && source.startup != StartupMode::SnapshotOnly));
+        Self { news, marks, _task: task }
+    }
+
+    pub fn note_position(&self, position: Lsn) {
+        self.marks.position.store(position.0, Ordering::Relaxed);
+    }
+
+    pub fn note_delivery(&self, commit_time: i64) {
+        self.marks.commit_time.store(commit_time, Ordering::Relaxed);
+    }
+}
+
+struct Watch {
+    source: DatabaseSource,
+    activity: Activity,
+    rereads: Rereads,
+    news: CancellationToken,
+    marks: Arc<Marks>,
+    selected: Vec<Selected>,
+    /// How many of the selected tables passed their checks.
+    ready: usize,
+    known: HashSet<TableName>,
+    /// Where the WAL ended at earlier times, as far as the stream has not got there.
+    samples: VecDeque<(Instant, Lsn)>,
+}
+
+enum Duty {
+    Measure,
+    Discover,
+    Beat,
+}
+
+impl Watch {
+    async fn run(mut self, discovers: bool) {
+        let beat = self.source.heartbeat_interval.filter(|_| self.source.heartbeat_query.is_some());
+        let [mut gauges, mut discovery, mut heartbeat] =
+            [GAUGE_INTERVAL, self.source.discovery_interval, beat.unwrap_or(GAUGE_INTERVAL)].map(every);
+        let (mut connection, mut last_failure) = (None, String::new());
+        loop {
+            let duty = tokio::select! {
+                _ = gauges.tick() => Duty::Measure,
+                _ = discovery.tick(), if discovers && !self.news.is_cancelled() => Duty::Discover,
+                _ = heartbeat.tick(), if beat.is_some() => Duty::Beat,
+            };
+            if let Err(error) = self.perform(duty, &mut connection).await {
+                connection.take_if(|_| error.is_retryable());
+                if last_failure != error.to_string() {
+                    last_failure = error.to_string();
+                    tracing::warn!("{error}");
+                }
+            }
+        }
+    }
+
+    async fn perform(&mut self, duty: Duty, connection: &mut Option<Connection>) -> Result<()> {
+        let connection = match connection {
+            Some(connection) => connection,
+            None => connection.insert(Connection::open(&self.source.endpoint).await?),
+        };
+        match duty {
+            Duty::Measure => {
+                self.measure(connection).await.map_err(|error| error.context("cannot measure the lag"))
+            }
+            Duty::Discover => {
+                self.discover(connection).await.map_err(|error| error.context("cannot look for new tables"))
+            }
+            Duty::Beat => {
+                let outcome =
+                    connection.execute(self.source.heartbeat_query.as_deref().unwrap_or_default()).await;
+                outcome.map(drop).map_err(|error| error.context("heartbeat.action.query failed"))
+            }
+        }
+    }
+
+    async fn measure(&mut self, connection: &mut Connection) -> Result<()> {
+        let slot = Slot::find(connection, &self.source.slot).await?;
+        let end = catalog::flushed_wal_position(connection).await?;
+        let streamed =
+            Some(Lsn(self.marks.position.load(Ordering::Relaxed))).filter(|position| position.0 > 0);
+        let position = streamed.or(slot.as_ref().and_then(|slot| slot.confirmed));
+
+        self.samples.retain(|&(_, sampled)| position.is_some_and(|position| position < sampled));
+        let waiting = self.samples.front().map_or(0.0, |(then, _)| then.elapsed().as_secs_f64());
+        if self.samples.len() < MAX_SAMPLES {
+            self.samples.push_back((Instant::now(), end));
+        }
+        // The samples cannot tell the age of a backlog that was there before the job started.
+        let delivered = self.marks.commit_time.swap(0, Ordering::Relaxed);
+        let is_behind = delivered != 0 && position < Some(end);
+        let late =
+            if is_behind { (chrono::Utc::now().timestamp_micros() - delivered) as f64 / 1e6 } else { 0.0 };
+
+        if self.activity.phase() == Phase::Snapshot {
+            self.activity.touch();
+        }
+        self.activity.update(|report| {
+            let behind = |position: Lsn| end.0.saturating_sub(position.0);
+            report.lag_bytes = position.map(behind);
+            report.lag_seconds = position.map(|_| waiting.max(late));
+            report.retained_wal_bytes = slot.and_then(|slot| slot.restart).map(behind);
+        });
+        Ok(())
+    }
+
+    async fn discover(&mut self, connection: &mut Connection) -> Result<()> {
+        let selected = capture::select(&self.source, &catalog::list_tables(connection).await?)?;
+        let mut has_news = selected != self.selected || !self.rereads.pending()?.is_empty();
+        if !has_news && self.ready < selected.len() {
+            let mut survey = Survey::take(connection, &mut TypeCatalog::default(), &self.source).await?;
+            preflight::inspect(&self.source, connection, &mut survey, Some(&self.known));
+            has_news = survey.tables.len() > self.ready;
+        }
+        if has_news {
+            self.news.cancel();
+        }
+        Ok(())
+    }
+}
+
+fn every(period: Duration) -> Interval {
+    let period = period.max(Duration::from_millis(1));
+    let mut timer = interval_at(Instant::now() + period, period);
+    timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    timer
+}

@@ -1,0 +1,71 @@
+//! Requests to read a table again. They are files, so that they reach a job whether it runs or not.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use crate::durable::{create_directory, file_error, replace_file, seal, unseal};
+use crate::model::{Error, Result, TableName};
+
+const KIND: &str = "gauss-cdc-resnapshot";
+const VERSION: u32 = 1;
+
+/// The requests in a state directory.
+#[derive(Clone)]
+pub struct Rereads(Option<PathBuf>);
+
+pub struct Request {
+    pub table: TableName,
+    path: PathBuf,
+}
+
+impl Rereads {
+    pub fn of(state_dir: Option<&Path>) -> Self {
+        Self(state_dir.map(|directory| directory.join("resnapshot")))
+    }
+
+    pub fn request(&self, table: &TableName) -> Result<()> {
+        let Some(directory) = &self.0 else { return Ok(()) };
+        create_directory(directory)?;
+        let json = serde_json::json!([table.database(), table.schema(), table.table()]).to_string();
+        // A name of its own keeps the request from being dismissed along with an earlier one.
+        let name = format!(
+            "{}-{}",
+            chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default(),
+            std::process::id()
+        );
+        replace_file(&directory.join(name), seal(KIND, VERSION, &json).as_bytes())
+    }
+
+    pub fn pending(&self) -> Result<Vec<Request>> {
+        let Some(directory) = &self.0 else { return Ok(Vec::new()) };
+        let entries = match fs::read_dir(directory).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries.map_err(|error| file_error("read", directory, error))?,
+        };
+        let finished = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        finished.map(|entry| Request::read(entry.path())).collect()
+    }
+}
+
+impl Request {
+    fn read(path: PathBuf) -> Result<Self> {
+        let text = fs::read(&path).map_err(|error| file_error("read", &path, error))?;
+        let table = parse(&String::from_utf8_lossy(&text)).map_err(|error| {
+            error
+                .context(format_args!("cannot read {}", path.display()))
+                .advise("Delete it, and run `gauss-cdc resnapshot` again")
+        })?;
+        Ok(Self { table, path })
+    }
+
+    /// Call once a checkpoint records the request.
+    pub fn dismiss(self) -> Result<()> {
+        fs::remove_file(&self.path).map_err(|error| file_error("remove", &self.path, error))
+    }
+}
+
+fn parse(text: &str) -> Result<TableName> {
+    let (VERSION, json) = unseal(KIND, text)? else { return Err(Error::fatal("a later release wrote it")) };
+    let [database, schema, table]: [String; 3] = serde_json::from_str(json).map_err(Error::fatal)?;
+    Ok(TableName::new(&database, &schema, &table))
+}

@@ -1,0 +1,61 @@
+//! Splits each table as the readers come to need its chunks.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::{Message, Reading, explain};
+use crate::job::SplitOptions;
+use crate::model::Result;
+use crate::server::View;
+use crate::source::database::split::{Chunk, Splitter};
+
+pub struct Planner {
+    pub readings: Arc<[Reading]>,
+    pub options: SplitOptions,
+    pub chunks: mpsc::Sender<(usize, Chunk)>,
+    pub messages: mpsc::UnboundedSender<Message>,
+    /// Set while a checkpoint waits for the loose rows to end.
+    pub paused: watch::Receiver<bool>,
+    pub stop: CancellationToken,
+}
+
+impl Planner {
+    /// Returns the view that exported the snapshot, since a reader may still be about to join it.
+    pub async fn run(mut self, mut view: View) -> Result<Option<View>> {
+        let readings = Arc::clone(&self.readings);
+        for (index, reading) in readings.iter().enumerate() {
+            if !self.plan(&mut view, index, reading).await.map_err(|error| explain(error, &reading.table))? {
+                break;
+            }
+        }
+        Ok(Some(view))
+    }
+
+    /// Whether to go on. A send fails only when the snapshot has ended.
+    async fn plan(&mut self, view: &mut View, index: usize, reading: &Reading) -> Result<bool> {
+        let splitter = Splitter::new(view, &reading.table, &self.options).await?;
+        let _ = self.messages.send(Message::Estimated { reading: index, rows: splitter.rows });
+        let mut may_pause = true;
+        for range in &reading.ranges {
+            let mut chunks = splitter.split(view, range.clone()).await?;
+            while let Some(chunk) = chunks.next(view).await? {
+                let turn = async {
+                    if may_pause {
+                        self.paused.wait_for(|paused| !paused).await.ok()?;
+                    }
+                    self.chunks.reserve().await.ok()
+                };
+                let Some(place) = self.stop.run_until_cancelled(turn).await.flatten() else {
+                    return Ok(false);
+                };
+                let _ = self.messages.send(Message::Planned { reading: index, chunk: chunk.clone() });
+                place.send((index, chunk));
+                // All rows of a table that cannot resume are loose until its last chunk is in.
+                may_pause = reading.resumable;
+            }
+        }
+        Ok(self.messages.send(Message::AllPlanned { reading: index }).is_ok())
+    }
+}

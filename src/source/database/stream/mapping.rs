@@ -1,0 +1,235 @@
+//! Maps a streamed relation onto its table, with the columns that it had at that moment.
+//!
+//! The stream is the authority on names and types. The catalog, which may be ahead of it or behind,
+//! adds what the stream does not tell: the key, generated columns and whether NULL is allowed.
+
+use std::sync::Arc;
+
+use crate::decode::{Identity, Relation, RelationColumn, Tuple, TypeRef};
+use crate::job::DatabaseSource;
+use crate::model::{Column, ColumnType, Datum, Origin, Result, Table, TableName};
+use crate::server::Connection;
+use crate::server::catalog::TypeCatalog;
+use crate::source::database::capture::{self, Captured};
+use crate::source::database::cut::Cut;
+use crate::source::database::progress::TableProgress;
+
+/// How the changes of one relation become those of a table.
+#[derive(Clone)]
+pub struct Route {
+    pub table: Arc<Table>,
+    /// The table as the catalog has it, unless it has been dropped.
+    pub captured: Option<Arc<Captured>>,
+    /// For each of the table's columns, its place in the relation's tuples; out of range if it has none.
+    places: Vec<usize>,
+    /// The columns in which an old image's NULL stands for a value that was not logged.
+    unlogged: Vec<bool>,
+    /// Whether an update that comes without an old image has kept its key.
+    pub logs_key: bool,
+    floor: Cut,
+}
+
+impl Route {
+    /// Whether any lane may lack this transaction's changes.
+    #[inline]
+    pub fn is_owed(&self, transaction: &Origin) -> bool {
+        !self.floor.contains(transaction)
+    }
+
+    #[inline]
+    pub fn value<'a>(&self, tuple: Tuple<'a>, column: usize) -> Datum<'a> {
+        tuple.get(self.places[column])
+    }
+
+    #[inline]
+    pub fn old_value<'a>(&self, tuple: Tuple<'a>, column: usize) -> Datum<'a> {
+        match self.value(tuple, column) {
+            Datum::Null if self.unlogged[column] => Datum::Absent,
+            value => value,
+        }
+    }
+}
+
+/// A table that the lanes know.
+pub struct Subject {
+    name: TableName,
+    captured: Option<Arc<Captured>>,
+    /// The table as the stream last showed it.
+    current: Option<Arc<Table>>,
+    /// The key as the sinks last saw it.
+    key: Vec<String>,
+    /// The oldest cut of any lane; `None` while no lane follows the table.
+    floor: Option<Cut>,
+}
+
+impl Subject {
+    pub fn new(name: TableName, entry: &TableProgress) -> Self {
+        Self { name, captured: None, current: None, key: entry.key.clone(), floor: None }
+    }
+
+    pub fn owe_after(&mut self, cut: Cut) {
+        self.floor = Some(self.floor.map_or(cut, |floor| floor.min(cut)));
+    }
+
+    pub fn captured(&self) -> Option<&Arc<Captured>> {
+        self.captured.as_ref()
+    }
+
+    pub fn describe(&mut self, captured: Arc<Captured>) {
+        self.current.get_or_insert_with(|| Arc::clone(&captured.table));
+        self.captured = Some(captured);
+    }
+
+    pub async fn route(
+        &mut self,
+        connection: &mut Connection,
+        types: &mut TypeCatalog,
+        source: &DatabaseSource,
+        relation: &Relation,
+    ) -> Result<Option<Route>> {
+        let Some(floor) = self.floor else { return Ok(None) };
+        let mut streamed = Vec::new();
+        for column in &relation.columns {
+            if source.columns.matches(&self.name, &column.name)? {
+                let oid = match &column.ty {
+                    TypeRef::Oid(oid) => *oid,
+                    TypeRef::Name(name) => types.oid_of(connection, name).await?,
+                };
+                streamed.push((column, oid));
+            }
+        }
+        types.load(connection, streamed.iter().map(|&(_, oid)| oid).collect()).await?;
+        let streamed: Vec<_> = streamed
+            .iter()
+            .map(|&(column, oid)| (column, types.resolve(oid, column.modifier.unwrap_or(-1))))
+            .collect();
+
+        let mut columns = self.columns(relation, &streamed);
+        if let Some(captured) = self.captured.as_ref().filter(|captured| captured.table.columns() != columns)
+        {
+            let fresh = capture::capture(connection, types, source, vec![captured.selected()]).await?;
+            fresh.into_iter().for_each(|captured| self.describe(captured));
+            columns = self.columns(relation, &streamed);
+        }
+        let table = self.table(columns);
+        let place = |column: &Column| {
+            relation.columns.iter().position(|sent| sent.name == column.name).unwrap_or(usize::MAX)
+        };
+        let is_logged = |column: &Column| match (relation.identity, &self.captured) {
+            (Some(Identity::Full), _) | (None, None) => true,
+            (Some(_), _) => relation.columns.get(place(column)).is_some_and(|sent| sent.in_identity),
+            (None, Some(captured)) => {
+                captured.identity_columns.as_ref().is_none_or(|logged| logged.contains(&column.name))
+            }
+        };
+        Ok(Some(Route {
+            places: table.columns().iter().map(place).collect(),
+            unlogged: table
+                .columns()
+                .iter()
+                .map(|column| relation.identity.is_none() && !is_logged(column))
+                .collect(),
+            logs_key: !table.key().is_empty()
+                && table.key().iter().all(|&index| is_logged(&table.columns()[index])),
+            captured: self.captured.clone(),
+            table,
+            floor,
+        }))
+    }
+
+    /// The table's columns, given those that the relation shows.
+    fn columns(&self, relation: &Relation, streamed: &[(&RelationColumn, ColumnType)]) -> Vec<Column> {
+        let described = self.captured.iter().flat_map(|captured| &captured.description.columns);
+        let current = self.current.as_ref().map_or(&[][..], |table| table.columns());
+        let mut columns = Vec::new();
+        for (sent, ty) in streamed {
+            let info = described.clone().find(|info| info.column.name == sent.name);
+            if info.is_some_and(|info| info.generated) {
+                continue;
+            }
+            let mut known = info
+                .map(|info| &info.column)
+                .into_iter()
+                .chain(current.iter().filter(|it| it.name == sent.name));
+            let same = known.find(|known| is_same_type(&known.ty, ty, sent.modifier.is_some()));
+            columns.push(same.cloned().unwrap_or_else(|| Column::new(&sent.name, ty.clone())));
+        }
+
+        // Under REPLICA IDENTITY FULL, an old image has every column.
+        let is_full = self.captured.as_ref().is_none_or(|captured| captured.identity_columns.is_none());
+        let is_complete =
+            relation.complete || (is_full && columns.iter().any(|column| !self.key.contains(&column.name)));
+        if !is_complete {
+            let take =
+                |known: &Column| columns.iter().find(|sent| sent.name == known.name).unwrap_or(known).clone();
+            let added = columns.iter().filter(|sent| !current.iter().any(|known| known.name == sent.name));
+            return current.iter().map(take).chain(added.cloned()).collect();
+        }
+        // A partition may order its columns differently from its root.
+        if self.captured.as_ref().is_some_and(|captured| !captured.partitions.is_empty()) {
+            columns.sort_by_cached_key(|column| {
+                described.clone().position(|info| info.column.name == column.name).unwrap_or(usize::MAX)
+            });
+        }
+        columns
+    }
+
+    /// The same `Table` as before, if the columns are the same.
+    fn table(&mut self, columns: Vec<Column>) -> Arc<Table> {
+        let known = || self.captured.iter().map(|captured| &captured.table).chain(&self.current);
+        let table = known().find(|table| table.columns() == columns).cloned().unwrap_or_else(|| {
+            let by_name = |key: &[String]| {
+                key.iter()
+                    .map(|name| columns.iter().position(|column| column.name == *name))
+                    .collect::<Option<Vec<_>>>()
+            };
+            // A key column that was renamed keeps its place.
+            let by_place = |table: &Arc<Table>| {
+                let is_same = |&index: &usize| {
+                    columns.get(index).is_some_and(|column| column.ty == table.columns()[index].ty)
+                };
+                (table.columns().len() == columns.len() && table.key().iter().all(is_same))
+                    .then(|| table.key().to_vec())
+            };
+            let key = known().find_map(|table| by_name(&table.key_names()));
+            let key = key
+                .or_else(|| by_name(&self.key))
+                .or_else(|| known().find_map(by_place))
+                .unwrap_or_else(|| {
+                    tracing::warn!(
+                        "{} has lost its key ({}), and counts as keyless",
+                        self.name,
+                        self.key.join(", ")
+                    );
+                    Vec::new()
+                });
+            Arc::new(Table::new(self.name.clone(), columns, key))
+        });
+        self.current.iter().for_each(|earlier| warn_of_retyping(earlier, &table));
+        (self.key, self.current) = (table.key_names(), Some(Arc::clone(&table)));
+        table
+    }
+}
+
+/// Some plugins do not send a type's modifier, and `mppdb_decoding` calls a `clob` a `text`.
+fn is_same_type(known: &ColumnType, sent: &ColumnType, has_modifier: bool) -> bool {
+    let is_same_name =
+        known.name == sent.name || (known.name == "clob" && sent.name == "text" && !has_modifier);
+    is_same_name
+        && known.array_delimiter == sent.array_delimiter
+        && (!has_modifier || known.modifier == sent.modifier)
+}
+
+fn warn_of_retyping(earlier: &Table, later: &Table) {
+    for column in later.columns() {
+        let before = earlier.column_index(&column.name).map(|index| &earlier.columns()[index].ty);
+        if before.is_some_and(|before| *before != column.ty) {
+            tracing::warn!(
+                "column {} of {} changes its type. The server does not stream the values that this converts: \
+                 if any changed, run `gauss-cdc resnapshot` for the table",
+                column.name,
+                later.name(),
+            );
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! Writes the changes of each transaction into a batch, with whole images and stable ordinals.
+
+use std::sync::Arc;
+
+use super::mapping::Route;
+use super::read_back::{self, ReadBack};
+use crate::decode::{Commit, RowChange, Tuple};
+use crate::model::{Batch, BatchBuilder, ChangeKind, Datum, Error, Lsn, Origin, Result, Table, TableName};
+use crate::server::Connection;
+
+/// A change of key takes both.
+const ORDINALS_PER_CHANGE: u64 = 2;
+
+#[derive(Default)]
+pub struct Transcript {
+    requires_full_identity: bool,
+    batch: BatchBuilder,
+    origin: Origin,
+    /// The next ordinal; `None` between transactions.
+    ordinal: Option<u64>,
+    has_open_changes: bool,
+    /// The tables truncated since the last row. A plugin may name each of their partitions too.
+    truncated: Vec<Arc<Table>>,
+    read_back: ReadBack,
+}
+
+impl Transcript {
+    pub fn new(requires_full_identity: bool) -> Self {
+        Self { requires_full_identity, ..Self::default() }
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    pub fn batch(&self) -> &BatchBuilder {
+        &self.batch
+    }
+
+    pub fn is_in_transaction(&self) -> bool {
+        self.ordinal.is_some()
+    }
+
+    /// Whether changes were written whose commit has not come yet.
+    pub fn has_open_changes(&self) -> bool {
+        self.has_open_changes
+    }
+
+    pub fn has_just_truncated(&self, name: &TableName) -> bool {
+        self.truncated.iter().any(|table| table.name() == name)
+    }
+
+    pub fn take(&mut self) -> Result<Option<Batch>> {
+        (!self.batch.is_empty()).then(|| self.batch.finish()).transpose()
+    }
+
+    pub fn begin(&mut self, commit: Option<Commit>) -> Result<()> {
+        let commit =
+            commit.filter(|_| self.ordinal.is_none()).ok_or_else(|| out_of_order("a BEGIN inside"))?;
+        let Commit { position, time, xid, csn } = commit;
+        self.origin = Origin { commit: position.0, time, xid, csn, ..Origin::default() };
+        self.batch.set_origin(self.origin.clone());
+        self.ordinal = Some(0);
+        Ok(())
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.ordinal.take().ok_or_else(|| out_of_order("a COMMIT outside"))?;
+        self.has_open_changes = false;
+        self.truncated.clear();
+        Ok(())
+    }
+
+    /// The ordinal of the next change. Every change is counted, so that no filter moves the others.
+    #[inline]
+    pub fn count(&mut self) -> Result<u64> {
+        let next = self.ordinal.as_mut().ok_or_else(|| out_of_order("a change outside"))?;
+        Ok(std::mem::replace(next, *next + ORDINALS_PER_CHANGE))
+    }
+
+    pub fn truncate(&mut self, table: &Arc<Table>, ordinal: u64) {
+        self.batch.push(ChangeKind::Truncate, table, ordinal, None, None);
+        self.truncated.push(Arc::clone(table));
+        self.has_open_changes = true;
+    }
+
+    #[inline]
+    pub async fn row(
+        &mut self,
+        connection: &mut Connection,
+        route: &Route,
+        change: &RowChange<'_>,
+        ordinal: u64,
+    ) -> Result<()> {
+        let (table, images) = (&route.table, Images { route, old: change.old, new: change.new });
+        let columns = || 0..table.columns().len();
+        self.truncated.clear();
+        if change.kind == ChangeKind::Insert {
+            let after = self.batch.row(columns().map(|column| images.after(column)));
+            self.batch.push(ChangeKind::Insert, table, ordinal, None, Some(after));
+            self.has_open_changes = true;
+            return Ok(());
+        }
+
+        let is_key_only =
+            change.old.is_none() || columns().any(|column| images.before(column) == Datum::Absent);
+        if is_key_only {
+            self.check_identity(&images)?;
+        }
+        let moves = change.new.is_some()
+            && table.key().iter().any(|&column| images.before(column) != images.after(column));
+        let mut fetched = read_back::Values::default();
+        if moves && columns().any(|column| images.after(column) == Datum::Absent) {
+            fetched = Box::pin(self.read_back.fetch(connection, &images, self.origin.xid)).await?;
+        }
+        let before = Some(self.batch.row(columns().map(|column| images.before(column))));
+        let after = change
+            .new
+            .map(|_| self.batch.row(columns().map(|column| fetched.or(column, images.after(column)))));
+        match after {
+            Some(_) if !moves => self.batch.push(ChangeKind::Update, table, ordinal, before, after),
+            _ => self.batch.push(ChangeKind::Delete, table, ordinal, before, None),
+        }
+        if is_key_only {
+            self.batch.mark_key_only();
+        }
+        if moves {
+            self.batch.push(ChangeKind::Insert, table, ordinal + 1, None, after);
+        }
+        self.has_open_changes = true;
+        Ok(())
+    }
+
+    fn check_identity(&self, images: &Images<'_>) -> Result<()> {
+        let Route { table, logs_key, .. } = images.route;
+        let has_key = !table.key().is_empty()
+            && table.key().iter().all(|&column| images.before(column) != Datum::Absent);
+        let has_key = has_key && (*logs_key || images.old.is_some());
+        if has_key && !self.requires_full_identity {
+            return Ok(());
+        }
+        let name = images
+            .route
+            .captured
+            .as_ref()
+            .map_or_else(|| table.name().to_string(), |it| it.listed.readable());
+        let partitions = if images.route.captured.as_ref().is_some_and(|it| !it.partitions.is_empty()) {
+            " for each partition,"
+        } else {
+            ""
+        };
+        let other_way = if has_key {
+            "; or set require-replica-identity-full = false to get only their keys"
+        } else {
+            ""
+        };
+        Err(Error::fatal(format!(
+            "the replica identity of {} changed: at {} the server did not log an old row whole. Run \
+             ALTER TABLE {name} REPLICA IDENTITY FULL;{partitions} and then `gauss-cdc resnapshot` for the table{other_way}",
+            table.name(),
+            Lsn(self.origin.commit),
+        )))
+    }
+}
+
+/// A change's two images, each filled in from the other as far as that is sure.
+pub struct Images<'a> {
+    pub route: &'a Route,
+    old: Option<Tuple<'a>>,
+    new: Option<Tuple<'a>>,
+}
+
+impl<'a> Images<'a> {
+    /// The server sends no old image when it logs only the key, and that has not changed.
+    #[inline]
+    pub fn before(&self, column: usize) -> Datum<'a> {
+        match (self.old, self.new) {
+            (Some(old), _) => self.route.old_value(old, column),
+            (None, Some(new)) if self.route.table.key().contains(&column) => self.route.value(new, column),
+            (None, _) => Datum::Absent,
+        }
+    }
+
+    /// An unchanged TOAST value is not sent again.
+    #[inline]
+    pub fn after(&self, column: usize) -> Datum<'a> {
+        match (self.new.map_or(Datum::Absent, |new| self.route.value(new, column)), self.old) {
+            (Datum::Absent, Some(old)) => self.route.old_value(old, column),
+            (value, _) => value,
+        }
+    }
+}
+
+#[cold]
+fn out_of_order(what: &str) -> Error {
+    Error::fatal(format!("the server sent {what} a transaction"))
+}
