@@ -22,3 +22,4 @@ pub use object::JsonObject;
 pub use options::{
     BinaryMode, DebeziumOptions, DecimalMode, Format, FormatOptions, IntervalMode, OggStyle, TimePrecision,
 };
+pub use value::{Separator, write_array, write_json, write_plain};

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use chrono_tz::Tz;
 
-use super::Options;
+use super::{Endpoint, Options};
 use crate::format::{
     BinaryMode, DebeziumOptions, DecimalMode, Format, FormatOptions, IntervalMode, OggStyle, TimePrecision,
 };
@@ -13,6 +13,8 @@ use crate::format::{
 pub struct Inherited {
     /// `exactly_once`, which turns on each sink's exactly-once mode.
     pub exactly_once: bool,
+    /// Where the source is, if it is a database.
+    pub(super) database: Option<Endpoint>,
     /// Whether the source may send updates and deletes.
     pub(super) has_changes: bool,
     /// The source's `format`, unless it is `DEFAULT`.
@@ -30,6 +32,7 @@ impl Inherited {
         shared.debezium = debezium(source);
         Self {
             exactly_once: source.get("exactly_once").boolean().unwrap_or(false),
+            database: None,
             has_changes: true,
             format: None,
             format_is_used: Cell::new(false),

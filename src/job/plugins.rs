@@ -1,7 +1,7 @@
 //! Every source and sink, by name.
 
 use super::document::PluginBlock;
-use super::{ConsoleSink, DatabaseSource, Form, Inherited, LocalFileSink, MetadataKey};
+use super::{ConsoleSink, DatabaseSource, Form, Inherited, JdbcSink, LocalFileSink, MetadataKey};
 use crate::format::Format;
 
 /// A job's one source.
@@ -18,7 +18,9 @@ impl SourceSpec {
                 let formats =
                     [("DEFAULT", None), ("COMPATIBLE_DEBEZIUM_JSON", Some(Format::CompatibleDebeziumJson))];
                 inherited.format = options.get("format").choice(&formats).flatten();
-                Some(Self::Database(Box::new(DatabaseSource::parse(options, inherited, Form::File)?)))
+                let source = DatabaseSource::parse(options, inherited, Form::File)?;
+                inherited.database = Some(source.endpoint.clone());
+                Some(Self::Database(Box::new(source)))
             }
             _ => block.unknown("source", "Opengauss-CDC, Postgres-CDC or Kafka"),
         }
@@ -46,6 +48,7 @@ pub struct SinkSpec {
 pub enum SinkKind {
     Console(ConsoleSink),
     LocalFile(LocalFileSink),
+    Jdbc(Box<JdbcSink>),
 }
 
 impl SinkKind {
@@ -54,6 +57,7 @@ impl SinkKind {
         match block.name.as_str() {
             "console" => Some(Self::Console(ConsoleSink::parse(options, inherited))),
             "localfile" => LocalFileSink::parse(options, inherited).map(Self::LocalFile),
+            "jdbc" => JdbcSink::parse(options, inherited).map(Box::new).map(Self::Jdbc),
             _ => block.unknown("sink", "Console, LocalFile, Jdbc or Kafka"),
         }
     }

@@ -100,6 +100,16 @@ impl ColumnType {
         Self { name: name.to_owned(), modifier, spelling, array_delimiter: None }
     }
 
+    /// `numeric(precision, scale)`.
+    pub fn numeric(precision: u32, scale: i32) -> Self {
+        Self::new("numeric", (((precision & 0x3ff) << 16) as i32 | scale & 0x7ff) + VARLENA_HEADER)
+    }
+
+    /// A character type with a length.
+    pub fn string(name: &str, length: u32) -> Self {
+        Self::new(name, VARLENA_HEADER.saturating_add_unsigned(length))
+    }
+
     /// An array of this type.
     pub fn into_array(self, delimiter: u8) -> Self {
         Self { array_delimiter: Some(delimiter), ..self }

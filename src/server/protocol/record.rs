@@ -31,6 +31,11 @@ impl Record {
         self.0.get(index)?.as_deref()
     }
 
+    /// Every field, with `None` for NULL.
+    pub fn fields(&self) -> impl Iterator<Item = Option<&str>> {
+        self.0.iter().map(Option::as_deref)
+    }
+
     /// A field that must not be NULL, parsed.
     pub fn parse<T: FromStr>(&self, index: usize) -> Result<T> {
         self.text(index)?.parse().map_err(|_| self.unexpected(index))

@@ -1,0 +1,247 @@
+//! Writes a run of changes with a few statements for each table.
+//!
+//! Folding reorders changes, and the cheapest statements assume that nothing is replayed. Rather
+//! than pay for the rare cases always, the run is tried under a savepoint, and if the target
+//! refuses it, again with the next [`Tactic`]. When none works it is cut in two, and the halves are
+//! applied in turn. In the limit that is the source's own order, and a single change that is still
+//! refused is the one to report.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::fold::{Image, Net, changes_key, fold, require_key};
+use super::mapping::{Field, Mapping};
+use super::refusal::{self, UNIQUE_VIOLATION};
+use super::sql::Sql;
+use super::statement::Statement;
+use super::target::Target;
+use crate::job::JdbcSink;
+use crate::model::{Change, ChangeKind, Datum, Result, Row};
+
+/// A change, and where it goes.
+pub struct Step<'a> {
+    pub mapping: Arc<Mapping>,
+    pub change: Change<'a>,
+}
+
+impl Step<'_> {
+    /// Whether the change cannot be folded with others.
+    pub fn stands_alone(&self) -> bool {
+        self.change.kind() == ChangeKind::Truncate || self.partial_move().is_some()
+    }
+
+    /// The images of an update that changes the key and leaves values out, which only the old row has.
+    fn partial_move(&self) -> Option<(Row<'_>, Image<'_>)> {
+        let (before, after) = self.change.before().zip(self.change.after())?;
+        let moved = changes_key(&self.mapping, before, after).then(|| Image::updated(before, after))?;
+        (!moved.is_complete()).then_some((before, moved))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tactic {
+    /// Bulk-load the inserts.
+    Load,
+    /// Upsert them: some of their keys are there already.
+    Upsert,
+    /// Take the changed rows out and put them back together: they trade unique values.
+    Lift,
+}
+
+pub async fn apply(target: &mut dyn Target, options: &JdbcSink, run: &[Step<'_>]) -> Result<()> {
+    let mut writer = Writer { target, options };
+    let mut waiting = vec![run];
+    while let Some(steps) = waiting.pop() {
+        match (writer.try_each_tactic(steps).await, steps) {
+            (Ok(()), _) => {}
+            (Err(error), _) if !refusal::is_about_rows(&error) => return Err(error),
+            (Err(error), [step]) => return Err(refusal::explain(writer.target, step, error).await),
+            (Err(_), _) => {
+                let (first, second) = steps.split_at(steps.len() / 2);
+                waiting.extend([second, first]);
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Writer<'a> {
+    target: &'a mut dyn Target,
+    options: &'a JdbcSink,
+}
+
+impl Writer<'_> {
+    async fn try_each_tactic(&mut self, steps: &[Step<'_>]) -> Result<()> {
+        let mut tactic = Tactic::Load;
+        loop {
+            self.target.execute("SAVEPOINT gauss_cdc").await?;
+            let error = match self.write(steps, tactic).await {
+                Ok(()) => return self.target.execute("RELEASE SAVEPOINT gauss_cdc").await.map(drop),
+                Err(error) if refusal::is_about_rows(&error) => error,
+                Err(error) => return Err(error),
+            };
+            self.target.execute("ROLLBACK TO SAVEPOINT gauss_cdc; RELEASE SAVEPOINT gauss_cdc").await?;
+            tactic = match tactic {
+                _ if error.sqlstate() != Some(UNIQUE_VIOLATION) => return Err(error),
+                Tactic::Load => Tactic::Upsert,
+                Tactic::Upsert if steps.iter().any(|step| can_lift(&step.mapping)) => Tactic::Lift,
+                _ => return Err(error),
+            };
+        }
+    }
+
+    async fn write(&mut self, steps: &[Step<'_>], tactic: Tactic) -> Result<()> {
+        if let [step] = steps {
+            if step.change.kind() == ChangeKind::Truncate {
+                return self.target.clear(&step.mapping.target).await;
+            }
+            if let Some((before, after)) = step.partial_move() {
+                return self.move_row(&step.mapping, Image::new(before), after).await;
+            }
+        }
+        let mut nets = Vec::new();
+        for (mapping, changes) in by_table(steps) {
+            nets.push((mapping, fold(mapping, &changes, tactic != Tactic::Load)?));
+        }
+        // Parents tend to be written before their children, and deleted after them.
+        for (mapping, net) in nets.iter().rev() {
+            self.delete(mapping, &net.deletes).await.map_err(|error| refusal::place(error, mapping))?;
+        }
+        for (mapping, net) in &nets {
+            self.put(mapping, net, tactic).await.map_err(|error| refusal::place(error, mapping))?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&mut self, mapping: &Mapping, images: &[Image<'_>]) -> Result<()> {
+        let sql = Sql::new(mapping);
+        if !mapping.key.is_empty() {
+            return self.run(&sql.delete(), &Vec::from_iter(images)).await.map(drop);
+        }
+        for (fields, images) in by_present_fields(mapping, images) {
+            let found = self.run(&sql.delete_one_each(&fields), &images).await?;
+            warn_of_missing(mapping, images.len(), found);
+        }
+        Ok(())
+    }
+
+    async fn put(&mut self, mapping: &Mapping, net: &Net<'_>, tactic: Tactic) -> Result<()> {
+        let sql = Sql::new(mapping);
+        if tactic == Tactic::Lift && can_lift(mapping) {
+            self.lift(mapping, net).await?;
+        }
+        // Updates go first, since they may free a unique value for an insert.
+        for (fields, images) in by_present_fields(mapping, &net.patches) {
+            if let Some(update) = sql.update(&fields) {
+                let found = self.run(&update, &images).await?;
+                warn_of_missing(mapping, images.len(), found);
+            }
+        }
+        self.upsert(mapping, &net.upserts).await?;
+        if !(mapping.key.is_empty() || mapping.key_is_unique && tactic == Tactic::Load) {
+            return self.upsert(mapping, &net.inserts).await;
+        }
+        for (fields, images) in by_present_fields(mapping, &net.inserts) {
+            sql.insert(&fields).load(self.target, self.options.batch_size, &images).await?;
+        }
+        Ok(())
+    }
+
+    async fn upsert(&mut self, mapping: &Mapping, images: &[Image<'_>]) -> Result<()> {
+        for (fields, images) in by_present_fields(mapping, images) {
+            for statement in Sql::new(mapping).upsert(&fields, self.options.native_upsert) {
+                self.run(&statement, &images).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Updates the rows in a copy without unique indexes, so that the columns that no change
+    /// mentions keep their values.
+    async fn lift(&mut self, mapping: &Mapping, net: &Net<'_>) -> Result<()> {
+        let sql = Sql::new(mapping);
+        let lift = sql.lift();
+        let images: Vec<_> = net.patches.iter().chain(&net.upserts).chain(&net.inserts).collect();
+        self.target.execute(&lift.create).await?;
+        self.run(&lift.fill, &images).await?;
+        for (fields, images) in by_present_fields(mapping, images.clone()) {
+            if let Some(update) = lift.copy.update(&fields) {
+                self.run(&update, &images).await?;
+            }
+        }
+        self.run(&sql.delete(), &images).await?;
+        self.target.execute(&lift.put_back).await.map(drop)
+    }
+
+    async fn move_row(&mut self, mapping: &Mapping, before: Image<'_>, after: Image<'_>) -> Result<()> {
+        require_key(mapping, &before)?;
+        require_key(mapping, &after)?;
+        let sql = Sql::new(mapping);
+        let condition = sql.key_condition().render(&before)?;
+        if self.target.query(&format!("SELECT 1 FROM {} WHERE {condition}", mapping.table)).await?.is_empty()
+        {
+            warn_of_missing(mapping, 1, 0);
+            return Ok(());
+        }
+        // In a replay the row has arrived under its new key already.
+        self.run(&sql.delete(), &[&after]).await?;
+        let update = sql.set_all(&present_fields(mapping, &after).collect::<Vec<_>>()).render(&after)?;
+        self.target.execute(&format!("{update} WHERE {condition}")).await.map(drop)
+    }
+
+    async fn run(&mut self, statement: &Statement<'_>, images: &[&Image<'_>]) -> Result<u64> {
+        statement.run(self.target, self.options.batch_size, images).await
+    }
+}
+
+/// A foreign key would take lifting for a real delete.
+fn can_lift(mapping: &Mapping) -> bool {
+    !mapping.key.is_empty() && mapping.has_other_unique_index && !mapping.target.is_referenced
+}
+
+/// The changes of each table, with the tables in the order of their first changes.
+fn by_table<'a>(steps: &'a [Step<'a>]) -> Vec<(&'a Mapping, Vec<Change<'a>>)> {
+    let mut tables: Vec<(&Mapping, Vec<Change<'_>>)> = Vec::new();
+    let mut places = HashMap::new();
+    for steps in steps.chunk_by(|left, right| Arc::ptr_eq(&left.mapping, &right.mapping)) {
+        let mapping = &*steps[0].mapping;
+        let place = *places.entry(mapping.source.id()).or_insert(tables.len());
+        if place == tables.len() {
+            tables.push((mapping, Vec::new()));
+        }
+        tables[place].1.extend(steps.iter().map(|step| step.change));
+    }
+    tables
+}
+
+fn present_fields<'m>(mapping: &'m Mapping, image: &Image<'_>) -> impl Iterator<Item = &'m Field> {
+    mapping.fields.iter().filter(|field| image.datum(field.source) != Datum::Absent)
+}
+
+/// Groups images so that one statement suits each group.
+fn by_present_fields<'m, 'a>(
+    mapping: &'m Mapping,
+    images: impl IntoIterator<Item = &'a Image<'a>>,
+) -> Vec<(Vec<&'m Field>, Vec<&'a Image<'a>>)> {
+    let mut groups: Vec<(Vec<&Field>, Vec<&Image<'_>>)> = Vec::new();
+    for image in images {
+        let sources = || present_fields(mapping, image).map(|field| field.source);
+        match groups.iter_mut().find(|(fields, _)| fields.iter().map(|field| field.source).eq(sources())) {
+            Some((_, images)) => images.push(image),
+            None => groups.push((present_fields(mapping, image).collect(), vec![image])),
+        }
+    }
+    groups
+}
+
+fn warn_of_missing(mapping: &Mapping, expected: usize, found: u64) {
+    let missing = (expected as u64).saturating_sub(found);
+    if missing > 0 {
+        tracing::warn!(
+            "{missing} changes of {} found no row in {}. That is harmless just after a crash; at any other \
+             time the tables differ, and `gauss-cdc verify` shows where",
+            mapping.source.name(),
+            mapping.target.name,
+        );
+    }
+}

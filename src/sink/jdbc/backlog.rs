@@ -1,0 +1,74 @@
+//! Changes that were accepted and are not yet written.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::model::{Batch, Change};
+
+/// Enough to make round trips negligible.
+const FULL_SIZE: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Backlog {
+    batches: Vec<Arc<Batch>>,
+    /// How many changes of the first batch are taken already.
+    taken: usize,
+    size: usize,
+}
+
+/// Consecutive changes that are written together.
+pub struct Portion {
+    batches: Vec<Arc<Batch>>,
+    range: Range<usize>,
+}
+
+impl Backlog {
+    pub fn push(&mut self, batch: Arc<Batch>) {
+        self.size += batch.size();
+        self.batches.push(batch);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.size >= FULL_SIZE
+    }
+
+    pub fn take_all(&mut self) -> Portion {
+        self.take_to(self.end())
+    }
+
+    /// The last transaction may be unfinished, and a constraint that the source deferred holds only
+    /// at its end, so it waits unless it is alone.
+    pub fn take_ready(&mut self) -> Portion {
+        let mut origins = changes(&self.batches).rev().map(|change| change.origin()).peekable();
+        let last = origins.peek().filter(|last| !last.snapshot).map(|last| last.commit);
+        let end = self.end() - origins.take_while(|origin| Some(origin.commit) == last).count();
+        if end > self.taken { self.take_to(end) } else { self.take_all() }
+    }
+
+    fn end(&self) -> usize {
+        self.batches.iter().map(|batch| batch.len()).sum()
+    }
+
+    fn take_to(&mut self, end: usize) -> Portion {
+        let portion = Portion { batches: self.batches.clone(), range: self.taken..end };
+        self.taken = end;
+        let mut finished = 0;
+        while let Some(batch) = self.batches.get(finished).filter(|batch| batch.len() <= self.taken) {
+            self.taken -= batch.len();
+            self.size -= batch.size();
+            finished += 1;
+        }
+        self.batches.drain(..finished);
+        portion
+    }
+}
+
+impl Portion {
+    pub fn changes(&self) -> Vec<Change<'_>> {
+        changes(&self.batches).take(self.range.end).skip(self.range.start).collect()
+    }
+}
+
+fn changes(batches: &[Arc<Batch>]) -> impl DoubleEndedIterator<Item = Change<'_>> {
+    batches.iter().flat_map(|batch| batch.changes())
+}

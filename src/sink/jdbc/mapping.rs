@@ -1,0 +1,147 @@
+//! Which table, columns and key of the target a source table goes to.
+
+use std::sync::Arc;
+
+use super::target::{Flavor, Target, TargetName, TargetTable};
+use super::value::Codec;
+use crate::job::JdbcSink;
+use crate::model::{Error, Result, Table};
+
+/// One shape of a source table, and the target table that it is written to.
+pub struct Mapping {
+    pub source: Arc<Table>,
+    pub target: Arc<TargetTable>,
+    pub flavor: Flavor,
+    /// The target's name, quoted.
+    pub table: String,
+    pub fields: Vec<Field>,
+    /// The source column of each field.
+    pub columns: Vec<usize>,
+    /// The source columns that identify a row; empty if none do.
+    pub key: Vec<usize>,
+    /// Whether the target has a unique index on just the key.
+    pub key_is_unique: bool,
+    pub has_other_unique_index: bool,
+}
+
+/// A source column, and the target column that it is written to.
+pub struct Field {
+    /// The place in [`Mapping::fields`].
+    pub index: usize,
+    pub source: usize,
+    pub target: usize,
+    /// The target column's name, quoted.
+    pub name: String,
+    pub codec: Codec,
+}
+
+impl Mapping {
+    /// `places` gives the target column of each source column that is to be written.
+    pub fn new(
+        flavor: Flavor,
+        source: &Arc<Table>,
+        target: &Arc<TargetTable>,
+        places: &[Option<usize>],
+        key: Vec<usize>,
+    ) -> Result<Self> {
+        let mut fields = Vec::new();
+        for (index, (column, place)) in source.columns().iter().zip(places).enumerate() {
+            if let Some(place) = place.filter(|&place| !target.columns[place].is_generated) {
+                let written = &target.columns[place];
+                let codec = Codec::new(flavor, &column.ty, &written.ty);
+                let name = flavor.identifier(&written.name);
+                fields.push(Field { index: fields.len(), source: index, target: place, name, codec });
+            }
+        }
+        let columns: Vec<_> = fields.iter().map(|field| field.source).collect();
+        if let Some(&unwritten) = key.iter().find(|column| !columns.contains(column)) {
+            return Err(Error::invalid_job(format!(
+                "{} has no column that key column {} of table {} can be written to. Add one, or name another \
+                 key in primary_keys",
+                target.name,
+                source.columns()[unwritten].name(),
+                source.name(),
+            )));
+        }
+        let (key_is_unique, has_other_unique_index) =
+            target.uniqueness(key.iter().filter_map(|&column| places[column]));
+        Ok(Self {
+            source: Arc::clone(source),
+            target: Arc::clone(target),
+            flavor,
+            table: flavor.table(&target.name),
+            fields,
+            columns,
+            key,
+            key_is_unique,
+            has_other_unique_index,
+        })
+    }
+
+    /// The mapping onto a table that must have every column.
+    pub fn onto(
+        options: &JdbcSink,
+        flavor: Flavor,
+        source: &Arc<Table>,
+        target: &Arc<TargetTable>,
+    ) -> Result<Self> {
+        let places = places(options, source, target);
+        if let Some(missing) = places.iter().position(Option::is_none) {
+            let column = source.columns()[missing].name();
+            return Err(Error::fatal(format!("{} has no column {column}", target.name)));
+        }
+        Self::new(flavor, source, target, &places, key(options, source)?)
+    }
+}
+
+/// Where a table goes. That must not be one of the `captured` tables, which the job reads.
+pub fn target_name(
+    options: &JdbcSink,
+    target: &dyn Target,
+    table: &Table,
+    captured: &[Arc<Table>],
+) -> Result<TargetName> {
+    let schema = options.schema.as_ref().map(|schema| schema.fill(table)).unwrap_or_default();
+    let name = TargetName::new(target, &schema, &options.case.apply(&options.table.fill(table)))?;
+    let is_it = |source: &Table| source.name().table() == name.table && source.name().schema() == name.schema;
+    if target.profile().is_source && (is_it(table) || captured.iter().any(|source| is_it(source))) {
+        return Err(Error::invalid_job(format!(
+            "the Jdbc sink would write to {name}, which the job reads. Set schema, table or tablePrefix"
+        )));
+    }
+    Ok(name)
+}
+
+/// `primary_keys`, or else the table's own key.
+pub fn key(options: &JdbcSink, table: &Table) -> Result<Vec<usize>> {
+    let mut key = Vec::new();
+    for name in options.primary_keys.iter().flat_map(|item| item.fill_list(table)) {
+        let similar = || table.columns().iter().position(|column| column.name().eq_ignore_ascii_case(&name));
+        let column = table.column_index(&name).or_else(similar).ok_or_else(|| {
+            Error::invalid_job(format!(
+                "primary_keys names {name}, which is no column of table {}",
+                table.name()
+            ))
+        })?;
+        if !key.contains(&column) {
+            key.push(column);
+        }
+    }
+    Ok(if key.is_empty() { table.key().to_vec() } else { key })
+}
+
+/// The target column of each source column: the one of the same name, or else one that differs
+/// only in case and that no other column claims.
+pub fn places(options: &JdbcSink, source: &Table, target: &TargetTable) -> Vec<Option<usize>> {
+    let names: Vec<_> = source.columns().iter().map(|column| options.case.apply(column.name())).collect();
+    let mut claimed = vec![false; target.columns.len()];
+    let mut places = vec![None; names.len()];
+    for same in [<str as PartialEq>::eq, str::eq_ignore_ascii_case] {
+        for (name, place) in names.iter().zip(&mut places).filter(|(_, place)| place.is_none()) {
+            *place =
+                (0..claimed.len()).find(|&index| !claimed[index] && same(&target.columns[index].name, name));
+            place.inspect(|&index| claimed[index] = true);
+        }
+    }
+    places
+}

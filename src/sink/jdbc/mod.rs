@@ -1,0 +1,124 @@
+//! The `Jdbc` sink: applies changes to PostgreSQL, openGauss, MySQL or MariaDB.
+//!
+//! ```text
+//! batches ─► backlog ─► tables ─────────► fold ──────────► apply ───────► commit
+//!            a few MB   create, follow    the net effect   a statement    with the checkpoint,
+//!                       schema changes    on each key      per kind       if transactional
+//! ```
+//!
+//! One target transaction runs from one [`Sink::commit`] to the next, so readers see whole source
+//! transactions. Within it the backlog is written out whenever it fills, so memory is bounded.
+//!
+//! A crash between the target's commit and the job's checkpoint replays changes. That is harmless
+//! where every change is "make the row with this key so" and nothing but the key constrains the
+//! table. Everywhere else (no key, a second unique index, a foreign key, a `query`) the sink is
+//! transactional: the checkpoint commits with the data, and nothing is replayed.
+
+mod apply;
+mod backlog;
+mod check;
+mod checkpoint;
+mod evolution;
+mod fold;
+mod link;
+mod mapping;
+mod query;
+mod reading;
+mod refusal;
+mod session;
+mod sql;
+mod statement;
+mod tables;
+mod target;
+mod types;
+mod value;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::task::JoinSet;
+
+use self::backlog::Backlog;
+use self::checkpoint::CheckpointRow;
+use self::session::Session;
+use super::{Sink, SinkContext};
+use crate::job::JdbcSink;
+use crate::model::{Batch, Checkpoint, Error, Result};
+
+/// Applies changes to a database.
+pub struct Jdbc {
+    options: Arc<JdbcSink>,
+    backlog: Backlog,
+    /// Taken out for each use, so that an error or a cancelled call drops the connection, and the
+    /// server rolls back.
+    session: Option<Session>,
+    /// Holds the session while it writes one portion, so that the next can gather meanwhile.
+    writing: JoinSet<Result<Session>>,
+    is_transactional: bool,
+    has_committed: bool,
+}
+
+impl Jdbc {
+    pub fn new(options: &JdbcSink) -> Self {
+        Self {
+            options: Arc::new(options.clone()),
+            backlog: Backlog::default(),
+            session: None,
+            writing: JoinSet::new(),
+            is_transactional: false,
+            has_committed: false,
+        }
+    }
+
+    async fn take_session(&mut self) -> Result<Session> {
+        match self.writing.join_next().await {
+            Some(written) => written.map_err(Error::fatal)?,
+            None => self.session.take().ok_or_else(|| Error::transient("the Jdbc sink is not connected")),
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for Jdbc {
+    async fn check(&mut self, context: &SinkContext) -> Result<()> {
+        check::check(&self.options, context).await
+    }
+
+    async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
+        self.writing.shutdown().await;
+        (self.session, self.backlog) = Default::default();
+        let first_run = context.is_first_run() && !self.has_committed;
+        let (session, stored) = Session::open(&self.options, context, first_run).await?;
+        self.is_transactional = session.is_transactional();
+        self.session = Some(session);
+        Ok(stored)
+    }
+
+    fn is_transactional(&self) -> bool {
+        self.is_transactional
+    }
+
+    async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
+        self.backlog.push(batch);
+        while self.backlog.is_full() {
+            let mut session = self.take_session().await?;
+            let portion = self.backlog.take_ready();
+            self.writing.spawn(async move { session.write(&portion.changes()).await.map(|()| session) });
+        }
+        Ok(())
+    }
+
+    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        let mut session = self.take_session().await?;
+        session.write(&self.backlog.take_all().changes()).await?;
+        session.commit(checkpoint).await?;
+        self.session = Some(session);
+        self.has_committed = true;
+        Ok(())
+    }
+
+    async fn forget(&mut self, context: &SinkContext) -> Result<()> {
+        let target = &mut *target::connect(&self.options).await?;
+        CheckpointRow::new(&self.options, target, context.id())?.remove(target).await
+    }
+}

@@ -1,0 +1,106 @@
+//! Says which row, and which value in it, the target refused.
+
+use super::apply::Step;
+use super::mapping::{Field, Mapping};
+use super::target::{Flavor, Target};
+use crate::model::{Datum, Error, Row};
+
+pub const UNIQUE_VIOLATION: &str = "23505";
+pub const NOT_NULL_VIOLATION: &str = "23502";
+const FOREIGN_KEY_VIOLATION: &str = "23503";
+/// A statement, an index entry or a row is too large.
+pub const LIMIT_EXCEEDED: &str = "54000";
+
+/// Whether other rows, or these in another order, might have been accepted.
+pub fn is_about_rows(error: &Error) -> bool {
+    // Cardinality violations, data exceptions and integrity violations.
+    let classes = ["21", "22", "23", LIMIT_EXCEEDED];
+    error.sqlstate().is_some_and(|state| classes.iter().any(|class| state.starts_with(class)))
+}
+
+/// Names the table in an error of the server's that [`explain`] will not see.
+pub fn place(error: Error, mapping: &Mapping) -> Error {
+    match error.sqlstate() {
+        Some(_) if !is_about_rows(&error) => {
+            error.context(format_args!("cannot write to {}", mapping.target.name))
+        }
+        _ => error,
+    }
+}
+
+/// The error for a value that its column cannot hold.
+pub fn of_value(cause: Error, mapping: &Mapping, field: &Field, row: Row<'_>) -> Error {
+    let column = &mapping.target.columns[field.target];
+    let place = format!(
+        "column {} ({}) of {} cannot hold the value in row {} of table {}",
+        column.name,
+        column.declared,
+        mapping.target.name,
+        row.describe_key(),
+        mapping.source.name(),
+    );
+    cause.context(place).advise("Give the column a type that can, and run the job again")
+}
+
+/// Completes the error of a change that was refused on its own. Ends the transaction.
+pub async fn explain(target: &mut dyn Target, step: &Step<'_>, error: Error) -> Error {
+    let Step { mapping, change } = step;
+    let Some(row) = change.row() else {
+        return error.context(format_args!("cannot empty {}", mapping.target.name));
+    };
+    if let Some(field) = culprit(target, mapping, row, &error).await {
+        return of_value(error, mapping, field, row);
+    }
+    let fix = match error.sqlstate() {
+        Some(UNIQUE_VIOLATION) if mapping.key.is_empty() => {
+            "The source table has no key: name one in primary_keys, or drop the target's unique index"
+        }
+        Some(UNIQUE_VIOLATION) => {
+            "Another row holds the same unique value and was left as it is. If the source allows that, widen \
+             or drop the index. If it does not, the rows were read at different times: read them at one \
+             with `gauss-cdc resnapshot`"
+        }
+        Some(FOREIGN_KEY_VIOLATION) => {
+            "A snapshot arrives table by table. Drop the foreign key until the job has caught up, or as an \
+             administrator run ALTER ROLE … SET session_replication_role = replica for the sink's user"
+        }
+        Some(NOT_NULL_VIOLATION) => "Let that column of the target be NULL, or give it a default",
+        _ => "Change the target table to accept the row, and run the job again",
+    };
+    let (target, source) = (&mapping.target.name, mapping.source.name());
+    error.context(format_args!("{target} refuses row {} of table {source}", row.describe_key())).advise(fix)
+}
+
+/// The column at fault, where the server's own message may not name it.
+async fn culprit<'m>(
+    target: &mut dyn Target,
+    mapping: &'m Mapping,
+    row: Row<'_>,
+    error: &Error,
+) -> Option<&'m Field> {
+    let length =
+        |field: &&Field| if let Datum::Text(text) = row.datum(field.source) { text.len() } else { 0 };
+    match error.sqlstate()? {
+        LIMIT_EXCEEDED => return mapping.fields.iter().max_by_key(length),
+        state if state.starts_with("23") => return None,
+        _ if mapping.flavor == Flavor::MySql => return None,
+        _ => target.execute("ROLLBACK").await.ok()?,
+    };
+    for field in &mapping.fields {
+        let column = &mapping.target.columns[field.target];
+        let mut value = Vec::new();
+        field.codec.write_literal(row.datum(field.source), &mut value).ok()?;
+        let value = String::from_utf8(value).ok()?;
+        let (fitted, whole) = (format!("{value}::{}", column.declared), format!("{value}::{}", column.cast));
+        // A cast cuts a long string short where an insert would refuse it.
+        let is_string =
+            matches!(column.ty.name.as_str(), "varchar" | "bpchar" | "nvarchar2" | "bit" | "varbit");
+        let other = if is_string { &whole } else { &fitted };
+        match target.query(&format!("SELECT 1 WHERE rtrim({fitted}::text) <> rtrim({other}::text)")).await {
+            Ok(rows) if rows.is_empty() => {}
+            Err(error) if !is_about_rows(&error) => return None,
+            _ => return Some(field),
+        }
+    }
+    None
+}

@@ -1,0 +1,129 @@
+//! A statement that takes any number of rows.
+
+use super::fold::Image;
+use super::mapping::{Field, Mapping};
+use super::refusal;
+use super::target::Target;
+use crate::model::{Error, Result};
+
+/// A statement ends with the row that takes it past this size.
+const FULL_SIZE: usize = 1 << 20;
+
+/// COPY data goes out in pieces, so that the server parses one while the next is written.
+const COPY_PIECE: usize = 64 << 10;
+
+/// Marks a place for a value in a row's form. No name can hold this character.
+const MARK: char = '\0';
+
+/// Stands for a field's value in the `row` of [`Statement::new`].
+pub fn slot(field: &Field) -> String {
+    format!("{MARK}{}{MARK}", field.index)
+}
+
+/// `head`, then the form of `row` for each row with `separator` between, then `tail`.
+pub struct Statement<'m> {
+    mapping: &'m Mapping,
+    head: String,
+    row: Vec<(String, Option<&'m Field>)>,
+    separator: &'static str,
+    tail: String,
+    /// A `COPY` of the same fields that does the same.
+    copy: Option<String>,
+}
+
+impl<'m> Statement<'m> {
+    pub fn new(mapping: &'m Mapping, head: String, row: &str, separator: &'static str, tail: String) -> Self {
+        let field = |index: &&str| mapping.fields.get(index.parse::<usize>().ok()?);
+        let parts: Vec<_> = row.split(MARK).collect();
+        let row = parts.chunks(2).map(|part| (part[0].to_owned(), part.get(1).and_then(field))).collect();
+        Self { mapping, head, row, separator, tail, copy: None }
+    }
+
+    /// One statement for each row, many in a round trip.
+    pub fn script(mapping: &'m Mapping, row: &str) -> Self {
+        Self::new(mapping, String::new(), row, "\n;", String::new())
+    }
+
+    pub fn or_copy(self, copy: Option<String>) -> Self {
+        Self { copy, ..self }
+    }
+
+    /// The statement for one row.
+    pub fn render(&self, image: &Image<'_>) -> Result<String> {
+        self.next_text(1, &mut &[image][..])
+    }
+
+    /// Runs the statement on `batch_size` rows at a time, and returns how many rows it found.
+    pub async fn run(
+        &self,
+        target: &mut dyn Target,
+        batch_size: usize,
+        mut images: &[&Image<'_>],
+    ) -> Result<u64> {
+        let mut found = 0;
+        while !images.is_empty() {
+            found += target.execute(&self.next_text(batch_size, &mut images)?).await?;
+        }
+        Ok(found)
+    }
+
+    /// Inserts the rows in the fastest way that the target has.
+    pub async fn load(
+        &self,
+        target: &mut dyn Target,
+        batch_size: usize,
+        mut images: &[&Image<'_>],
+    ) -> Result<()> {
+        let Some((copy, connection)) = self.copy.as_ref().zip(target.postgres()) else {
+            return self.run(target, batch_size, images).await.map(drop);
+        };
+        let mut input = connection.copy_in(copy).await?;
+        let mut piece = Vec::with_capacity(2 * COPY_PIECE);
+        while !images.is_empty() {
+            piece.clear();
+            while piece.len() < COPY_PIECE
+                && let Some(image) = images.split_off_first()
+            {
+                self.write_copy_line(image, &mut piece)?;
+            }
+            input.send(&piece).await?;
+        }
+        input.finish().await.map(drop)
+    }
+
+    /// The statement for as many of the images as it should take, which are taken off the slice.
+    fn next_text(&self, most: usize, images: &mut &[&Image<'_>]) -> Result<String> {
+        let mut text = self.head.clone().into_bytes();
+        let mut count = 0;
+        while count < most
+            && (count == 0 || text.len() < FULL_SIZE)
+            && let Some(image) = images.split_off_first()
+        {
+            if count > 0 {
+                text.extend_from_slice(self.separator.as_bytes());
+            }
+            for (fixed, field) in &self.row {
+                text.extend_from_slice(fixed.as_bytes());
+                if let Some(field) = field {
+                    let written = field.codec.write_literal(image.datum(field.source), &mut text);
+                    written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))?;
+                }
+            }
+            count += 1;
+        }
+        text.extend_from_slice(self.tail.as_bytes());
+        String::from_utf8(text).map_err(Error::fatal)
+    }
+
+    fn write_copy_line(&self, image: &Image<'_>, out: &mut Vec<u8>) -> Result<()> {
+        for (index, field) in self.row.iter().filter_map(|(_, field)| *field).enumerate() {
+            if index > 0 {
+                out.push(b'\t');
+            }
+            let written = field.codec.write_copy(image.datum(field.source), out);
+            written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))?;
+        }
+        out.push(b'\n');
+        Ok(())
+    }
+}

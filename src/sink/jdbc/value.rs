@@ -1,0 +1,297 @@
+//! Turns a source column's values into what its target column takes.
+//!
+//! Servers refuse most values that do not fit, but they round numbers and times, and drop trailing
+//! spaces, without a word. Those losses are caught here.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::reading::{Digits, Moment};
+use super::target::{Empty, Flavor};
+use super::types::{digits, holds, string_length};
+use crate::format::{Separator, write_array, write_json, write_plain};
+use crate::model::literal::{self, Decimal};
+use crate::model::{ColumnType, Datum, Error, Result, Spelling, Time};
+
+/// Writes the values of one source column for one target column.
+pub struct Codec {
+    flavor: Flavor,
+    from: ColumnType,
+    to: ColumnType,
+    /// Whether the target reads the source's text as it is, and loses nothing of it.
+    is_verbatim: bool,
+    /// Whether the text can hold a character that COPY escapes.
+    is_free_text: bool,
+}
+
+impl Codec {
+    pub fn new(flavor: Flavor, from: &ColumnType, to: &ColumnType) -> Self {
+        let are_arrays = from.array_delimiter.is_some() && to.array_delimiter.is_some();
+        let is_alike = from.name == to.name
+            && from.spelling == to.spelling
+            && from.array_delimiter == to.array_delimiter;
+        let is_verbatim = flavor != Flavor::MySql && (are_arrays || is_alike && holds(to, from));
+        let is_free_text =
+            !is_verbatim || are_arrays || matches!(from.spelling, Spelling::Text | Spelling::Binary);
+        Self { flavor, from: from.clone(), to: to.clone(), is_verbatim, is_free_text }
+    }
+
+    /// Appends a field of COPY's text format.
+    #[inline]
+    pub fn write_copy(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let start = out.len();
+        if !self.write_text(datum, out)? {
+            out.extend_from_slice(b"\\N");
+        } else if self.is_free_text && has(&out[start..], |byte| (byte <= b'\r') | (byte == b'\\')) {
+            for byte in out.split_off(start) {
+                match byte {
+                    b'\\' => out.extend_from_slice(b"\\\\"),
+                    b'\t' => out.extend_from_slice(b"\\t"),
+                    b'\n' => out.extend_from_slice(b"\\n"),
+                    b'\r' => out.extend_from_slice(b"\\r"),
+                    0 => return Err(Error::fatal(HAS_NUL)),
+                    _ => out.push(byte),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends an SQL literal. Every session is set up so that a backslash stands for itself.
+    pub fn write_literal(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Result<()> {
+        let (quote, start) = (out.len(), out.len() + 1);
+        out.push(b'\'');
+        if !self.write_text(datum, out)? {
+            out.truncate(quote);
+            out.extend_from_slice(b"NULL");
+            return Ok(());
+        }
+        match (self.flavor, self.to.spelling) {
+            // MySQL would compare a quoted number with its column as a float.
+            (Flavor::MySql, Spelling::Integer | Spelling::Numeric | Spelling::Float4 | Spelling::Float8)
+                if Decimal::parse(&out[start..]).is_some() =>
+            {
+                out.remove(quote);
+                return Ok(());
+            }
+            (Flavor::MySql, _) => {}
+            _ if out[start..].contains(&0) => return Err(Error::fatal(HAS_NUL)),
+            _ => {}
+        }
+        if out[start..].contains(&b'\'') {
+            for byte in out.split_off(start) {
+                out.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == b'\'')));
+            }
+        }
+        out.push(b'\'');
+        match self.flavor {
+            Flavor::MySql if self.to.spelling == Spelling::Binary => out.insert(quote, b'X'),
+            Flavor::MySql if self.to.name == "bit" => out.insert(quote, b'B'),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Appends the text that the target reads as the value, unless that is NULL.
+    #[inline]
+    pub fn write_text(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Result<bool> {
+        let Datum::Text(text) = datum else { return Ok(false) };
+        let start = out.len();
+        match self.is_verbatim {
+            true => out.extend_from_slice(text),
+            false => self.convert(text, out)?,
+        }
+        match self.flavor {
+            Flavor::OpenGauss { empty: Empty::Refused } if out.len() == start => Err(Error::fatal(
+                "it is empty, and in compatibility mode A openGauss would store NULL; `empty_as_null = true` \
+                 allows that",
+            )),
+            Flavor::OpenGauss { empty: Empty::Null } => Ok(out.len() > start),
+            _ => Ok(true),
+        }
+    }
+
+    fn convert(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let spelling = self.from.spelling;
+        match self.from.array_delimiter {
+            Some(delimiter) if self.flavor == Flavor::MySql || self.to.name.starts_with("json") => {
+                let element = |text: &[u8], out: &mut Vec<u8>| write_json(spelling, Separator::T, text, out);
+                write_array(text, delimiter, out, element).ok_or_else(|| self.invalid())
+            }
+            Some(_) => self.write_string(text, out),
+            None if spelling == Spelling::RawJson => self.convert_json(text, out),
+            None => self.convert_scalar(spelling, text, out),
+        }
+    }
+
+    /// A message without a schema spells a value as the formats do, and the target says what it is.
+    fn convert_json(&self, json: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        if self.to.array_delimiter.is_some() && json.starts_with(b"[") {
+            write_braced(json, out);
+            return Ok(());
+        }
+        let mut text = Vec::new();
+        write_plain(Spelling::RawJson, json, &mut text).ok_or_else(|| self.invalid())?;
+        match (self.to.spelling, json) {
+            (Spelling::Binary, _) => {
+                let bytes = BASE64_STANDARD.decode(&text).map_err(|_| Error::fatal("it is not Base64"))?;
+                self.convert_scalar(Spelling::Binary, hex::encode(bytes).as_bytes(), out)
+            }
+            (_, b"true" | b"false") => self.convert_scalar(Spelling::Bool, &text, out),
+            _ => self.convert_scalar(Spelling::Text, &text, out),
+        }
+    }
+
+    fn convert_scalar(&self, from: Spelling, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        // Servers and plugins print one float in several ways.
+        let mut plain = Vec::new();
+        let text = match from {
+            Spelling::Bool if self.to.spelling != Spelling::Text || self.to.name == "bit" => {
+                if literal::boolean(text).ok_or_else(|| self.invalid())? {
+                    b"1"
+                } else {
+                    b"0"
+                }
+            }
+            Spelling::Bool | Spelling::Numeric | Spelling::Float4 | Spelling::Float8 => {
+                write_plain(from, text, &mut plain).ok_or_else(|| self.invalid())?;
+                &plain[..]
+            }
+            _ => text,
+        };
+        match self.to.spelling {
+            _ if self.to.array_delimiter.is_some() => out.extend_from_slice(text),
+            Spelling::Integer | Spelling::Numeric => self.write_exact(text, out)?,
+            Spelling::Float4 | Spelling::Float8 => self.write_float(text, out)?,
+            Spelling::Binary => self.write_binary(from, text, out),
+            Spelling::Date | Spelling::Timestamp | Spelling::TimestampTz => self.write_moment(text, out)?,
+            Spelling::Time => {
+                self.check_fraction(literal::time(text))?;
+                out.extend_from_slice(text);
+            }
+            Spelling::Bool | Spelling::Text | Spelling::RawJson => self.write_string(text, out)?,
+        }
+        Ok(())
+    }
+
+    fn write_exact(&self, mut text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        if let Some(number) = Decimal::parse(text) {
+            if Digits::of(number).scale() > digits(&self.to).1.into() {
+                return Err(Error::fatal("it would be rounded"));
+            }
+            if self.to.spelling == Spelling::Integer && number.exponent.is_empty() {
+                text = text.split(|&byte| byte == b'.').next().unwrap_or(text);
+            }
+        }
+        out.extend_from_slice(text);
+        Ok(())
+    }
+
+    fn write_float(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let (Some(number), Some(double)) = (Decimal::parse(text), literal::float::<f64>(text)) else {
+            out.extend_from_slice(text);
+            return Ok(());
+        };
+        let single = literal::float::<f32>(text).filter(|_| self.to.spelling == Spelling::Float4);
+        let is_same =
+            |printed: &str| Decimal::parse(printed.as_bytes()).map(Digits::of) == Some(Digits::of(number));
+        let mut buffer = ryu::Buffer::new();
+        let stored = match (self.to.spelling, single) {
+            (Spelling::Float8, _) if is_same(buffer.format(double)) => double,
+            (_, Some(single)) if is_same(buffer.format(single)) || f64::from(single) == double => {
+                single.into()
+            }
+            _ => return Err(Error::fatal("it would be rounded")),
+        };
+        // MySQL reads every float as a double, and finds a FLOAT equal only to its exact value.
+        out.extend_from_slice(format!("{stored:e}").as_bytes());
+        Ok(())
+    }
+
+    fn write_binary(&self, from: Spelling, text: &[u8], out: &mut Vec<u8>) {
+        if self.flavor != Flavor::MySql && self.to.name == "bytea" {
+            out.extend_from_slice(b"\\x");
+        }
+        match from {
+            Spelling::Binary => out.extend_from_slice(literal::hex_digits(text)),
+            _ => out.extend_from_slice(hex::encode(text).as_bytes()),
+        }
+    }
+
+    fn write_moment(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let moment = Moment::parse(text);
+        let time = moment.and_then(|moment| moment.time);
+        if self.to.spelling == Spelling::Date && time.is_some() {
+            return Err(Error::fatal("its time of day would be lost"));
+        }
+        self.check_fraction(time)?;
+        match moment.filter(|moment| (1..=9999).contains(&moment.date.year())) {
+            Some(moment) => moment.write(out),
+            None if self.flavor == Flavor::MySql && (moment.is_some() || text.ends_with(b"infinity")) => {
+                return Err(Error::fatal("it is not in the years 1 to 9999"));
+            }
+            None => out.extend_from_slice(text),
+        }
+        Ok(())
+    }
+
+    fn check_fraction(&self, time: Option<Time>) -> Result<()> {
+        let kept = u32::try_from(self.to.modifier).map_or(6, |digits| digits.min(6));
+        let unit = if self.to.name == "smalldatetime" { 60_000_000_000 } else { 10_u64.pow(9 - kept) };
+        match time.map(|time| u64::from(time.second()) * 1_000_000_000 + u64::from(time.nanosecond())) {
+            Some(nanoseconds) if nanoseconds % unit != 0 => Err(Error::fatal("its seconds would be rounded")),
+            _ => Ok(()),
+        }
+    }
+
+    fn write_string(&self, mut text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        if self.flavor == Flavor::MySql && self.to.name == "bpchar" {
+            // MySQL stores it so, and finds it only so.
+            text = without_padding(text);
+        }
+        let characters = || text.iter().filter(|&&byte| byte & 0xC0 != 0x80).count();
+        let limit =
+            string_length(&self.to).filter(|_| self.to.name != "bpchar" && self.from.name != "bpchar");
+        if text.ends_with(b" ") && limit.is_some_and(|limit| characters() > limit as usize) {
+            return Err(Error::fatal("it is too long"));
+        }
+        out.extend_from_slice(text);
+        Ok(())
+    }
+
+    fn invalid(&self) -> Error {
+        Error::fatal(format!("it is not a valid {}", self.from.name))
+    }
+}
+
+const HAS_NUL: &str = "it has a NUL character";
+
+pub fn without_padding(text: &[u8]) -> &[u8] {
+    &text[..text.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]
+}
+
+/// As `any`, without the early exit that would keep the loop from becoming vector code.
+#[inline]
+fn has(text: &[u8], is_wanted: impl Fn(u8) -> bool) -> bool {
+    text.iter().fold(false, |found, &byte| found | is_wanted(byte))
+}
+
+/// A JSON array in the syntax of an SQL array.
+fn write_braced(mut json: &[u8], out: &mut Vec<u8>) {
+    while let Some((&first, rest)) = json.split_first() {
+        let mut strings = serde_json::Deserializer::from_slice(json).into_iter::<String>();
+        if let Some(Ok(string)) = (first == b'"').then(|| strings.next()).flatten() {
+            out.extend_from_slice(
+                format!("\"{}\"", string.replace('\\', "\\\\").replace('"', "\\\"")).as_bytes(),
+            );
+            json = &json[strings.byte_offset()..];
+            continue;
+        }
+        out.push(match first {
+            b'[' => b'{',
+            b']' => b'}',
+            other => other,
+        });
+        json = rest;
+    }
+}
