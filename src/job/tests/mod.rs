@@ -2,6 +2,7 @@
 
 mod damage;
 mod endpoint;
+mod jdbc;
 mod messages;
 mod sinks;
 mod source;

@@ -72,3 +72,32 @@ impl Portion {
 fn changes(batches: &[Arc<Batch>]) -> impl DoubleEndedIterator<Item = Change<'_>> {
     batches.iter().flat_map(|batch| batch.changes())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{BatchBuilder, ChangeKind, Origin, sample};
+
+    fn batch(commits: &[u64]) -> Arc<Batch> {
+        let (table, mut builder) = (sample::table("t", &[("id", "int4")]), BatchBuilder::default());
+        for &commit in commits {
+            builder.set_origin(Origin { commit, ..Origin::default() });
+            builder.push(ChangeKind::Truncate, &table, 0, None, None);
+        }
+        Arc::new(builder.finish().unwrap())
+    }
+
+    #[test]
+    fn the_last_transaction_waits_unless_it_is_alone() {
+        let commits =
+            |portion: Portion| Vec::from_iter(portion.changes().iter().map(|it| it.origin().commit));
+        let mut backlog = Backlog::default();
+        backlog.push(batch(&[1, 2, 3]));
+        backlog.push(batch(&[3]));
+        assert_eq!(commits(backlog.take_ready()), [1, 2]);
+        assert_eq!(commits(backlog.take_ready()), [3, 3]);
+        backlog.push(batch(&[3, 4]));
+        assert_eq!(commits(backlog.take_all()), [3, 4]);
+        assert_eq!((backlog.size, backlog.batches.len()), (0, 0));
+    }
+}

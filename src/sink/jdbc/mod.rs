@@ -32,6 +32,8 @@ mod tables;
 mod target;
 mod types;
 mod value;
+#[cfg(test)]
+mod value_tests;
 
 use std::sync::Arc;
 
