@@ -12,7 +12,8 @@ use crate::model::{Error, Result};
 const PINNED: [(&str, &str); 9] = [
     ("statement_timeout", "0"),
     ("DateStyle", "ISO,MDY"),
-    ("TimeZone", "UTC"),
+    // The POSIX spelling needs no zone files on the server.
+    ("TimeZone", "UTC0"),
     ("IntervalStyle", "postgres"),
     ("extra_float_digits", "3"),
     ("bytea_output", "hex"),
