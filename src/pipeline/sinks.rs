@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::metadata::WithMetadata;
 use crate::job::{Job, SinkKind, SinkSpec};
 use crate::model::Table;
-use crate::sink::{Console, LocalFile, Sink, SinkContext};
+use crate::sink::{Console, Jdbc, LocalFile, Sink, SinkContext};
 
 /// A sink, with the name that checkpoints know it by.
 pub struct NamedSink {
@@ -29,6 +29,7 @@ pub fn of_job(job: &Job) -> Vec<NamedSink> {
 fn build(spec: &SinkSpec, parallelism: usize) -> Box<dyn Sink> {
     let sink: Box<dyn Sink> = match &spec.kind {
         SinkKind::Console(options) => Box::new(Console::new(options.clone(), parallelism)),
+        SinkKind::Jdbc(options) => Box::new(Jdbc::new(options)),
         SinkKind::LocalFile(options) => Box::new(LocalFile::new(options.clone(), parallelism)),
     };
     if spec.metadata.is_empty() { sink } else { Box::new(WithMetadata::new(sink, spec.metadata.clone())) }

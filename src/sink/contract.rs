@@ -15,11 +15,6 @@ use crate::model::{Batch, Checkpoint, Result, Table};
 /// elsewhere, the job may call `open` again. Any other error stops the job.
 #[async_trait]
 pub trait Sink: Send {
-    /// Finds what would keep the sink from working, and changes nothing. Called instead of `open`.
-    async fn check(&mut self, _context: &SinkContext) -> Result<()> {
-        Ok(())
-    }
-
     /// Connects or reconnects. A transactional sink discards what it has not committed, and returns
     /// the checkpoint of its last commit; the job goes on from there. Other sinks return `None`.
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>>;
