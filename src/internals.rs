@@ -1,8 +1,9 @@
 //! What this crate's own tests and benchmarks need beyond the API. No promise covers it.
 
+pub use crate::decode::{Charset, Commit, Decoder, DecoderSetup, Event, Plugin, Relation, Tuple, copy_row};
 pub use crate::job::{Endpoint, Host, Secret, SslMode, TlsOptions};
 pub use crate::model::{BatchBuilder, Datum, Lsn};
 pub use crate::server::{
     Connection, CopyIn, CopyOut, Dialect, Frame, NewSlot, Record, Replication, ReplicationStream, SlotKind,
-    SystemIdentity, quote_identifier, quote_literal,
+    SystemIdentity, parse_frame, quote_identifier, quote_literal,
 };

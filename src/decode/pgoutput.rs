@@ -117,6 +117,8 @@ impl Pgoutput {
         let has_old = key_only || kind != ChangeKind::Insert && reader.skip(b"O");
         if has_old {
             read_tuple(reader, relation, key_only, &mut self.fields)?;
+        } else if kind == ChangeKind::Delete {
+            return Err(reader.unexpected("the old image"));
         }
         let old_length = self.fields.len();
         let has_new = kind != ChangeKind::Delete;

@@ -23,6 +23,8 @@ mod wire;
 pub use connection::Connection;
 pub use copy::{CopyIn, CopyOut};
 pub use dialect::{Dialect, quote_identifier, quote_literal};
+#[cfg(feature = "internals")]
+pub use protocol::parse_frame;
 pub use protocol::{Frame, Record};
 pub use publication::Publication;
 pub use replication::{NewSlot, Replication, SlotKind, SystemIdentity};

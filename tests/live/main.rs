@@ -5,10 +5,12 @@
 
 mod support;
 
+mod charsets;
 mod fixtures;
 
 fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
+    cases.extend(charsets::cases());
     cases.extend(fixtures::cases());
     support::run(cases)
 }
