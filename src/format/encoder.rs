@@ -1,3 +1,4 @@
+use super::debezium::Debezium;
 use super::delimited::Delimited;
 use super::ogg::Ogg;
 use super::wrapped::Wrapped;
@@ -23,7 +24,8 @@ impl Encoder {
                 OggStyle::GoldenGate => Box::new(Ogg::new(options.time_zone)),
                 OggStyle::SeaTunnel => Box::new(Wrapped::seatunnel_ogg()),
             },
-            Format::CompatibleDebeziumJson | Format::DebeziumJson => Box::new(Wrapped::debezium()),
+            Format::CompatibleDebeziumJson => Box::new(Debezium::new(&options.debezium)),
+            Format::DebeziumJson => Box::new(Wrapped::debezium()),
             Format::Json => Box::new(Wrapped::bare()),
             Format::Csv | Format::Text => Box::new(Delimited::new(options)),
         };

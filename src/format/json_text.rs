@@ -35,8 +35,9 @@ pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
 
 const LANES: usize = 16;
 
+/// Appends the escape for a quote, a backslash or a control character.
 #[inline]
-fn write_escape(byte: u8, out: &mut Vec<u8>) {
+pub fn write_escape(byte: u8, out: &mut Vec<u8>) {
     let letter = match byte {
         b'"' | b'\\' => byte,
         b'\n' => b'n',

@@ -44,7 +44,11 @@ impl JsonObject {
 
     /// Appends a row of the table that this was made for.
     pub fn write(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let start = out.len();
+        value::write_object(out, |out| self.write_members(row, out))
+    }
+
+    #[inline(always)]
+    fn write_members(&self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()> {
         for member in &self.members {
             match row.datum(member.column) {
                 Datum::Text(text) => {
@@ -64,11 +68,6 @@ impl JsonObject {
                 Datum::Absent => {}
             }
         }
-        match out.get_mut(start) {
-            Some(first_comma) => *first_comma = b'{',
-            None => out.push(b'{'),
-        }
-        out.push(b'}');
         Ok(())
     }
 }

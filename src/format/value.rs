@@ -9,8 +9,8 @@ use base64::prelude::BASE64_STANDARD;
 use serde::de::IgnoredAny;
 
 use super::json_text::write_string;
-use crate::model::Spelling;
 use crate::model::literal::{self, ArrayReader, Bounded, Decimal, NonFinite, Token};
+use crate::model::{Result, Spelling};
 
 /// What stands between the date and the time of a timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,19 @@ pub fn write_json(spelling: Spelling, separator: Separator, text: &[u8], out: &m
 #[inline]
 pub fn write_plain(spelling: Spelling, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     write_scalar::<false>(spelling, Separator::T, text, out)
+}
+
+/// An object, of the members that `members` appends, each with a comma before it.
+#[inline(always)]
+pub fn write_object(out: &mut Vec<u8>, members: impl FnOnce(&mut Vec<u8>) -> Result<()>) -> Result<()> {
+    let start = out.len();
+    members(out)?;
+    match out.get_mut(start) {
+        Some(first_comma) => *first_comma = b'{',
+        None => out.push(b'{'),
+    }
+    out.push(b'}');
+    Ok(())
 }
 
 /// An array as JSON, with each element that is not NULL written by `element`.

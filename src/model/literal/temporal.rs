@@ -21,6 +21,12 @@ pub fn time(text: &[u8]) -> Option<Time> {
     whole(leading_time(text)?)
 }
 
+/// Reads `16:05:00.25+08`, and gives that time of day in UTC.
+pub fn time_tz(text: &[u8]) -> Option<Time> {
+    let (time, offset) = leading_time(text)?;
+    Some(in_utc(Timestamp { date: Date::new(1970, 1, 1)?, time }, offset)?.time())
+}
+
 /// Reads `2024-03-09 08:05:00.25`.
 #[inline]
 pub fn timestamp(text: &[u8]) -> Option<Bounded<Timestamp>> {
@@ -32,10 +38,16 @@ pub fn timestamp(text: &[u8]) -> Option<Bounded<Timestamp>> {
 pub fn timestamp_tz(text: &[u8]) -> Option<Bounded<Timestamp>> {
     bounded(text, |text, before_christ| match leading_timestamp(text, before_christ)? {
         (utc, b"+00") => Some(utc),
-        (local, [b'+', offset @ ..]) => Some(local.plus_seconds(-offset_seconds(offset)?)),
-        (local, [b'-', offset @ ..]) => Some(local.plus_seconds(offset_seconds(offset)?)),
-        _ => None,
+        (local, offset) => in_utc(local, offset),
     })
+}
+
+fn in_utc(local: Timestamp, offset: &[u8]) -> Option<Timestamp> {
+    match offset {
+        [b'+', offset @ ..] => Some(local.plus_seconds(-offset_seconds(offset)?)),
+        [b'-', offset @ ..] => Some(local.plus_seconds(offset_seconds(offset)?)),
+        _ => None,
+    }
 }
 
 #[inline]
