@@ -1,5 +1,6 @@
 //! Change data capture for openGauss and PostgreSQL.
 
+mod convert;
 mod decode;
 mod durable;
 mod fail_point;
@@ -17,6 +18,7 @@ pub mod internals;
 
 pub use async_trait::async_trait;
 
+pub use convert::{Converter, Reader, Skipped};
 pub use format::Format;
 pub use job::{Job, JobBuilder, StartupMode};
 pub use model::{

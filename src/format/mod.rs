@@ -9,6 +9,7 @@ mod name;
 mod object;
 mod ogg;
 mod options;
+mod read;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -23,4 +24,5 @@ pub use object::JsonObject;
 pub use options::{
     BinaryMode, DebeziumOptions, DecimalMode, Format, FormatOptions, IntervalMode, OggStyle, TimePrecision,
 };
+pub use read::{Field, MessageReader, OnError, ReadOptions, Splitter};
 pub use value::{Separator, write_array, write_json, write_plain};

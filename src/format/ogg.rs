@@ -4,18 +4,19 @@ use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
 use super::encoder::Writer;
-use super::json_text::{Snippet, quote};
+use super::json_text::{Snippet, quote, write_string};
 use super::value::Separator;
 use super::{Image, JsonObject, Messages};
-use crate::model::{Change, ChangeKind, Result, Table, TableCache, Timestamp};
+use crate::model::{Change, ChangeKind, Relayed, Result, Table, TableCache, Timestamp};
 
 pub struct Ogg {
     zone: Tz,
     tables: TableCache<Prepared>,
-    /// From the quote that closes `op_type` to the commit half of `pos`. Consecutive messages of a
-    /// transaction share it.
+    /// From the quote that closes `op_type` to the commit half of `pos`, or to the end of a relayed
+    /// one. Consecutive messages of a transaction share it.
     stamp: Vec<u8>,
     stamped: Option<Stamp>,
+    relayed: Relayed,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,19 +47,32 @@ impl Prepared {
 
 impl Ogg {
     pub fn new(zone: Tz) -> Self {
-        Self { zone, tables: TableCache::default(), stamp: Vec::new(), stamped: None }
+        Self {
+            zone,
+            tables: TableCache::default(),
+            stamp: Vec::new(),
+            stamped: None,
+            relayed: Relayed::default(),
+        }
     }
 
-    fn restamp(&mut self, stamp: Stamp) {
+    fn restamp(&mut self, stamp: Stamp, relayed: &Relayed) {
         let out = &mut self.stamp;
         out.clear();
         out.extend_from_slice(br#"","op_ts":""#);
-        wall_time(stamp.committed_at, self.zone).write(b' ', out);
+        match &relayed.op_ts {
+            Some(text) => write_inside_quotes(text, out),
+            None => wall_time(stamp.committed_at, self.zone).write(b' ', out),
+        }
         out.extend_from_slice(br#"","current_ts":""#);
         wall_time(stamp.now, self.zone).write(b'T', out);
         out.extend_from_slice(br#"","pos":""#);
-        write_padded::<20>(stamp.commit, out);
+        match &relayed.pos {
+            Some(text) => write_inside_quotes(text, out),
+            None => write_padded::<20>(stamp.commit, out),
+        }
         self.stamped = Some(stamp);
+        self.relayed.clone_from(relayed);
     }
 }
 
@@ -66,8 +80,8 @@ impl Writer for Ogg {
     fn write(&mut self, change: Change<'_>, out: &mut Messages) -> Result<()> {
         let origin = change.origin();
         let stamp = Stamp { commit: origin.commit, committed_at: origin.time, now: out.now() };
-        if self.stamped != Some(stamp) {
-            self.restamp(stamp);
+        if self.stamped != Some(stamp) || self.relayed != origin.relayed {
+            self.restamp(stamp, &origin.relayed);
         }
         let prepared = self.tables.get(change.table(), || Ok(Prepared::new(change.table())))?;
         out.push(Image::identifying(change), |out| {
@@ -79,7 +93,9 @@ impl Writer for Ogg {
                 ChangeKind::Truncate | ChangeKind::Schema => b'T',
             });
             out.extend_from_slice(&self.stamp);
-            write_padded::<12>(change.position().ordinal, out);
+            if origin.relayed.pos.is_none() {
+                write_padded::<12>(change.position().ordinal, out);
+            }
             prepared.keys.write(out);
             if let Some(row) = change.before() {
                 out.extend_from_slice(br#","before":"#);
@@ -93,6 +109,13 @@ impl Writer for Ogg {
             Ok(())
         })
     }
+}
+
+/// Appends text to a JSON string whose opening quote ends `out`, and leaves the string open.
+fn write_inside_quotes(text: &str, out: &mut Vec<u8>) {
+    out.pop();
+    write_string(text.as_bytes(), out);
+    out.pop();
 }
 
 fn wall_time(unix_micros: i64, zone: Tz) -> Timestamp {

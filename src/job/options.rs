@@ -84,6 +84,21 @@ impl<'a> Options<'a> {
         values
     }
 
+    /// The same, except that a block under `name` is one value.
+    pub fn members(&self, name: &str) -> Vec<(String, Setting<'_>)> {
+        self.known.borrow_mut().push(name.to_owned());
+        let mut members = Vec::new();
+        for (path, entry) in children(&self.entries, "", name) {
+            entry.claimed.set(true);
+            let setting = Setting::new(self, &path, Some(entry));
+            match below(&path, name) {
+                Some(key) => members.push((key.to_owned(), setting)),
+                None => setting.error("must be a block: { name = value }"),
+            }
+        }
+        members
+    }
+
     /// Notes an error in the block as a whole.
     pub fn error(&self, message: impl Display) {
         self.problems.add(Severity::Error, self.at, format_args!("{}: {message}", self.title));
@@ -159,6 +174,22 @@ fn claim<'a>(entries: &'a [Entry], name: &str, found: &mut Vec<&'a Entry>) {
             claim(inner, rest, found);
         }
     }
+}
+
+/// The entries directly under `name`, and `name` itself if it is no block, each with its dotted path.
+fn children<'a>(entries: &'a [Entry], prefix: &str, name: &str) -> Vec<(String, &'a Entry)> {
+    let mut found = Vec::new();
+    for entry in entries {
+        let path = format!("{prefix}{}", entry.key);
+        match &entry.node.value {
+            Value::Block(inner) if path == name || below(name, &path).is_some() => {
+                found.extend(children(inner, &format!("{path}."), name));
+            }
+            _ if path == name || below(&path, name).is_some() => found.push((path, entry)),
+            _ => {}
+        }
+    }
+    found
 }
 
 /// The unclaimed entries that are not blocks, each with its dotted path.

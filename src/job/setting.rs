@@ -27,6 +27,10 @@ impl<'a> Setting<'a> {
         self.entry.is_some()
     }
 
+    pub fn is_block(&self) -> bool {
+        self.entry.is_some_and(|entry| matches!(entry.node.value, Value::Block(_)))
+    }
+
     /// Notes an error if the option is absent.
     pub fn required(self) -> Self {
         if !self.is_given() {

@@ -150,11 +150,15 @@ pub struct Timestamp {
 }
 
 impl Timestamp {
+    pub(crate) fn new(date: Date, time: Time) -> Self {
+        Self { date, time }
+    }
+
     pub(crate) fn from_unix_micros(micros: i64) -> Self {
         Self::from_unix(micros.div_euclid(1_000_000), micros.rem_euclid(1_000_000) as u32 * 1000)
     }
 
-    fn from_unix(seconds: i64, nanosecond: u32) -> Self {
+    pub(crate) fn from_unix(seconds: i64, nanosecond: u32) -> Self {
         let (days, seconds) = (seconds.div_euclid(SECONDS_IN_DAY), seconds.rem_euclid(SECONDS_IN_DAY));
         let (hour, minute, second) =
             ((seconds / 3600) as u8, (seconds / 60 % 60) as u8, (seconds % 60) as u8);

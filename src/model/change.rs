@@ -44,6 +44,15 @@ pub struct Origin {
     pub csn: Option<u64>,
     /// Whether the changes are snapshot rows, or the truncate marker that comes before them.
     pub snapshot: bool,
+    pub relayed: Relayed,
+}
+
+/// What an Ogg message that was read said of itself, to be written again as it was.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Relayed {
+    pub op_ts: Option<Arc<str>>,
+    /// Only if it is not the 32 digits of a [`Position`].
+    pub pos: Option<Arc<str>>,
 }
 
 /// One change in a [`Batch`].

@@ -36,6 +36,13 @@ pub struct Position {
 }
 
 impl Position {
+    /// Reads the 32 digits that a position displays as.
+    pub(crate) fn from_digits(text: &str) -> Option<Self> {
+        let is_ours = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_digit());
+        let (commit, ordinal) = is_ours.then(|| text.split_at(20))?;
+        Some(Self { commit: commit.parse().ok()?, ordinal: ordinal.parse().ok()? })
+    }
+
     /// The WAL position of the change's commit.
     pub fn commit(&self) -> u64 {
         self.commit

@@ -1,6 +1,6 @@
 use fancy_regex::Regex;
 
-use crate::model::{Error, Result};
+use super::{Error, Result};
 
 /// A regular expression that must match a whole name.
 #[derive(Clone, Debug)]
@@ -10,10 +10,16 @@ impl Pattern {
     /// The error goes after the option's name.
     pub fn new(text: &str) -> Result<Self, String> {
         // Compiled alone first, or `a)|(b` would escape from the anchors.
-        Regex::new(text)
-            .and_then(|_| Regex::new(&format!("^(?:{text})$")))
-            .map(Self)
-            .map_err(|error| format!("is not a valid regular expression: {error}"))
+        Self::compile(text).and_then(|_| Self::compile(&format!("^(?:{text})$")))
+    }
+
+    /// The same, except that text which starts with `^` is matched as written: `^PROD` is a prefix.
+    pub fn unless_anchored(text: &str) -> Result<Self, String> {
+        if text.starts_with('^') { Self::compile(text) } else { Self::new(text) }
+    }
+
+    fn compile(text: &str) -> Result<Self, String> {
+        Regex::new(text).map(Self).map_err(|error| format!("is not a valid regular expression: {error}"))
     }
 
     pub fn matches(&self, name: &str) -> Result<bool> {

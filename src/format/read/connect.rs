@@ -1,0 +1,154 @@
+//! Debezium's values: times as counts, decimals as bytes, and a placeholder for what was not sent.
+
+use std::fmt::Write;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::ReadOptions;
+use super::json::{Json, Object};
+use super::tables::Shape;
+use super::temporal::Moment;
+use crate::format::json_text::quote;
+use crate::model::{ColumnType, Spelling, Timestamp};
+
+/// How a column's values may be written, besides as text.
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Plain,
+    /// A number that counts from midnight or from 1970, in this unit if it is known.
+    Count(Option<Unit>),
+    /// A big-endian integer in Base64, with this many digits after the point.
+    Unscaled(i32),
+}
+
+/// Its value is its length in nanoseconds.
+#[derive(Clone, Copy)]
+#[repr(i64)]
+pub enum Unit {
+    Days = 86_400_000_000_000,
+    Millis = 1_000_000,
+    Micros = 1_000,
+    Nanos = 1,
+}
+
+/// What the latest message's schema says of each declared column.
+#[derive(Default)]
+pub struct Encodings {
+    /// As JSON, for text and for bytes. `None` unless the format is Debezium's.
+    placeholders: Option<[String; 2]>,
+    schema: String,
+    columns: Vec<Option<Encoding>>,
+}
+
+impl Encodings {
+    pub fn learn(&mut self, schema: Option<Json<'_>>, shape: &Shape, options: &ReadOptions) {
+        if !options.is_debezium() {
+            return;
+        }
+        let text = &options.placeholder;
+        self.placeholders.get_or_insert_with(|| [quote(text), quote(&BASE64_STANDARD.encode(text))]);
+        let written = schema.map_or("", Json::raw);
+        if options.fields.is_empty() || self.schema == written {
+            return;
+        }
+        written.clone_into(&mut self.schema);
+        self.columns = vec![None; options.fields.len()];
+        for field in schema.and_then(row_fields).into_iter().flatten().filter_map(Json::object) {
+            let name = field.get("field").and_then(Json::text).unwrap_or_default();
+            if let Some(place) = shape.place(&name, 0, &mut String::new()) {
+                self.columns[place.index] =
+                    described(&field.get("items").and_then(Json::object).unwrap_or(field));
+            }
+        }
+    }
+
+    pub fn is_placeholder(&self, json: Json<'_>) -> bool {
+        self.placeholders.iter().flatten().any(|placeholder| placeholder == json.raw())
+    }
+
+    /// Without a schema in the message, the unit is the one that Debezium picks for the declared type.
+    pub fn of(&self, index: usize, ty: &ColumnType) -> Encoding {
+        if self.placeholders.is_none() {
+            return Encoding::Plain;
+        }
+        self.columns.get(index).copied().flatten().unwrap_or(match (ty.spelling, ty.modifier) {
+            (Spelling::Date, _) => Encoding::Count(Some(Unit::Days)),
+            (_, 0..=3) => Encoding::Count(Some(Unit::Millis)),
+            (Spelling::Time, _) | (_, 4..) => Encoding::Count(Some(Unit::Micros)),
+            _ => Encoding::Count(None),
+        })
+    }
+}
+
+/// The description of each column, from that of the envelope.
+fn row_fields(schema: Json<'_>) -> Option<Vec<Json<'_>>> {
+    let mut members = schema.object()?.get("fields")?.list()?.into_iter().filter_map(Json::object);
+    let is_row = |member: &Object<'_>| member.get("field").is_some_and(|name| name.raw() == r#""after""#);
+    members.find(is_row)?.get("fields")?.list()
+}
+
+fn described(field: &Object<'_>) -> Option<Encoding> {
+    let unit = match field.get("name")?.text()?.rsplit('.').next()? {
+        "Date" => Unit::Days,
+        "Time" | "Timestamp" => Unit::Millis,
+        "MicroTime" | "MicroTimestamp" => Unit::Micros,
+        "NanoTime" | "NanoTimestamp" => Unit::Nanos,
+        "Decimal" => return scale(&field.get("parameters")?.object()?).map(Encoding::Unscaled),
+        _ => return None,
+    };
+    Some(Encoding::Count(Some(unit)))
+}
+
+fn scale(members: &Object<'_>) -> Option<i32> {
+    members.get("scale")?.text()?.parse().ok()
+}
+
+/// The moment that a count stands for. A count of no known unit is judged by its size, which is
+/// right for every timestamp after 1973 and before 5138.
+pub fn moment(count: i64, unit: Option<Unit>, spelling: Spelling) -> Option<Moment> {
+    const SECOND: i128 = 1_000_000_000;
+    let unit = unit.unwrap_or(match count.unsigned_abs() {
+        ..100_000_000_000_000 => Unit::Millis,
+        100_000_000_000_000..100_000_000_000_000_000 => Unit::Micros,
+        _ => Unit::Nanos,
+    });
+    let (nanos, day) = (i128::from(count) * unit as i128, Unit::Days as i128);
+    let range = if spelling == Spelling::Time {
+        0..day
+    } else {
+        i128::from(i32::MIN) * day..i128::from(i32::MAX) * day
+    };
+    let seconds = range.contains(&nanos).then(|| nanos.div_euclid(SECOND) as i64)?;
+    let wall = Timestamp::from_unix(seconds, nanos.rem_euclid(SECOND) as u32);
+    Some(Moment { wall, offset: (spelling == Spelling::TimestampTz).then_some(0) })
+}
+
+/// Reads `{"scale":1,"value":"GQ=="}` as `25E-1`.
+pub fn variable_scale_decimal(json: Json<'_>) -> Option<String> {
+    let members = json.object()?;
+    decimal(&members.get("value")?.text()?, scale(&members)?)
+}
+
+/// Reads a two's-complement integer in Base64, and spells it with an exponent.
+pub fn decimal(base64: &str, scale: i32) -> Option<String> {
+    // Enough for 2,400 digits. The work grows with the square of the length.
+    const MAX_BYTES: usize = 1024;
+    const LIMB: u64 = 1_000_000_000;
+    let bytes = BASE64_STANDARD.decode(base64).ok().filter(|bytes| bytes.len() <= MAX_BYTES)?;
+    let negative = *bytes.first()? >= 0x80;
+    // Least significant first. A negative number's magnitude is its complement plus one.
+    let mut limbs = vec![0];
+    let steps = bytes.iter().map(|&byte| (256, if negative { !byte } else { byte }));
+    for (factor, addend) in steps.chain([(1, u8::from(negative))]) {
+        let mut carry = u64::from(addend);
+        for limb in &mut limbs {
+            let sum = *limb * factor + carry;
+            (*limb, carry) = (sum % LIMB, sum / LIMB);
+        }
+        limbs.extend((carry > 0).then_some(carry));
+    }
+    let mut text = String::from(if negative { "-" } else { "" });
+    limbs.iter().rev().try_for_each(|limb| write!(text, "{limb:09}")).ok()?;
+    Some(format!("{text}E{}", scale.checked_neg()?))
+}

@@ -1,0 +1,155 @@
+//! One operation's rows. They are read whole before any of them enters a batch.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::connect::Encodings;
+use super::json::{Json, MAX_DEPTH, Object};
+use super::operation::{Operation, no_old_row};
+use super::tables::Shape;
+use super::{ReadOptions, value};
+use crate::model::{BatchBuilder, ChangeKind, Datum, Error, Result, RowId, Table};
+
+#[derive(Default)]
+pub struct Images {
+    text: Vec<u8>,
+    before: Vec<Cell>,
+    after: Vec<Cell>,
+    encodings: Encodings,
+    /// Room for a name in lower case.
+    lowered: String,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+enum Cell {
+    Null,
+    Absent,
+    Text(Range<usize>),
+}
+
+impl Images {
+    /// Reads the operation's images. A value that does not fit is null if `bad_field` forgives it.
+    pub fn read(
+        &mut self,
+        operation: &Operation<'_>,
+        shape: &Shape,
+        options: &ReadOptions,
+        bad_field: &mut dyn FnMut(Error) -> Result<()>,
+    ) -> Result<()> {
+        self.text.clear();
+        self.encodings.learn(operation.schema, shape, options);
+        for (image, cells) in [(&operation.before, &mut self.before), (&operation.after, &mut self.after)] {
+            cells.clear();
+            let Some(image) = image else { continue };
+            let values = arrange(image, shape, &mut self.lowered)?;
+            if operation.kind != ChangeKind::Update {
+                check_not_empty(operation.kind, image, &values)?;
+            }
+            for (index, (column, json)) in shape.table.columns().iter().zip(values).enumerate() {
+                let start = self.text.len();
+                cells.push(match json {
+                    None => Cell::Absent,
+                    Some(json) if json.is_null() => Cell::Null,
+                    Some(json) if self.encodings.is_placeholder(json) => Cell::Absent,
+                    Some(json) => {
+                        let encoding = self.encodings.of(index, &column.ty);
+                        match value::write(json, &column.ty, encoding, options.time_zone, &mut self.text) {
+                            Some(()) => Cell::Text(start..self.text.len()),
+                            None => bad_field(misfit(json, shape, index, options)).map(|()| Cell::Null)?,
+                        }
+                    }
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the operation that was just read, as two changes if it changes the key.
+    pub fn push(&mut self, kind: ChangeKind, table: &Arc<Table>, ordinal: u64, batch: &mut BatchBuilder) {
+        let moves = kind == ChangeKind::Update && self.complete_keys(table);
+        if moves {
+            let unchanged = self.after.iter_mut().zip(&self.before).filter(|(new, _)| **new == Cell::Absent);
+            unchanged.for_each(|(new, old)| new.clone_from(old));
+        }
+        let has = |other| kind == other || kind == ChangeKind::Update;
+        let before = has(ChangeKind::Delete).then(|| self.store(&self.before, batch));
+        let after = has(ChangeKind::Insert).then(|| self.store(&self.after, batch));
+        match moves {
+            true => batch.push(ChangeKind::Delete, table, ordinal, before, None),
+            false => batch.push(kind, table, ordinal, before, after),
+        }
+        if self.before.contains(&Cell::Absent) {
+            batch.mark_key_only();
+        }
+        if moves {
+            batch.push(ChangeKind::Insert, table, ordinal + 1, None, after);
+        }
+    }
+
+    /// Gives each image of an update the key columns that only the other has. Tells whether the
+    /// keys then differ.
+    fn complete_keys(&mut self, table: &Table) -> bool {
+        for &index in table.key() {
+            match (&mut self.before[index], &mut self.after[index]) {
+                (lacking @ Cell::Absent, other) | (other, lacking @ Cell::Absent) => {
+                    lacking.clone_from(other)
+                }
+                _ => {}
+            }
+        }
+        table.key().iter().any(|&index| self.datum(&self.before[index]) != self.datum(&self.after[index]))
+    }
+
+    fn store(&self, cells: &[Cell], batch: &mut BatchBuilder) -> RowId {
+        batch.row(cells.iter().map(|cell| self.datum(cell)))
+    }
+
+    fn datum(&self, cell: &Cell) -> Datum<'_> {
+        match cell {
+            Cell::Null => Datum::Null,
+            Cell::Absent => Datum::Absent,
+            Cell::Text(range) => Datum::Text(&self.text[range.clone()]),
+        }
+    }
+}
+
+/// The image's value for each column. An exact name wins over one in another case.
+fn arrange<'a>(image: &Object<'a>, shape: &Shape, lowered: &mut String) -> Result<Vec<Option<Json<'a>>>> {
+    let mut found = vec![None; shape.table.columns().len()];
+    let mut likely = 0;
+    for (name, value) in &image.0 {
+        let Some(place) = shape.place(name, likely, lowered) else { continue };
+        likely = place.index + 1;
+        match found[place.index] {
+            Some((_, is_exact)) if is_exact == place.is_exact => {
+                return Err(Error::fatal(format!("the row has column {name:?} twice")));
+            }
+            Some((_, true)) => {}
+            _ => found[place.index] = Some((*value, place.is_exact)),
+        }
+    }
+    Ok(found.into_iter().map(|found| Some(found?.0)).collect())
+}
+
+/// An insert or a delete with no value says nothing, and is surely a mistake.
+fn check_not_empty(kind: ChangeKind, image: &Object<'_>, values: &[Option<Json<'_>>]) -> Result<()> {
+    match image.names().next() {
+        _ if values.is_empty() || values.iter().any(Option::is_some) => Ok(()),
+        Some(name) => Err(Error::fatal(format!(
+            "none of the row's columns, such as {name:?}, is in schema.fields. Correct the fields, or leave \
+             the table out"
+        ))),
+        None if kind == ChangeKind::Delete => Err(no_old_row("delete")),
+        None => Ok(()),
+    }
+}
+
+#[cold]
+fn misfit(json: Json<'_>, shape: &Shape, index: usize, options: &ReadOptions) -> Error {
+    let wanted = match options.fields.get(index) {
+        Some(field) => format!("a valid {}", field.declared),
+        None => format!("valid Unicode nested at most {MAX_DEPTH} deep"),
+    };
+    let (table, column) = (shape.table.name(), shape.table.columns()[index].name());
+    Error::fatal(format!("column {column} of table {table} holds {json}, which is not {wanted}"))
+}

@@ -1,0 +1,253 @@
+//! Reads messages back into changes.
+//!
+//! ```text
+//! bytes ─► split ─► message ─► operation ─► tables ─► images ─► batch
+//!          (files)             (envelope)   (columns)  (values)
+//! ```
+//!
+//! A declared column's values become the text that a server would have sent, so every writer and
+//! sink treats them as it treats a database's. Other values stay the JSON that they were.
+
+mod connect;
+mod images;
+mod json;
+mod number;
+mod operation;
+mod options;
+mod split;
+mod tables;
+mod temporal;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::fmt::Display;
+
+use images::Images;
+use json::{Item, Json, Object};
+use operation::{Envelope, Operation};
+pub use options::{Field, OnError, ReadOptions};
+pub use split::Splitter;
+use tables::Tables;
+use temporal::Moment;
+
+use super::Format;
+use crate::model::{BatchBuilder, Error, Origin, Position, Result};
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// The memory that one message's changes may take beyond their text. A short operation on a wide
+/// table takes far more than its length.
+const MAX_OVERHEAD: usize = 512 << 20;
+
+/// Turns the messages of one format into changes.
+pub struct MessageReader {
+    options: ReadOptions,
+    tables: Tables,
+    images: Images,
+    skipped: Skipped,
+}
+
+#[derive(Default)]
+struct Skipped {
+    messages: u64,
+    fields: u64,
+}
+
+/// A message in the course of being read.
+struct Reading<'a> {
+    topic: &'a str,
+    place: &'a dyn Display,
+    origin: Origin,
+    /// The ordinal of the next operation, if it has no position of its own.
+    ordinal: u64,
+    overhead: usize,
+    batch: &'a mut BatchBuilder,
+}
+
+impl MessageReader {
+    pub fn new(options: ReadOptions) -> Self {
+        Self { options, tables: Tables::default(), images: Images::default(), skipped: Skipped::default() }
+    }
+
+    /// Adds the changes of one message, which may hold any number of operations. `topic` names
+    /// their table, and `origin` gives their position and time, unless they say so themselves.
+    ///
+    /// After an error, `batch` has the operations that came before the bad one.
+    pub fn read(
+        &mut self,
+        message: &[u8],
+        topic: &str,
+        origin: Origin,
+        batch: &mut BatchBuilder,
+    ) -> Result<()> {
+        self.read_at(&format_args!("topic {topic}"), Ok(message), topic, origin, batch)
+    }
+
+    /// The same for a message that may be known to be damaged. `place` is for the log of what is
+    /// skipped; an error does not name it.
+    pub fn read_at(
+        &mut self,
+        place: &dyn Display,
+        message: Result<&[u8]>,
+        topic: &str,
+        origin: Origin,
+        batch: &mut BatchBuilder,
+    ) -> Result<()> {
+        let mut reading = Reading { topic, place, origin, ordinal: 0, overhead: 0, batch };
+        let outcome = message.and_then(|message| self.read_items(message, &mut reading));
+        self.forgive(outcome, place).map_err(|error| {
+            let format = self.options.format;
+            error.advise(format_args!(
+                "To pass over what cannot be read, set {format}.ignore-parse-errors = true"
+            ))
+        })
+    }
+
+    /// How many messages were skipped and fields made null, together.
+    pub fn skipped(&self) -> u64 {
+        self.skipped.messages + self.skipped.fields
+    }
+
+    /// How many of those were fields.
+    pub fn nulled_fields(&self) -> u64 {
+        self.skipped.fields
+    }
+
+    /// Whether messages of this format can have positions of their own.
+    pub fn keeps_positions(&self) -> bool {
+        self.options.format == Format::OggJson
+    }
+
+    fn forgive(&mut self, outcome: Result<()>, place: &dyn Display) -> Result<()> {
+        match outcome {
+            Err(error) if self.options.on_error != OnError::Fail => {
+                self.skipped.messages += 1;
+                tracing::warn!("{place}: skipped a message: {error}");
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn read_items(&mut self, message: &[u8], reading: &mut Reading<'_>) -> Result<()> {
+        if message.len() > self.options.max_bytes {
+            return Err(too_large(self.options.max_bytes));
+        }
+        let text = simdutf8::basic::from_utf8(message.strip_prefix(BYTE_ORDER_MARK).unwrap_or(message))
+            .map_err(|_| Error::fatal("the message is not UTF-8"))?;
+        for item in serde_json::Deserializer::from_str(text).into_iter() {
+            match item.map_err(not_json)? {
+                Item::Object(members) => self.read_object(Ok(members), reading)?,
+                Item::List(items) => {
+                    for item in items.into_iter().filter(|item| !item.is_null()) {
+                        let members =
+                            item.object().ok_or_else(|| Error::fatal(format!("{item} is not an object")));
+                        self.read_object(members, reading)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_object(&mut self, members: Result<Object<'_>>, reading: &mut Reading<'_>) -> Result<()> {
+        if reading.overhead > MAX_OVERHEAD {
+            let most = MAX_OVERHEAD >> 20;
+            return Err(Error::fatal(format!(
+                "the message's changes take over {most} MiB. Send fewer in each"
+            )));
+        }
+        let made = self.tables.made();
+        let outcome = members.and_then(|members| self.read_operation(members, reading));
+        reading.ordinal += 2;
+        reading.overhead += 256 * (1 + self.tables.made() - made);
+        self.forgive(outcome, reading.place)
+    }
+
+    fn read_operation(&mut self, members: Object<'_>, reading: &mut Reading<'_>) -> Result<()> {
+        let Self { options, tables, images, skipped } = self;
+        let envelope = match options.format {
+            Format::OggJson => Some(Envelope::ogg(members)?),
+            _ if options.is_debezium() => Envelope::debezium(members)?,
+            _ => Some(Envelope::row(members)),
+        };
+        let Some(mut envelope) = envelope else { return Ok(()) };
+        let named = envelope.table.take().filter(|name| !name.is_empty());
+        let name = named.as_deref().or(options.table.as_deref());
+        if name.is_none() && (options.databases.is_some() || options.tables.is_some()) {
+            return Err(Error::fatal("the message has no `table` for the include patterns to test"));
+        }
+        let name = name.unwrap_or(reading.topic);
+        if !tables.includes(name, options)? {
+            return Ok(());
+        }
+
+        let operation = envelope.open(options.key.is_some())?;
+        let key: Vec<_> = match &options.key {
+            Some(names) => names.iter().map(String::as_str).collect(),
+            None => operation.key.iter().map(|name| &**name).collect(),
+        };
+        let shape = tables.shape(name, operation.names(), &key, options)?;
+        reading.overhead += 16 * shape.table.columns().len();
+        let mut bad_field = |error| {
+            if options.on_error != OnError::NullField {
+                return Err(error);
+            }
+            skipped.fields += 1;
+            tracing::warn!("{}: read a field as null: {error}", reading.place);
+            Ok(())
+        };
+        images.read(&operation, shape, options, &mut bad_field)?;
+        let mut origin = reading.origin.clone();
+        if let Some(time) = operation.time {
+            set_time(&mut origin, time, options).map_or_else(|| bad_field(bad_time(time)), Ok)?;
+        }
+        let ordinal = set_position(&mut origin, &operation).unwrap_or(reading.ordinal);
+        reading.batch.set_origin(origin);
+        images.push(operation.kind, &shape.table, ordinal, reading.batch);
+        Ok(())
+    }
+}
+
+fn set_time(origin: &mut Origin, time: Json<'_>, options: &ReadOptions) -> Option<()> {
+    let text = time.text()?;
+    if time.is_string() {
+        let utc = Moment::parse(text.trim_ascii())?.in_utc(options.time_zone)?;
+        origin.time = utc.unix_micros().try_into().ok()?;
+        origin.relayed.op_ts = Some(text.into());
+    } else {
+        origin.time = text.parse::<i64>().ok()?.checked_mul(1000)?;
+    }
+    Some(())
+}
+
+/// Takes the operation's `pos`, and gives its ordinal if it is a position.
+fn set_position(origin: &mut Origin, operation: &Operation<'_>) -> Option<u64> {
+    let text = operation.pos.as_deref()?;
+    let position = Position::from_digits(text).or_else(|| {
+        origin.relayed.pos = Some(text.into());
+        // GoldenGate's own is one number: a trail file and an offset in it.
+        Some(Position { commit: text.parse().ok()?, ordinal: 0 })
+    })?;
+    origin.commit = position.commit;
+    Some(position.ordinal)
+}
+
+fn bad_time(time: Json<'_>) -> Error {
+    Error::fatal(format!("the commit time is {time}, which is neither a timestamp nor milliseconds"))
+}
+
+fn too_large(max_bytes: usize) -> Error {
+    Error::fatal(format!("the message is longer than {max_bytes} bytes. Raise max_message_bytes"))
+}
+
+fn not_json(error: serde_json::Error) -> Error {
+    if error.is_data() {
+        return Error::fatal("the message is not a JSON object");
+    }
+    let (line, column) = (error.line(), error.column());
+    let why = error.to_string().replace(&format!(" at line {line} column {column}"), "");
+    let line = if line > 1 { format!(" of its line {line}") } else { String::new() };
+    Error::fatal(format!("the message is not valid JSON: {why}, at byte {column}{line}"))
+}

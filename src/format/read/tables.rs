@@ -1,0 +1,158 @@
+//! The tables that messages have named so far.
+//!
+//! With `schema.fields` every table has those columns. Without, a table has every column that its
+//! messages have named, in the order first seen, and one that a message leaves out is absent.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::ReadOptions;
+use super::options::untyped;
+use crate::model::{Column, Error, Pattern, Result, Table, TableName};
+
+/// The most columns that one operation may name. The servers allow 1,600, and Oracle 4,096.
+pub const MAX_COLUMNS: usize = 4096;
+
+/// How much to remember, in tables and columns together, before starting afresh.
+const CAPACITY: usize = 1 << 18;
+
+#[derive(Default)]
+pub struct Tables {
+    known: HashMap<String, Shape>,
+    /// How many tables and columns have been made, ever and when `known` was last cleared.
+    made: usize,
+    made_when_cleared: usize,
+}
+
+/// A table, and the way from the names in its messages to its columns.
+pub struct Shape {
+    pub table: Arc<Table>,
+    is_included: bool,
+    /// The key as messages name it.
+    key: Vec<String>,
+    places: HashMap<String, usize>,
+    /// By name in lower case, if the columns are declared.
+    loose_places: HashMap<String, usize>,
+}
+
+/// The column that a name stands for.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub index: usize,
+    pub is_exact: bool,
+}
+
+impl Tables {
+    /// Whether the table passes the filters.
+    pub fn includes(&mut self, name: &str, options: &ReadOptions) -> Result<bool> {
+        if let Some(shape) = self.known.get(name) {
+            return Ok(shape.is_included);
+        }
+        if self.made - self.made_when_cleared > CAPACITY {
+            self.known.clear();
+            self.made_when_cleared = self.made;
+        }
+        let passes = |pattern: &Option<Pattern>, part: Option<&str>| {
+            pattern.as_ref().zip(part).map_or(Ok(true), |(pattern, part)| pattern.matches(part))
+        };
+        let is_included = passes(&options.databases, name.split('.').next())?
+            && passes(&options.tables, name.rsplit('.').next())?;
+        let columns = options.fields.iter().map(|field| field.column.clone()).collect();
+        let shape = Shape { is_included, ..Shape::new(table_name(name), columns, &[], options) };
+        self.made += 1 + name.len() / 64 + options.fields.len();
+        self.known.insert(name.to_owned(), shape);
+        Ok(is_included)
+    }
+
+    /// The shape of a table that was just included, with this key and room for these columns.
+    pub fn shape<'a>(
+        &mut self,
+        name: &str,
+        columns: impl Iterator<Item = &'a str> + Clone,
+        key: &[&'a str],
+        options: &ReadOptions,
+    ) -> Result<&Shape> {
+        let shape =
+            self.known.get_mut(name).ok_or_else(|| Error::fatal(format!("table {name} is unknown")))?;
+        let named = columns.chain(key.iter().copied());
+        let grows = options.fields.is_empty() && !shape.has_all(named.clone());
+        if grows || shape.key != key {
+            let old = shape.table.columns();
+            let columns = match grows {
+                // Columns that are long gone must not stop a table for good.
+                true => extended(old, named.clone()).or_else(|| extended(&[], named)),
+                false => Some(old.to_vec()),
+            };
+            let columns =
+                columns.ok_or_else(|| Error::fatal(format!("the row has over {MAX_COLUMNS} columns")))?;
+            self.made += columns.iter().map(|column| 1 + column.name().len() / 64).sum::<usize>();
+            *shape = Shape::new(shape.table.name().clone(), columns, key, options);
+        }
+        Ok(shape)
+    }
+
+    /// Grows with the memory that new tables have taken: by one for a column.
+    pub fn made(&self) -> usize {
+        self.made
+    }
+}
+
+impl Shape {
+    fn new(name: TableName, columns: Vec<Column>, key: &[&str], options: &ReadOptions) -> Self {
+        let names = || columns.iter().map(Column::name).enumerate().rev();
+        let places: HashMap<_, _> = names().map(|(index, name)| (name.to_owned(), index)).collect();
+        let declared = names().filter(|_| !options.fields.is_empty());
+        let loose_places: HashMap<_, _> =
+            declared.map(|(index, name)| (name.to_lowercase(), index)).collect();
+        let place =
+            |name: &&str| places.get(*name).or_else(|| loose_places.get(&name.to_lowercase())).copied();
+        // Part of a key would make different rows look like one.
+        let indexes = key.iter().map(place).collect::<Option<_>>().unwrap_or_else(|| {
+            tracing::warn!("table {name} is read without a key, since schema.fields lacks part of {key:?}");
+            Vec::new()
+        });
+        let (table, key) =
+            (Table::new(name, columns, indexes), key.iter().map(|&name| name.into()).collect());
+        Self { table: Arc::new(table), is_included: true, key, places, loose_places }
+    }
+
+    /// `likely` is where the column is if the message has them in the table's order.
+    pub fn place(&self, name: &str, likely: usize, lowered: &mut String) -> Option<Place> {
+        if let Some(index) = self.exact_place(name, likely) {
+            return Some(Place { index, is_exact: true });
+        }
+        lowered.clear();
+        lowered.extend(name.chars().flat_map(char::to_lowercase));
+        self.loose_places.get(lowered).map(|&index| Place { index, is_exact: false })
+    }
+
+    fn exact_place(&self, name: &str, likely: usize) -> Option<usize> {
+        match self.table.columns().get(likely) {
+            Some(column) if column.name() == name => Some(likely),
+            _ => self.places.get(name).copied(),
+        }
+    }
+
+    fn has_all<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> bool {
+        names.try_fold(0, |likely, name| Some(self.exact_place(name, likely)? + 1)).is_some()
+    }
+}
+
+/// The columns, then each name that they lack; `None` if that makes too many.
+fn extended<'a>(columns: &[Column], names: impl Iterator<Item = &'a str>) -> Option<Vec<Column>> {
+    let mut seen: std::collections::HashSet<_> = columns.iter().map(Column::name).collect();
+    let added = names.filter(|name| seen.insert(name)).map(|name| Column::new(name, untyped()));
+    let all: Vec<_> = columns.iter().cloned().chain(added).take(MAX_COLUMNS + 1).collect();
+    (all.len() <= MAX_COLUMNS).then_some(all)
+}
+
+/// Splits a name so that it displays as it was written.
+fn table_name(name: &str) -> TableName {
+    match name.splitn(3, '.').collect::<Vec<_>>()[..] {
+        [database, schema, table] if !database.is_empty() && !schema.is_empty() => {
+            TableName::new(database, schema, table)
+        }
+        [schema, table] if !schema.is_empty() => TableName::new("", schema, table),
+        _ => TableName::new("", "", name),
+    }
+}

@@ -1,0 +1,124 @@
+//! Turns a JSON value into the text that a server would print for it. Each function appends to
+//! `out`, and gives `None` if the value does not fit the type. Nothing is rounded or cut.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use chrono_tz::Tz;
+
+use super::connect::{self, Encoding};
+use super::json::Json;
+use super::{number, temporal};
+use crate::model::literal::{self, NonFinite};
+use crate::model::{ColumnType, Spelling};
+
+/// As many as the servers allow.
+const MAX_DIMENSIONS: usize = 6;
+
+/// `json` is not null.
+pub fn write(json: Json<'_>, ty: &ColumnType, encoding: Encoding, zone: Tz, out: &mut Vec<u8>) -> Option<()> {
+    let scalar = |json: Json<'_>, out: &mut Vec<u8>| write_scalar(json, ty, encoding, zone, out);
+    match ty.array_delimiter {
+        Some(_) => write_array(json, MAX_DIMENSIONS, &scalar, out),
+        None => scalar(json, out),
+    }
+}
+
+fn write_array(
+    json: Json<'_>,
+    dimensions: usize,
+    scalar: &impl Fn(Json<'_>, &mut Vec<u8>) -> Option<()>,
+    out: &mut Vec<u8>,
+) -> Option<()> {
+    let (inner_dimensions, mut element) = (dimensions.checked_sub(1)?, Vec::new());
+    out.push(b'{');
+    for (index, item) in json.list()?.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        if item.is_null() {
+            out.extend_from_slice(b"NULL");
+        } else if item.raw().starts_with('[') {
+            write_array(item, inner_dimensions, scalar, out)?;
+        } else {
+            element.clear();
+            scalar(item, &mut element)?;
+            write_element(&element, out);
+        }
+    }
+    out.push(b'}');
+    Some(())
+}
+
+fn write_element(text: &[u8], out: &mut Vec<u8>) {
+    out.push(b'"');
+    for &byte in text {
+        if matches!(byte, b'"' | b'\\') {
+            out.push(b'\\');
+        }
+        out.push(byte);
+    }
+    out.push(b'"');
+}
+
+fn write_scalar(
+    json: Json<'_>,
+    ty: &ColumnType,
+    encoding: Encoding,
+    zone: Tz,
+    out: &mut Vec<u8>,
+) -> Option<()> {
+    if json.is_nested() {
+        return match ty.spelling {
+            Spelling::Text | Spelling::RawJson => json.write_compact(out),
+            Spelling::Numeric => number::write_plain(&connect::variable_scale_decimal(json)?, out),
+            _ => None,
+        };
+    }
+    let text = json.text()?;
+    let trimmed = text.trim_ascii();
+    match (ty.spelling, encoding) {
+        (Spelling::RawJson, _) => out.extend_from_slice(json.raw().as_bytes()),
+        (Spelling::Text, _) => out.extend_from_slice(text.as_bytes()),
+        (Spelling::Bool, _) => {
+            let value = literal::boolean(trimmed.to_ascii_lowercase().as_bytes())?;
+            out.push(if value { b't' } else { b'f' });
+        }
+        (Spelling::Binary, _) => {
+            out.extend_from_slice(b"\\x");
+            out.extend_from_slice(hex::encode(BASE64_STANDARD.decode(trimmed).ok()?).as_bytes());
+        }
+        (Spelling::Integer | Spelling::Numeric | Spelling::Float4 | Spelling::Float8, _) => match encoding {
+            Encoding::Unscaled(scale) if json.is_string() => {
+                write_number(&connect::decimal(trimmed, scale)?, ty, out)?;
+            }
+            _ => write_number(trimmed, ty, out)?,
+        },
+        (spelling, Encoding::Count(unit)) if !json.is_string() => {
+            let moment = connect::moment(trimmed.parse().ok()?, unit, spelling)?;
+            temporal::write(moment, spelling, zone, out)?;
+        }
+        (spelling, _) => temporal::write_text(trimmed, spelling, zone, out)?,
+    }
+    Some(())
+}
+
+fn write_number(text: &str, ty: &ColumnType, out: &mut Vec<u8>) -> Option<()> {
+    if ty.spelling == Spelling::Integer {
+        let integer = number::integer(text)?;
+        let fits = match ty.name.as_str() {
+            "int2" => i16::try_from(integer).is_ok(),
+            "int4" => i32::try_from(integer).is_ok(),
+            _ => true,
+        };
+        return fits.then(|| out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes()));
+    }
+    let mut digits = ryu::Buffer::new();
+    let spelled = match (NonFinite::parse(text.as_bytes()), ty.spelling) {
+        (Some(value), _) => value.name(),
+        (None, Spelling::Float4) => digits.format(literal::float::<f32>(text.as_bytes())?),
+        (None, Spelling::Float8) => digits.format(literal::float::<f64>(text.as_bytes())?),
+        (None, _) => return number::write_plain(text, out),
+    };
+    out.extend_from_slice(spelled.as_bytes());
+    Some(())
+}
