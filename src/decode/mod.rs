@@ -72,6 +72,12 @@ impl Plugin {
         }
     }
 
+    /// Whether every commit before a keepalive's position has been sent. If not, only commits move
+    /// the stream on.
+    pub fn has_exact_keepalives(self) -> bool {
+        !matches!(self, Self::MppdbParallel { workers: 2.. })
+    }
+
     /// What the plugin cannot carry, as warnings for the start of a job.
     pub fn limits(self) -> &'static [&'static str] {
         match self {

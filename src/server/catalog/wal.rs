@@ -25,6 +25,15 @@ pub async fn settled_wal_position(connection: &mut Connection) -> Result<Lsn> {
     Ok(position)
 }
 
+/// Commits a transaction that changes no table and that a plugin still reports, as an empty one.
+pub async fn mark_wal(connection: &mut Connection) -> Result<()> {
+    let mark = "START TRANSACTION READ WRITE; CREATE TEMPORARY TABLE gauss_cdc_mark (unused int); \
+                DROP TABLE gauss_cdc_mark; COMMIT";
+    connection.execute(mark).await.map(drop).map_err(|error| {
+        error.context("parallel decoding needs a temporary table to tell that it has caught up")
+    })
+}
+
 async fn ask(connection: &mut Connection, postgres: &str, opengauss: &str) -> Result<Lsn> {
     let query = match (connection.dialect().is_opengauss(), connection.is_standby()) {
         (false, false) => format!("SELECT pg_catalog.{postgres}()"),

@@ -25,6 +25,9 @@ const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 /// A day of samples. Past that the newest are left out, and the lag reads a little low.
 const MAX_SAMPLES: usize = 86_400;
 
+/// A stream that only commits move on gets one after this much WAL, so that its slot lets go.
+const MARK_DISTANCE: u64 = 16 << 20;
+
 /// Dropping it ends the watch.
 pub struct Lookout {
     /// Set when the job's tables need a new round.
@@ -59,6 +62,7 @@ impl Lookout {
             ready: survey.tables.len(),
             known,
             samples: VecDeque::new(),
+            marked: Lsn::default(),
         };
         let mut task = JoinSet::new();
         task.spawn(watch.run(!control.until_caught_up && source.startup != StartupMode::SnapshotOnly));
@@ -86,6 +90,7 @@ struct Watch {
     known: HashSet<TableName>,
     /// Where the WAL ended at earlier times, as far as the stream has not got there.
     samples: VecDeque<(Instant, Lsn)>,
+    marked: Lsn,
 }
 
 enum Duty {
@@ -142,6 +147,12 @@ impl Watch {
         let streamed =
             Some(Lsn(self.marks.position.load(Ordering::Relaxed))).filter(|position| position.0 > 0);
         let position = streamed.or(slot.as_ref().and_then(|slot| slot.confirmed));
+
+        let is_adrift = streamed.is_some_and(|position| end.0 > position.max(self.marked).0 + MARK_DISTANCE);
+        if is_adrift && !self.source.plugin.has_exact_keepalives() {
+            self.marked = end;
+            catalog::mark_wal(connection).await?;
+        }
 
         self.samples.retain(|&(_, sampled)| position.is_some_and(|position| position < sampled));
         let waiting = self.samples.front().map_or(0.0, |(then, _)| then.elapsed().as_secs_f64());

@@ -228,6 +228,9 @@ impl Round<'_> {
         let has_unread = survey.tables.iter().any(|table| is_unread(self.outlet.lanes(), table));
         let at_horizon =
             has_unread.then_some(Ending::Again).or(self.control.until_caught_up.then_some(Ending::Finished));
+        if at_horizon.is_some() && !self.source.plugin.has_exact_keepalives() {
+            catalog::mark_wal(self.connection).await?;
+        }
         let Self { source, control, ref mut connection, ref mut outlet, .. } = *self;
         let feed = Feed::new(stream, decoder, control.state_dir.clone());
         let follower = Follower::new(source, control, connection, &mut **outlet, survey, lookout, from)?;

@@ -30,7 +30,7 @@ use super::capture::Captured;
 use super::lookout::Lookout;
 use super::round::Ending;
 use super::survey::Survey;
-use crate::decode::{Event, Plugin, Relation};
+use crate::decode::{Event, Relation};
 use crate::fail_point;
 use crate::job::{DatabaseSource, TruncateMode};
 use crate::model::{Error, Lsn, Result};
@@ -174,8 +174,7 @@ impl<'a> Follower<'a> {
 
     /// Takes in what has arrived. False if it paused after a commit before that was all.
     async fn drain(&mut self, feed: &mut Feed, mut wants_pause: bool, horizon: Horizon) -> Result<bool> {
-        // In parallel decoding, the position of a keepalive runs ahead of the commits.
-        let trusts_keepalives = !matches!(self.source.plugin, Plugin::MppdbParallel { workers: 2.. });
+        let trusts_keepalives = self.source.plugin.has_exact_keepalives();
         let mut is_alive = false;
         while let Some(item) = feed.next_buffered()? {
             if !std::mem::replace(&mut is_alive, true) {
