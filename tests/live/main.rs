@@ -7,10 +7,12 @@ mod support;
 
 mod charsets;
 mod fixtures;
+mod handover;
 
 fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
     cases.extend(fixtures::cases());
+    cases.extend(handover::cases());
     support::run(cases)
 }

@@ -209,8 +209,9 @@ impl Running {
     }
 
     /// Closes our end of stdout, as `head` does.
-    pub fn close_output(&self) {
+    pub async fn close_output(&self) {
         self.stdout.reader.abort();
+        poll(async || self.stdout.reader.is_finished()).await;
     }
 
     pub fn signal(&mut self, signal: Signal) {
