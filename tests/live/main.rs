@@ -6,12 +6,14 @@
 mod support;
 
 mod charsets;
+mod faults;
 mod fixtures;
 mod handover;
 
 fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
+    cases.extend(faults::cases());
     cases.extend(fixtures::cases());
     cases.extend(handover::cases());
     support::run(cases)

@@ -26,6 +26,7 @@ mod proxy;
 mod replica;
 mod scratch;
 mod server;
+mod storm;
 mod traffic;
 mod wait;
 
@@ -39,5 +40,6 @@ pub use proxy::Proxy;
 pub use replica::{Replica, Verdict};
 pub use scratch::{Scratch, free_port};
 pub use server::{Kind, Server};
+pub use storm::{Aftermath, Storm, Tally};
 pub use traffic::{Shape, Workload, Writers};
 pub use wait::{eventually, within};

@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::broadcast;
@@ -75,7 +76,11 @@ async fn relay(
     address: (String, u16),
     mut faults: broadcast::Receiver<Fault>,
 ) -> std::io::Result<()> {
-    let mut server = TcpStream::connect(address).await?;
+    let Ok(mut server) = TcpStream::connect(address).await else {
+        // Keeps a client that retries at once from taking the processor from a restarting server.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        return Ok(());
+    };
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let mut fault = tokio::select! {
