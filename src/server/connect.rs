@@ -3,7 +3,7 @@
 //! Ten refused passwords lock an openGauss account, so a second attempt (with or without TLS, or at
 //! another protocol version) follows only one that ended before the password was used.
 
-use super::protocol::{Greeting, Login, LoginStep, ProtocolVersion, tag};
+use super::protocol::{Greeting, Login, LoginStep, ProtocolVersion, bare_refusal, tag};
 use super::socket::{address, is_unix};
 use super::wire::Wire;
 use crate::job::{Endpoint, Host, SslMode};
@@ -83,7 +83,9 @@ async fn exchange(wire: &mut Wire, mut login: Login) -> Result<Greeting, Refusal
     loop {
         let answered = login.has_answered();
         let refusal = |error| Refusal { error, answered };
-        let step = match wire.inbox.pop().map_err(refusal)? {
+        let first_byte = wire.inbox.first_byte();
+        let unframed = |error| refusal(first_byte.and_then(bare_refusal).unwrap_or(error));
+        let step = match wire.inbox.pop().map_err(unframed)? {
             // Deriving a key takes as long as the server's iteration count says.
             Some((tag::AUTHENTICATION, body)) => {
                 let body = body.to_vec();

@@ -95,7 +95,7 @@ impl Publication {
     /// Without the lock, a transaction that stays open across the change can mute the table.
     pub async fn try_add(connection: &mut Connection, name: &str, table: &Listed) -> Result<bool> {
         const LOCK_NOT_AVAILABLE: &str = "55P03";
-        const OPENGAUSS_LOCK_WAIT_TIMEOUT: &str = "YY002";
+        const OPENGAUSS_LOCK_WAIT_TIMEOUT: &str = "YY003";
         // The application's writes queue behind the lock, so it waits only briefly.
         let timeout = if connection.dialect().is_opengauss() { "lockwait_timeout" } else { "lock_timeout" };
         let (name, table) = (quote_identifier(name), table.target());

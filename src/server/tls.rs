@@ -46,6 +46,24 @@ fn explain(cause: io::Error) -> Error {
     Error::invalid_job(format!("TLS failed: {cause}")).advise(fix)
 }
 
+/// In TLS 1.3 a server judges the client's certificate after the handshake, so its refusal is met
+/// by the first read.
+pub fn refuses_certificate(cause: &io::Error) -> bool {
+    use rustls::AlertDescription as Alert;
+    const REFUSALS: [Alert; 8] = [
+        Alert::BadCertificate,
+        Alert::CertificateExpired,
+        Alert::CertificateRequired,
+        Alert::CertificateRevoked,
+        Alert::CertificateUnknown,
+        Alert::DecryptError,
+        Alert::UnknownCA,
+        Alert::UnsupportedCertificate,
+    ];
+    let inner = cause.get_ref().and_then(|inner| inner.downcast_ref());
+    matches!(inner, Some(rustls::Error::AlertReceived(alert)) if REFUSALS.contains(alert))
+}
+
 fn configure(options: &TlsOptions) -> Result<ClientConfig> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;

@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::protocol::{Inbox, Progress, Record, Reply, Requests};
+use super::protocol::{Inbox, Progress, Record, Reply, Requests, bare_refusal};
 use super::socket::Socket;
 use super::tls;
 use crate::job::{Host, TlsOptions};
@@ -34,6 +34,8 @@ pub struct Wire {
 pub fn connection_lost(cause: io::Error) -> Error {
     match cause.kind() {
         io::ErrorKind::UnexpectedEof => Error::transient("the server closed the connection"),
+        _ if tls::refuses_certificate(&cause) => Error::invalid_job(format!("TLS failed: {cause}"))
+            .advise("The server needs a current sslcert from an authority that it trusts, and its sslkey"),
         _ => Error::transient(format!("the connection to the server was lost: {cause}")),
     }
 }
@@ -138,7 +140,8 @@ async fn offers_tls(socket: &mut Socket) -> Result<bool> {
     match socket.read_u8().await.map_err(connection_lost)? {
         b'S' => Ok(true),
         b'N' => Ok(false),
-        b'E' => Err(Error::transient("the server cannot take a connection now; its log says why")),
-        _ => Err(Error::invalid_job("what answers is not an openGauss or PostgreSQL server. Check the port")),
+        other => Err(bare_refusal(other).unwrap_or_else(|| {
+            Error::invalid_job("what answers is not an openGauss or PostgreSQL server. Check the port")
+        })),
     }
 }

@@ -6,15 +6,19 @@
 mod support;
 
 mod charsets;
+mod connection;
 mod faults;
 mod fixtures;
 mod handover;
+mod login;
 
 fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
+    cases.extend(connection::cases());
     cases.extend(faults::cases());
     cases.extend(fixtures::cases());
     cases.extend(handover::cases());
+    cases.extend(login::cases());
     support::run(cases)
 }

@@ -1,3 +1,5 @@
 //! Tests that need no server.
 
 mod decoders;
+mod recorded;
+mod wire;

@@ -46,6 +46,11 @@ impl Inbox {
         Ok(self.peek()?.map(|(tag, body)| (tag, self.take(body))))
     }
 
+    /// The first byte that has not been consumed.
+    pub fn first_byte(&self) -> Option<u8> {
+        self.bytes[self.start..self.end].first().copied()
+    }
+
     /// Room for the next read, never empty. Follow the read with [`received`](Self::received).
     pub fn space(&mut self) -> &mut [u8] {
         let (size, was_full) = (self.bytes.len(), self.is_full());

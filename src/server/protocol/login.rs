@@ -40,6 +40,7 @@ pub struct Login {
     /// Present until the server has proved that it knows the password too.
     scram: Option<ScramSha256>,
     answered: bool,
+    used_sm3: bool,
     accepted: bool,
     greeting: Greeting,
 }
@@ -47,7 +48,7 @@ pub struct Login {
 impl Login {
     pub fn new(user: &str, password: Option<Secret>) -> Self {
         let (user, greeting) = (user.to_owned(), Greeting::default());
-        Self { user, password, scram: None, answered: false, accepted: false, greeting }
+        Self { user, password, scram: None, answered: false, used_sm3: false, accepted: false, greeting }
     }
 
     /// Whether the password has been used. From then on a refusal counts towards locking the account.
@@ -95,12 +96,16 @@ impl Login {
                 return Ok(None);
             }
             (_, Some(_)) => return Err(violation("no proof that it knows the password")),
+            _ if self.answered || self.accepted => return Err(violation("a second login challenge")),
             (3, _) => self.password()?.to_owned(),
             (5, _) => md5_hash(self.user.as_bytes(), self.password()?.as_bytes(), challenge.array()?),
             // PostgreSQL lists mechanisms by name here, where openGauss sends a small integer.
             (10, _) if challenge.0.first() != Some(&0) => return self.begin_scram(challenge.0).map(Some),
             (10, _) => opengauss_proof::<Sha256>(self.password()?, challenge)?,
-            (13, _) => opengauss_proof::<Sm3>(self.password()?, challenge)?,
+            (13, _) => {
+                self.used_sm3 = true;
+                opengauss_proof::<Sm3>(self.password()?, challenge)?
+            }
             (11, _) => {
                 return Err(Error::invalid_job(format!(
                     "the password of {:?} is stored as sha256, but its pg_hba.conf rule says md5. \
@@ -143,10 +148,28 @@ impl Login {
     fn explain(&self, error: Error) -> Error {
         let sqlstate = error.sqlstate().unwrap_or_default();
         let unavailable = sqlstate.starts_with("57P") || sqlstate.starts_with("53");
+        let says = |text| error.to_string().contains(text);
         // Poolers refuse a password under other codes than 28P01, some of which look passing.
-        let fix = if sqlstate == "28P01" || (self.answered && !self.accepted && !unavailable) {
+        let is_password_refused = sqlstate == "28P01" || (self.answered && !self.accepted && !unavailable);
+        let fix = if says("account has been locked") {
+            format!(
+                "Correct the password wherever it is used, then run ALTER USER {:?} ACCOUNT UNLOCK",
+                self.user
+            )
+        } else if is_password_refused && self.used_sm3 {
+            // openGauss sends an sm3 challenge that nothing can answer if only one of the two is sm3.
+            format!(
+                "Check the user name {:?} and its password, and that the password is stored as sm3 and its \
+                 pg_hba.conf rule says sm3: both or neither",
+                self.user
+            )
+        } else if is_password_refused {
             format!("Check the user name {:?} and its password", self.user)
-        } else if error.to_string().contains("pg_hba.conf") {
+        } else if says("with initial user") {
+            "openGauss lets its initial user in only locally: create another user".to_owned()
+        } else if sqlstate.starts_with("28") && says("certificate") {
+            format!("Set sslcert and sslkey to a certificate that the server trusts for {:?}", self.user)
+        } else if says("pg_hba.conf") {
             format!(
                 "Add a rule for {:?} to pg_hba.conf and reload the server (openGauss needs one for the \
                  database \"replication\" too), or check sslmode",
@@ -172,8 +195,12 @@ fn opengauss_proof<D: Digest>(password: &str, mut challenge: Cursor<'_>) -> Resu
     let mut hex_field =
         |digits| hex::decode(challenge.take(digits)?).map_err(|_| violation("a malformed login challenge"));
     let (salt, token) = (hex_field(64)?, hex_field(8)?);
-    // At protocol 3.0 a signature stands where the count would.
-    let iterations = if challenge.0.len() == 4 { challenge.i32()? } else { DEFAULT_ITERATIONS };
+    let iterations = match challenge.0.len() {
+        4 => challenge.i32()?,
+        // At protocol 3.0 a signature stands where the count would.
+        0 | 64 => DEFAULT_ITERATIONS,
+        _ => return Err(violation("a malformed login challenge")),
+    };
     if !(1..=MAX_ITERATIONS).contains(&iterations) {
         return Err(violation(format_args!("a login challenge with {iterations} iterations")));
     }

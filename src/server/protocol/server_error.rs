@@ -15,8 +15,15 @@ pub fn server_error(body: &[u8]) -> Error {
     [b'D', b'H'].into_iter().filter_map(field).fold(error, |error, more| error.advise(more.trim_end()))
 }
 
+/// A server that cannot start a session says so in bare text, whatever it was asked: `Ecould not
+/// fork…`, or on openGauss, while it shuts down, `could not fork…`.
+pub fn bare_refusal(first_byte: u8) -> Option<Error> {
+    matches!(first_byte, b'E' | b'c')
+        .then(|| Error::transient("the server cannot take a connection now; its log says why"))
+}
+
 fn kind_of(sqlstate: &str) -> ErrorKind {
-    const PASSING: [&str; 8] = [
+    const PASSING: [&str; 9] = [
         "08",    // connection exceptions
         "57P",   // shutting down, starting up
         "53300", // too many connections
@@ -24,7 +31,8 @@ fn kind_of(sqlstate: &str) -> ErrorKind {
         "40P01", // deadlock
         "55P03", // lock not available
         "55006", // object in use
-        "YY002", // openGauss's lock wait timeout
+        "YY003", // openGauss's lock wait timeout
+        "YY006", // openGauss's "memory is temporarily unavailable"
     ];
     if PASSING.iter().any(|prefix| sqlstate.starts_with(prefix)) {
         ErrorKind::Transient

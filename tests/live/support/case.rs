@@ -49,8 +49,8 @@ pub struct Case {
     /// The settings of the case's own PostgreSQL cluster.
     alone: Option<&'static str>,
     restarts: bool,
-    /// The setting that asks for this case.
-    on_request: Option<&'static str>,
+    /// The settings that ask for this case.
+    on_request: Vec<&'static str>,
 }
 
 /// Started by the first case that needs it.
@@ -73,7 +73,7 @@ impl Case {
             peers: Vec::new(),
             alone: None,
             restarts: false,
-            on_request: None,
+            on_request: Vec::new(),
         }
     }
 
@@ -122,8 +122,9 @@ impl Case {
     }
 
     /// Runs only when `GAUSS_CDC_TEST_<name>` is set. `./dev test --all` sets `ALL`.
-    pub fn on_request(self, name: &'static str) -> Self {
-        Self { on_request: Some(name), ..self }
+    pub fn on_request(mut self, name: &'static str) -> Self {
+        self.on_request.push(name);
+        self
     }
 
     /// The server that the environment names, if this case can use it.
@@ -138,7 +139,7 @@ impl Case {
             |name: &str| setting::<String>(name).is_none().then(|| format!("needs GAUSS_CDC_TEST_{name}"));
         let absent =
             || self.peers.iter().find(|peer| !peer.is_present()).map(|peer| format!("needs {peer:?}"));
-        if let Some(obstacle) = self.on_request.and_then(unset).or_else(absent) {
+        if let Some(obstacle) = self.on_request.iter().find_map(|name| unset(name)).or_else(absent) {
             return Some(obstacle);
         }
         let kind = kind?;

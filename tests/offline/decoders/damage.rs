@@ -75,7 +75,7 @@ fn a_row_that_is_cut_short_is_never_taken_for_a_row() {
 #[test]
 fn a_mutated_row_of_copy_is_read_only_if_it_keeps_its_shape() {
     let mut random = fastrand::Rng::with_seed(5);
-    for line in opengauss::copy_data("snapshot") {
+    for line in crate::recorded::copy_data("snapshot") {
         for _ in 0..2000 {
             let damaged = mutate(&line, &mut random);
             let in_shape = damaged.ends_with(b"\n") && damaged.split(|&byte| byte == b'\t').count() == 28;

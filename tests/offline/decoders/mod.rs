@@ -47,7 +47,7 @@ impl Recording {
 
     fn of_opengauss(plugin: Plugin, trace: &str) -> Self {
         let mut frames = Vec::new();
-        for body in opengauss::copy_data(trace) {
+        for body in crate::recorded::copy_data(trace) {
             match parse_frame(Dialect::OpenGauss { major: 6 }, &body).unwrap().0 {
                 Frame::Data { data, .. } if plugin == PARALLEL => frames.extend(unbatch(data)),
                 Frame::Data { position, data } => frames.push((position, data.to_vec())),

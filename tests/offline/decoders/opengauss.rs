@@ -2,7 +2,8 @@
 
 use gauss_cdc::internals::{Charset, Plugin};
 
-use super::{PARALLEL, Recording, fixture};
+use super::{PARALLEL, Recording};
+use crate::recorded::copy_data;
 
 /// The two rows of `shop.kinds`, by column.
 const KINDS: [(&str, Option<&str>, Option<&str>); 28] = [
@@ -60,14 +61,6 @@ fn scenario() -> Vec<String> {
         "Truncate shop.Key Only",
     ];
     changes.map(str::to_owned).into()
-}
-
-/// The bodies of the server's CopyData messages.
-pub fn copy_data(trace: &str) -> Vec<Vec<u8>> {
-    let text = fixture(&format!("opengauss/{trace}.jsonl"));
-    let messages = text.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-    let data = messages.filter(|message| message["from"] == "server" && message["tag"] == "d");
-    data.map(|message| hex::decode(message["hex"].as_str().unwrap()).unwrap()).collect()
 }
 
 pub fn pgoutput() -> Recording {

@@ -1,0 +1,72 @@
+//! What an SQL connection promises, on both servers.
+
+use gauss_cdc::internals::Connection;
+
+use crate::support::*;
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        case!(settings_are_pinned_whatever_the_database_says),
+        case!(a_connection_outlives_an_error_in_a_copy_or_a_pipeline),
+        case!(a_lock_timeout_may_be_retried).alone(),
+        case!(dropping_a_connection_cancels_its_query),
+    ]
+}
+
+async fn settings_are_pinned_whatever_the_database_says(server: Server) {
+    let db = server.database().await;
+    for setting in ["DateStyle = 'German'", "TimeZone = 'Asia/Shanghai'", "bytea_output = 'escape'"] {
+        db.execute(&format!("ALTER DATABASE {} SET {setting}", db.name)).await;
+    }
+    let sql = r"SELECT timestamptz '2024-03-09 16:05+08' || ' ' || 'a'::bytea::text || '\'";
+    assert_eq!(db.session().value::<String>(sql).await, r"2024-03-09 08:05:00+00 \x61\");
+}
+
+async fn a_connection_outlives_an_error_in_a_copy_or_a_pipeline(server: Server) {
+    let db = server.database().await;
+    db.execute("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let mut connection = Connection::open(&db.endpoint()).await.unwrap();
+    for (rows, outcome) in [("1\nx\n", Err("22P02")), ("1\n2\n", Ok(2))] {
+        let mut copy = connection.copy_in("COPY t FROM STDIN").await.unwrap();
+        copy.send(rows.as_bytes()).await.unwrap();
+        assert_eq!(copy.finish().await.as_ref().copied().map_err(|error| error.sqlstate().unwrap()), outcome);
+    }
+    for (ids, outcome) in [(["3", "1"], Err("23505")), (["3", "4"], Ok(2))] {
+        let rows = ids.map(|id| [Some(id.as_bytes())]);
+        let inserted = connection.execute_many("INSERT INTO t VALUES ($1)", rows).await;
+        assert_eq!(inserted.as_ref().copied().map_err(|error| error.sqlstate().unwrap()), outcome);
+    }
+
+    let mut copy = connection.copy_out("COPY (SELECT 1 % (id - 4) FROM t) TO STDOUT").await.unwrap();
+    let error = loop {
+        match copy.fill().await {
+            Ok(more) => assert!(more && copy.next_buffered().unwrap().is_some()),
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(error.sqlstate(), Some("22012"));
+    let count = connection.query_one("SELECT count(*) FROM t WHERE id > $1", &["0"]).await.unwrap();
+    assert_eq!(count.text(0).unwrap(), "4");
+}
+
+async fn a_lock_timeout_may_be_retried(server: Server) {
+    let db = server.database().await;
+    db.execute("CREATE TABLE t (id int)").await;
+    db.execute("BEGIN; LOCK TABLE t").await;
+    let timeout = server.pick("lock_timeout", "lockwait_timeout");
+    let error = db.session().try_execute(&format!("SET {timeout} = 50; SELECT * FROM t")).await.unwrap_err();
+    assert!(error.is_retryable(), "{error:?}");
+}
+
+async fn dropping_a_connection_cancels_its_query(server: Server) {
+    let db = server.database().await;
+    let sleeping = "SELECT 1 FROM pg_stat_activity
+                    WHERE datname = current_database() AND state = 'active' AND query LIKE 'SELECT pg_sleep%'";
+    let mut connection = Connection::open(&db.endpoint()).await.unwrap();
+    tokio::select! {
+        outcome = connection.execute("SELECT pg_sleep(3600)") => panic!("{outcome:?}"),
+        () = db.wait_for_row(sleeping) => {}
+    }
+    drop(connection);
+    eventually("the query to end", async || db.query(sleeping).await.is_empty()).await;
+}
