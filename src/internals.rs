@@ -3,6 +3,8 @@
 pub use crate::decode::{Charset, Commit, Decoder, DecoderSetup, Event, Plugin, Relation, Tuple, copy_row};
 pub use crate::job::{Endpoint, Host, Secret, SslMode, TlsOptions};
 pub use crate::model::{BatchBuilder, Datum, Lsn};
+#[cfg(feature = "kafka")]
+pub use crate::server::kafka::testing as kafka;
 pub use crate::server::{
     Connection, CopyIn, CopyOut, Dialect, Frame, NewSlot, Record, Replication, ReplicationStream, SlotKind,
     SystemIdentity, parse_frame, quote_identifier, quote_literal,

@@ -85,6 +85,8 @@ impl Job {
     pub(crate) fn database(&self) -> Option<&DatabaseSource> {
         match &self.source {
             SourceSpec::Database(source) => Some(source),
+            #[cfg(feature = "kafka")]
+            SourceSpec::Kafka(_) => None,
         }
     }
 

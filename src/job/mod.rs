@@ -16,6 +16,14 @@ mod file;
 mod inherited;
 mod jdbc;
 mod jdbc_address;
+#[cfg(feature = "kafka")]
+mod kafka_client;
+#[cfg(feature = "kafka")]
+mod kafka_sink;
+#[cfg(feature = "kafka")]
+mod kafka_source;
+#[cfg(feature = "kafka")]
+mod kafka_topic;
 mod local_file;
 mod metadata;
 mod options;
@@ -42,6 +50,14 @@ pub use env::Env;
 pub use inherited::Inherited;
 pub use jdbc::{DataSaveMode, JdbcSink, SchemaSaveMode};
 pub use jdbc_address::JdbcAddress;
+#[cfg(feature = "kafka")]
+pub use kafka_client::KafkaClient;
+#[cfg(feature = "kafka")]
+pub use kafka_sink::{CHECKPOINT_TOPIC, KafkaSink, KafkaTransactions, Partitioning};
+#[cfg(feature = "kafka")]
+pub use kafka_source::{KafkaSource, KafkaStart, KafkaTopics};
+#[cfg(feature = "kafka")]
+pub use kafka_topic::{TopicPart, push_topic_text, topic_name};
 pub use local_file::LocalFileSink;
 pub use metadata::MetadataKey;
 pub use options::{Options, read_pairs};

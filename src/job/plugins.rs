@@ -8,6 +8,8 @@ use crate::format::Format;
 #[derive(Clone, Debug)]
 pub enum SourceSpec {
     Database(Box<DatabaseSource>),
+    #[cfg(feature = "kafka")]
+    Kafka(Box<super::KafkaSource>),
 }
 
 impl SourceSpec {
@@ -22,6 +24,12 @@ impl SourceSpec {
                 inherited.database = Some(source.endpoint.clone());
                 Some(Self::Database(Box::new(source)))
             }
+            #[cfg(feature = "kafka")]
+            "kafka" => {
+                super::KafkaSource::parse(options, inherited).map(|source| Self::Kafka(Box::new(source)))
+            }
+            #[cfg(not(feature = "kafka"))]
+            "kafka" => block.unknown("source in this build", "a build with the feature `kafka`"),
             _ => block.unknown("source", "Opengauss-CDC, Postgres-CDC or Kafka"),
         }
     }
@@ -30,6 +38,8 @@ impl SourceSpec {
     pub(super) fn id(&self) -> &str {
         match self {
             Self::Database(source) => &source.slot,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(source) => &source.id,
         }
     }
 }
@@ -49,6 +59,8 @@ pub enum SinkKind {
     Console(ConsoleSink),
     LocalFile(LocalFileSink),
     Jdbc(Box<JdbcSink>),
+    #[cfg(feature = "kafka")]
+    Kafka(Box<super::KafkaSink>),
 }
 
 impl SinkKind {
@@ -58,6 +70,10 @@ impl SinkKind {
             "console" => Some(Self::Console(ConsoleSink::parse(options, inherited))),
             "localfile" => LocalFileSink::parse(options, inherited).map(Self::LocalFile),
             "jdbc" => JdbcSink::parse(options, inherited).map(Box::new).map(Self::Jdbc),
+            #[cfg(feature = "kafka")]
+            "kafka" => super::KafkaSink::parse(options, inherited).map(|sink| Self::Kafka(Box::new(sink))),
+            #[cfg(not(feature = "kafka"))]
+            "kafka" => block.unknown("sink in this build", "a build with the feature `kafka`"),
             _ => block.unknown("sink", "Console, LocalFile, Jdbc or Kafka"),
         }
     }

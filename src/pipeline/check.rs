@@ -21,6 +21,11 @@ pub async fn check(job: &Job) -> Vec<Finding> {
             let in_state = job.sinks.iter().map(|sink| &sink.id).filter(|_| !source.standby);
             database::inspect(source, &ledger.progress(in_state).map_err(&mut note).unwrap_or_default()).await
         }
+        #[cfg(feature = "kafka")]
+        SourceSpec::Kafka(source) => {
+            let problems = crate::source::kafka::check(source).await.err();
+            Inspection { findings: problems.into_iter().map(Finding::error).collect(), tables: Vec::new() }
+        }
     };
     for mut named in sinks::of_job(job) {
         let context = named.context(job.id(), &tables, !ledger.sinks.contains_key(&named.id));

@@ -183,5 +183,9 @@ async fn run_source(job: &Job, mut control: Control, sinks: Vec<NamedSink>, stor
             let lanes = Lanes::new(job, control, sinks, store, throttle);
             supervise(Database::new(source, job.env.parallelism), lanes, &job.env, control).await
         }
+        #[cfg(feature = "kafka")]
+        SourceSpec::Kafka(source) => {
+            supervise(&**source, Lanes::new(job, control, sinks, store, throttle), &job.env, control).await
+        }
     }
 }

@@ -30,6 +30,8 @@ fn build(spec: &SinkSpec, parallelism: usize) -> Box<dyn Sink> {
     let sink: Box<dyn Sink> = match &spec.kind {
         SinkKind::Console(options) => Box::new(Console::new(options.clone(), parallelism)),
         SinkKind::Jdbc(options) => Box::new(Jdbc::new(options)),
+        #[cfg(feature = "kafka")]
+        SinkKind::Kafka(options) => Box::new(crate::sink::Kafka::new((**options).clone())),
         SinkKind::LocalFile(options) => Box::new(LocalFile::new(options.clone(), parallelism)),
     };
     if spec.metadata.is_empty() { sink } else { Box::new(WithMetadata::new(sink, spec.metadata.clone())) }

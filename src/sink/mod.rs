@@ -4,9 +4,13 @@ mod console;
 mod contract;
 mod conveyor;
 mod jdbc;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod local_file;
 
 pub use console::Console;
 pub use contract::{Sink, SinkContext};
 pub use jdbc::Jdbc;
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
 pub use local_file::LocalFile;

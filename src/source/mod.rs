@@ -3,6 +3,8 @@
 mod activity;
 pub mod database;
 mod finding;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod outlet;
 
 pub use activity::{Activity, Phase, Report, TableReport};

@@ -3,6 +3,8 @@
 mod damage;
 mod endpoint;
 mod jdbc;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod messages;
 mod sinks;
 mod source;

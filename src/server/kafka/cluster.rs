@@ -1,0 +1,129 @@
+//! Asks a cluster about its topics, and creates them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::Client;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::{Producer, ThreadedProducer};
+use tokio::sync::OnceCell;
+
+use super::{Watcher, configure, detached};
+use crate::job::KafkaClient;
+use crate::model::Result;
+
+/// A connection for everything but messages.
+pub struct Cluster {
+    options: KafkaClient,
+    /// A producer, because that kind of client reports its trouble without being polled.
+    client: Arc<ThreadedProducer<Watcher>>,
+    admin: OnceCell<AdminClient<Watcher>>,
+}
+
+/// Stands for a number of partitions or replicas that the broker chooses.
+const BROKER_DEFAULT: i32 = -1;
+/// A broker that cannot describe topics never answers, and the answer is only advice.
+const SETTING_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Cluster {
+    pub fn new(options: &KafkaClient) -> Result<Self> {
+        let watcher = Watcher::new(options);
+        let client = configure(options, &[])
+            .create_with_context(watcher.clone())
+            .map_err(|error| watcher.explain("start a client", &error))?;
+        Ok(Self { options: options.clone(), client: Arc::new(client), admin: OnceCell::new() })
+    }
+
+    pub fn options(&self) -> &KafkaClient {
+        &self.options
+    }
+
+    /// Every topic that the user may see, with its number of partitions.
+    pub async fn topics(&self) -> Result<BTreeMap<String, usize>> {
+        self.ask("list the topics", |client, timeout| {
+            let metadata = client.fetch_metadata(None, timeout)?;
+            let counted =
+                metadata.topics().iter().map(|topic| (topic.name().to_owned(), topic.partitions().len()));
+            Ok(counted.filter(|(_, count)| *count > 0).collect())
+        })
+        .await
+    }
+
+    /// The number of partitions of a topic, if it exists.
+    pub async fn partition_count(&self, topic: &str) -> Result<Option<usize>> {
+        let name = topic.to_owned();
+        self.ask(&format!("look up topic {topic}"), move |client, timeout| {
+            let metadata = client.fetch_metadata(Some(&name), timeout)?;
+            let Some(topic) = metadata.topics().first() else { return Ok(None) };
+            match topic.error().map(Code::from) {
+                None => Ok(Some(topic.partitions().len()).filter(|&count| count > 0)),
+                Some(Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::LeaderNotAvailable) => {
+                    Ok(None)
+                }
+                Some(code) => Err(KafkaError::MetadataFetch(code)),
+            }
+        })
+        .await
+    }
+
+    /// Creates a topic, unless someone else just has, and returns its number of partitions.
+    pub async fn create_topic(
+        &self,
+        topic: &str,
+        partitions: Option<i32>,
+        settings: &[(&str, &str)],
+    ) -> Result<usize> {
+        let failed = |error| self.client.context().explain(&format!("create topic {topic}"), &error);
+        let new = NewTopic {
+            name: topic,
+            num_partitions: partitions.unwrap_or(BROKER_DEFAULT),
+            replication: TopicReplication::Fixed(BROKER_DEFAULT),
+            config: settings.to_vec(),
+        };
+        let (admin, limits) = self.admin().await.map_err(failed)?;
+        match admin.create_topics([&new], &limits).await.map_err(failed)?.pop() {
+            Some(Err((_, Code::TopicAlreadyExists))) => {}
+            Some(Err((_, code))) => return Err(failed(KafkaError::AdminOp(code))),
+            _ => tracing::info!("created the Kafka topic {topic}"),
+        }
+        // The broker that is asked may not have heard of it yet.
+        let started = Instant::now();
+        while started.elapsed() < self.options.timeout {
+            if let Some(count) = self.partition_count(topic).await? {
+                return Ok(count);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Err(failed(KafkaError::AdminOp(Code::LeaderNotAvailable)))
+    }
+
+    /// A setting of a topic, if the broker is willing to tell.
+    pub async fn topic_setting(&self, topic: &str, name: &str) -> Option<String> {
+        let (admin, limits) = self.admin().await.ok()?;
+        let limits = limits.request_timeout(Some(SETTING_TIMEOUT));
+        let described = admin.describe_configs([&ResourceSpecifier::Topic(topic)], &limits).await.ok()?;
+        described.first()?.as_ref().ok()?.get(name)?.value.clone()
+    }
+
+    async fn admin(&self) -> KafkaResult<(&AdminClient<Watcher>, AdminOptions)> {
+        let start = async || configure(&self.options, &[]).create_with_context(Watcher::new(&self.options));
+        let limits = AdminOptions::new().request_timeout(Some(self.options.timeout));
+        Ok((self.admin.get_or_try_init(start).await?, limits))
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        action: &str,
+        call: impl FnOnce(&Client<Watcher>, Duration) -> KafkaResult<T> + Send + 'static,
+    ) -> Result<T> {
+        let (producer, timeout, watcher) =
+            (Arc::clone(&self.client), self.options.timeout, self.client.context());
+        let answer = tokio::select! {
+            answer = detached(move || call(producer.client(), timeout)) => answer?,
+            () = watcher.refusal() => Err(KafkaError::Global(Code::Authentication)),
+        };
+        answer.map_err(|error| watcher.explain(action, &error))
+    }
+}

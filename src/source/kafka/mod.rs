@@ -1,0 +1,231 @@
+//! The Kafka source.
+//!
+//! The checkpoint says where to go on; the consumer group's offsets only follow it, for monitoring
+//! and for the first start. Lanes with the same progress share a [`Cursor`]. Lanes that differ, as
+//! after a crash between two sinks' commits, are read for separately until they meet again.
+
+mod cursor;
+mod merge;
+#[cfg(test)]
+mod merge_tests;
+mod offsets;
+mod screen;
+mod start;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use self::cursor::Cursor;
+pub use self::offsets::Offsets;
+use super::{Control, Outlet, Phase, Scope, Source};
+use crate::job::{KafkaSource, KafkaTopics};
+use crate::model::{Error, ErrorKind, Result};
+use crate::server::kafka::{Cluster, Consumer, Partition};
+
+/// Each topic that is read, with its number of partitions.
+type Topics = BTreeMap<String, usize>;
+
+/// The longest time between two signs of life from the cluster.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+/// How often an idle source looks at what announces itself with no message, such as a commit marker.
+const IDLE_LOOK: Duration = Duration::from_millis(100);
+/// How long a consumer group that refused its offsets is left alone.
+const GROUP_PAUSE: Duration = Duration::from_secs(60);
+
+#[async_trait]
+impl Source for &KafkaSource {
+    type Progress = Offsets;
+
+    async fn attempt(&mut self, outlet: &mut dyn Outlet<Offsets>, control: &Control) -> Result<()> {
+        run(self, outlet, control).await
+    }
+}
+
+/// One attempt at the job.
+pub async fn run(source: &KafkaSource, outlet: &mut dyn Outlet<Offsets>, control: &Control) -> Result<()> {
+    let cluster = Cluster::new(&source.client)?;
+    let Some(topics) = control.stop.run_until_cancelled(topics(source, &cluster)).await.transpose()? else {
+        return Ok(());
+    };
+    outlet.open(&[]).await?;
+    require(source, &topics, outlet.lanes())?;
+    let mut attempt = Attempt {
+        source,
+        control,
+        cluster,
+        cursors: Vec::new(),
+        arrival: Arc::default(),
+        surveyed_at: Instant::now(),
+        discovered_at: Instant::now(),
+        committed: BTreeMap::new(),
+        refused_at: None,
+    };
+    attempt.start(&topics, outlet).await?;
+    attempt.follow(outlet).await
+}
+
+/// Finds out whether the cluster answers and has the topics. Changes nothing.
+pub async fn check(source: &KafkaSource) -> Result<()> {
+    Consumer::new(&source.client, &source.group, Arc::default())?;
+    require(source, &topics(source, &Cluster::new(&source.client)?).await?, &[])
+}
+
+/// Fails unless every topic that the job names is there.
+fn require(source: &KafkaSource, topics: &Topics, lanes: &[Offsets]) -> Result<()> {
+    match &source.topics {
+        KafkaTopics::Named(names)
+            if let Some(name) = names.iter().find(|name| !topics.contains_key(*name)) =>
+        {
+            // A broker that has just started may not know a topic yet.
+            let was_there = lanes.iter().any(|lane| lane.topics.contains_key(name));
+            let kind = if was_there { ErrorKind::Transient } else { ErrorKind::InvalidJob };
+            let servers = &source.client.servers;
+            return Err(Error::new(
+                kind,
+                format!("Kafka at {servers} has no topic {name}. Create it, or correct `topic`"),
+            ));
+        }
+        KafkaTopics::Matching(_) if topics.is_empty() => tracing::warn!("no Kafka topic matches `topic` yet"),
+        _ => {}
+    }
+    Ok(())
+}
+
+async fn topics(source: &KafkaSource, cluster: &Cluster) -> Result<Topics> {
+    let mut topics = Topics::new();
+    if let KafkaTopics::Named(names) = &source.topics {
+        for name in names {
+            topics.extend(cluster.partition_count(name).await?.map(|count| (name.clone(), count)));
+        }
+        return Ok(topics);
+    }
+    for (name, count) in cluster.topics().await? {
+        if source.topics.includes(&name)? {
+            topics.insert(name, count);
+        }
+    }
+    Ok(topics)
+}
+
+struct Attempt<'a> {
+    source: &'a KafkaSource,
+    control: &'a Control,
+    cluster: Cluster,
+    cursors: Vec<Cursor>,
+    arrival: Arc<Notify>,
+    surveyed_at: Instant,
+    discovered_at: Instant,
+    /// What the consumer group was last given.
+    committed: BTreeMap<Partition, i64>,
+    /// When the group last refused its offsets.
+    refused_at: Option<Instant>,
+}
+
+impl Attempt<'_> {
+    async fn start(&mut self, topics: &Topics, outlet: &mut dyn Outlet<Offsets>) -> Result<()> {
+        let lanes = outlet.lanes().to_vec();
+        for (first, progress) in lanes.iter().enumerate().filter(|&(lane, own)| !lanes[..lane].contains(own))
+        {
+            let alike = (first..lanes.len()).filter(|&lane| lanes[lane] == *progress).collect();
+            let mut cursor = Cursor::new(self.source, alike, progress.clone(), Arc::clone(&self.arrival))?;
+            cursor.extend(self.source, topics).await?;
+            self.cursors.push(cursor);
+        }
+        // `latest` must not be looked up afresh after a crash.
+        self.checkpoint(outlet).await?;
+        let partitions: usize = topics.values().sum();
+        tracing::info!("reading {partitions} partitions of {} Kafka topics", topics.len());
+        self.control.activity.enter(Phase::Streaming);
+        self.control.activity.touch();
+        Ok(())
+    }
+
+    async fn follow(&mut self, outlet: &mut dyn Outlet<Offsets>) -> Result<()> {
+        let Control { stop, until_caught_up, activity, .. } = self.control;
+        loop {
+            let mut busy = false;
+            for index in 0..self.cursors.len() {
+                let step = self.cursors[index].step(outlet, self.control).await?;
+                if let Some(error) = step.unreadable {
+                    self.checkpoint(outlet).await?;
+                    return Err(error);
+                }
+                busy |= step.busy;
+            }
+            if stop.is_cancelled() || (*until_caught_up && self.cursors.iter().all(Cursor::is_caught_up)) {
+                return self.checkpoint(outlet).await;
+            }
+            if Instant::now() >= outlet.checkpoint_due() {
+                self.checkpoint(outlet).await?;
+            }
+            stop.run_until_cancelled(self.survey()).await.transpose()?;
+            if busy {
+                tokio::task::yield_now().await;
+                continue;
+            }
+            activity.update(|report| report.lag_seconds = Some(0.0));
+            tokio::select! {
+                () = self.arrival.notified() => {}
+                () = stop.cancelled() => {}
+                () = sleep_until(outlet.checkpoint_due().min(Instant::now() + IDLE_LOOK)) => {}
+            }
+        }
+    }
+
+    /// Notices an outage, which a consumer would wait out in silence, and new partitions.
+    async fn survey(&mut self) -> Result<()> {
+        let discovers =
+            self.source.discovery.is_some_and(|interval| self.discovered_at.elapsed() >= interval);
+        if !discovers && self.surveyed_at.elapsed() < HEARTBEAT {
+            return Ok(());
+        }
+        let topics = topics(self.source, &self.cluster).await?;
+        self.control.activity.touch();
+        self.surveyed_at = Instant::now();
+        if discovers {
+            self.discovered_at = self.surveyed_at;
+            for cursor in &mut self.cursors {
+                cursor.extend(self.source, &topics).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn checkpoint(&mut self, outlet: &mut dyn Outlet<Offsets>) -> Result<()> {
+        for mut cursor in std::mem::take(&mut self.cursors) {
+            cursor.record(outlet)?;
+            match self.cursors.iter_mut().find(|other| other.progress() == cursor.progress()) {
+                Some(other) => other.absorb(cursor),
+                None => self.cursors.push(cursor),
+            }
+        }
+        outlet.checkpoint(Scope::All).await?;
+        if self.source.commits && self.refused_at.is_none_or(|then| then.elapsed() > GROUP_PAUSE) {
+            self.commit_group().await;
+        }
+        Ok(())
+    }
+
+    /// Moves the consumer group up to the slowest lane. Nothing is lost if that fails.
+    async fn commit_group(&mut self) {
+        let mut slowest = BTreeMap::new();
+        for (partition, offset) in self.cursors.iter().flat_map(Cursor::restart_points) {
+            slowest.entry(partition).and_modify(|least| *least = offset.min(*least)).or_insert(offset);
+        }
+        let Some(cursor) = self.cursors.first().filter(|_| slowest != self.committed) else { return };
+        match cursor.consumer().commit(slowest.clone().into_iter().collect()).await {
+            Ok(()) => self.committed = slowest,
+            Err(error) => {
+                tracing::warn!("{error}. The job goes on from its own checkpoint");
+                self.refused_at = Some(Instant::now());
+            }
+        }
+    }
+}

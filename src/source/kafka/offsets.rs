@@ -1,0 +1,81 @@
+//! A lane's progress. Checkpoints store it, so its fields' names are fixed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Position;
+
+/// How far a sink has got in the topics.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offsets {
+    /// Whether `start_mode` has been applied. A partition that turns up later is read whole.
+    pub(super) started: bool,
+    pub(super) topics: BTreeMap<String, TopicProgress>,
+    /// The last truncate that was delivered, by table.
+    pub(super) truncated: BTreeMap<String, Truncated>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TopicProgress {
+    /// The offset to read next in each partition.
+    pub next: Vec<i64>,
+    /// How many messages were read: the position of one that has none of its own.
+    pub messages: u64,
+    pub pending: Vec<Pending>,
+}
+
+/// A truncate that some partitions have reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    pub id: u64,
+    pub table: String,
+    pub copies: usize,
+    /// The offset of its copy in each of those partitions.
+    pub reached: BTreeMap<i32, i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Truncated {
+    pub position: Position,
+    /// The commit time, in microseconds since the Unix epoch.
+    pub time: i64,
+}
+
+impl Pending {
+    /// The partitions that are still awaited.
+    pub fn missing(&self) -> impl Iterator<Item = i32> {
+        (0..).take(self.copies).filter(|partition| !self.reached.contains_key(partition))
+    }
+
+    /// Whether a change of this table in this partition has to wait.
+    pub fn holds(&self, partition: i32, table: &str) -> bool {
+        self.table == table && self.reached.contains_key(&partition)
+    }
+}
+
+impl TopicProgress {
+    /// Where a reader that knows nothing else has to start, so as to miss no truncate.
+    pub fn restart_point(&self, partition: i32) -> Option<i64> {
+        let copies = self.pending.iter().filter_map(|pending| pending.reached.get(&partition));
+        copies.chain(self.next.get(partition as usize)).copied().min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_progress_reads_back() {
+        let stored = concat!(
+            r#"{"started":true,"topics":{"ogg":{"next":[7,3],"messages":9,"#,
+            r#""pending":[{"id":5,"table":"d.s.t","copies":2,"reached":{"0":4}}]}},"#,
+            r#""truncated":{"d.s.t":{"position":{"commit":143,"ordinal":2},"time":1709971500000000}}}"#,
+        );
+        let offsets: Offsets = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&offsets).unwrap(), stored);
+        let topic = &offsets.topics["ogg"];
+        assert_eq!([topic.restart_point(0), topic.restart_point(1)], [Some(4), Some(3)]);
+    }
+}
