@@ -4,6 +4,7 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use crate::convert::ConvertArguments;
 use crate::job_arguments::JobArguments;
 use crate::logging::LogArguments;
 use crate::run::RunArguments;
@@ -29,6 +30,11 @@ Examples:
     gauss-cdc run --url postgres://db/shop -o 'table-pattern=shop\\.sales\\..*' -o parallelism=4
 
 The first SIGINT or SIGTERM checkpoints and exits. A second exits at once.";
+
+const CONVERT_EXAMPLES: &str = "\
+Examples:
+  gauss-cdc convert --from ogg_json --to rows changes.json
+  gauss-cdc convert --from ogg_json --to csv -o schema.fields.id=int -o schema.fields.placed=timestamp";
 
 /// Change data capture for openGauss and PostgreSQL: a snapshot of the tables, then every change.
 #[derive(Parser)]
@@ -88,6 +94,9 @@ pub enum Command {
         #[command(flatten)]
         job: JobArguments,
     },
+    /// Rewrite messages from a file or standard input in another format
+    #[command(after_help = CONVERT_EXAMPLES)]
+    Convert(ConvertArguments),
     /// Print a script that completes this command's arguments
     #[command(after_help = "Example:\n  source <(gauss-cdc completions bash)")]
     Completions { shell: Shell },

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod check;
+mod convert;
 mod job_arguments;
 mod logging;
 mod metrics;
@@ -44,6 +45,7 @@ async fn execute(command: Command, terminal: Option<Terminal>) -> Result<ExitCod
         Command::Status { job, json } => status::run(&job.load_for_its_slot()?, json).await?,
         Command::Resnapshot { job, name } => gauss_cdc::resnapshot(&job.load()?, &name).await?,
         Command::Drop { job } => gauss_cdc::drop_job(&job.load_for_its_slot()?).await?,
+        Command::Convert(arguments) => convert::run(arguments)?,
         Command::Completions { shell } => output::print(arguments::completions(shell))?,
     }
     Ok(ExitCode::SUCCESS)

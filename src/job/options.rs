@@ -93,7 +93,9 @@ impl<'a> Options<'a> {
             let setting = Setting::new(self, &path, Some(entry));
             match below(&path, name) {
                 Some(key) => members.push((key.to_owned(), setting)),
-                None => setting.error("must be a block: { name = value }"),
+                None => {
+                    setting.error(format_args!("must be a block, or be given singly as {name}.NAME=VALUE"))
+                }
             }
         }
         members

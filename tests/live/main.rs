@@ -7,8 +7,10 @@ mod support;
 
 mod charsets;
 mod connection;
+mod convert;
 mod faults;
 mod fixtures;
+mod flink;
 mod handover;
 mod login;
 
@@ -16,8 +18,10 @@ fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
     cases.extend(connection::cases());
+    cases.extend(convert::cases());
     cases.extend(faults::cases());
     cases.extend(fixtures::cases());
+    cases.extend(flink::cases());
     cases.extend(handover::cases());
     cases.extend(login::cases());
     support::run(cases)
