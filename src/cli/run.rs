@@ -9,6 +9,7 @@ use gauss_cdc::{Pipeline, Result};
 use crate::job_arguments::JobArguments;
 use crate::logging::Terminal;
 use crate::monitor::Monitor;
+use crate::output::counted;
 use crate::{progress, signals};
 
 #[derive(Args)]
@@ -49,7 +50,10 @@ pub async fn run(arguments: RunArguments, terminal: Option<Terminal>) -> Result<
             .await?;
     }
     tokio::select! {
-        outcome = pipeline.run() => outcome,
-        never = progress::show(handle, terminal) => match never {},
+        outcome = pipeline.run() => outcome?,
+        never = progress::show(handle.clone(), terminal) => match never {},
     }
+    let changes = usize::try_from(handle.report().changes).unwrap_or(usize::MAX);
+    tracing::info!("done: {} read", counted(changes, "change"));
+    Ok(())
 }

@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# The benchmarks that run beside real peers. docs/performance.md has the method.
+
+bench() {
+    need_rust
+    have python3 || apt_install python3 || die "install Python 3.11 or later"
+    [[ -x /usr/bin/time ]] || apt_install time || die "install GNU time"
+    if [[ -z ${GAUSS_CDC_BIN:-} ]]; then
+        cargo build --locked --release --no-default-features --features cli
+        GAUSS_CDC_BIN=$(realpath "${CARGO_TARGET_DIR:-target}/release/gauss-cdc")
+    fi
+    make_scratch
+    export GAUSS_CDC_JAVA_CLASSES=$SCRATCH GAUSS_CDC_BIN POSTGRES_URL
+    if [[ " $* " == *" main "* || ! " $* " =~ \ [a-z]+\  ]]; then
+        install_peer debezium || die "could not install Debezium"
+        javac -cp "$GAUSS_CDC_CACHE/debezium/*" -d "$GAUSS_CDC_JAVA_CLASSES" tests/live/debezium/RunDebezium.java
+    fi
+    start_postgres max_replication_slots=64 max_wal_senders=16 shared_buffers=1GB max_wal_size=8GB \
+        max_locks_per_transaction=256 autovacuum=off
+    say "$(sql -Atc 'SELECT version()'), $(nproc) cores"
+    python3 -B benches/peers/main.py "$@"
+}
