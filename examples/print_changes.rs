@@ -1,0 +1,20 @@
+//! Prints a table's rows, then its changes: `cargo run --example print_changes URL SCHEMA.TABLE SLOT`.
+
+use gauss_cdc::{Event, Job, Pipeline};
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let [url, table, slot] = [1, 2, 3].map(|index| std::env::args().nth(index).unwrap_or_default());
+    let job = Job::builder(url).table(table).slot(slot).build()?;
+
+    let mut events = Pipeline::new(job).stream();
+    while let Some(event) = events.next().await {
+        match event? {
+            Event::Batch(batch) => batch.changes().for_each(|change| println!("{change:?}")),
+            // Everything so far is printed, so the server may forget it.
+            Event::Checkpoint(acknowledgement) => acknowledgement.send(),
+            _ => {}
+        }
+    }
+    Ok(())
+}
