@@ -38,7 +38,8 @@ fn read_copy(table: &Arc<Table>, line: &str, builder: &mut BatchBuilder) -> Batc
 
 /// The description of the table, and an insert.
 fn pgoutput() -> Vec<Vec<u8>> {
-    let (mut relation, mut insert) = (b"R\0\0\0\x01public\0orders\0f\0\x09".to_vec(), b"I\0\0\0\x01N\0\x09".to_vec());
+    let (mut relation, mut insert) =
+        (b"R\0\0\0\x01public\0orders\0f\0\x09".to_vec(), b"I\0\0\0\x01N\0\x09".to_vec());
     for (name, _, oid, value) in COLUMNS {
         relation.extend([b"\x01", name.as_bytes(), b"\0", &oid.to_be_bytes(), &[0xff; 4]].concat());
         insert.extend([&b"t"[..], &(value.len() as u32).to_be_bytes(), value.as_bytes()].concat());
@@ -82,10 +83,16 @@ fn decoders(criterion: &mut Criterion, table: &Arc<Table>) {
         (Plugin::Mppdb, mppdb_decoding()),
         (Plugin::Decoderbufs, decoderbufs()),
     ] {
-        let mut decoder = plugin.decoder(DecoderSetup { opengauss: false, charset: Charset::UTF8, publication: String::new() });
+        let mut decoder = plugin.decoder(DecoderSetup {
+            opengauss: false,
+            charset: Charset::UTF8,
+            publication: String::new(),
+        });
         let insert = frames.pop().unwrap();
         frames.iter().for_each(|frame| drop(decoder.decode(Lsn(16), frame).unwrap()));
-        group.bench_function(plugin.name(), |bencher| bencher.iter(|| drop(black_box(decoder.decode(Lsn(16), &insert).unwrap()))));
+        group.bench_function(plugin.name(), |bencher| {
+            bencher.iter(|| drop(black_box(decoder.decode(Lsn(16), &insert).unwrap())))
+        });
     }
 }
 
@@ -93,7 +100,14 @@ fn writers(criterion: &mut Criterion, table: &Arc<Table>) {
     let mut group = criterion.benchmark_group("write");
     group.throughput(Throughput::Elements(ROWS));
     let batch = read_copy(table, &copy_line(), &mut BatchBuilder::default());
-    for format in [Format::Rows, Format::OggJson, Format::CompatibleDebeziumJson, Format::DebeziumJson, Format::Json, Format::Csv] {
+    for format in [
+        Format::Rows,
+        Format::OggJson,
+        Format::CompatibleDebeziumJson,
+        Format::DebeziumJson,
+        Format::Json,
+        Format::Csv,
+    ] {
         let (mut encoder, mut messages) = (Encoder::new(&FormatOptions::new(format)), Messages::lines("\n"));
         group.bench_function(format.to_string(), |bencher| {
             bencher.iter(|| {

@@ -6,7 +6,9 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use gauss_cdc::{Batch, ChangeKind, Checkpoint, Error, Job, Pipeline, Result, Sink, SinkContext, async_trait};
+use gauss_cdc::{
+    Batch, ChangeKind, Checkpoint, Error, Job, Pipeline, Result, Sink, SinkContext, async_trait,
+};
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "row-counts.json";
@@ -59,7 +61,8 @@ impl Sink for RowCounts {
 
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.checkpoint = Some(checkpoint.as_str().to_owned());
-        tokio::task::block_in_place(|| self.save()).map_err(|error| Error::fatal(format!("cannot write {FILE}: {error}")))
+        tokio::task::block_in_place(|| self.save())
+            .map_err(|error| Error::fatal(format!("cannot write {FILE}: {error}")))
     }
 }
 

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use gauss_cdc::{Change, ChangeKind, Checkpoint, CheckpointStore, Event, Job, Pipeline, Result, Row, Value, async_trait};
+use gauss_cdc::{
+    Change, ChangeKind, Checkpoint, CheckpointStore, Event, Job, Pipeline, Result, Row, Value, async_trait,
+};
 
 /// Each row's values by column name, under the text of its key.
 #[derive(Default)]
@@ -31,7 +33,9 @@ impl View {
     }
 
     fn print(&self) {
-        let rows = self.0.values().map(|row| row.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" "));
+        let rows = self.0.values().map(|row| {
+            row.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+        });
         println!("[{}]", rows.collect::<Vec<_>>().join(", "));
     }
 }

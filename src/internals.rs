@@ -1,8 +1,9 @@
 //! What this crate's own tests and benchmarks need beyond the API. No promise covers it.
 
 pub use crate::decode::{Charset, Commit, Decoder, DecoderSetup, Event, Plugin, Relation, Tuple, copy_row};
+pub use crate::format::{Encoder, FormatOptions, Messages};
 pub use crate::job::{Endpoint, Host, Secret, SslMode, TlsOptions};
-pub use crate::model::{BatchBuilder, Datum, Lsn};
+pub use crate::model::{BatchBuilder, Datum, Lsn, sample};
 #[cfg(feature = "kafka")]
 pub use crate::server::kafka::testing as kafka;
 pub use crate::server::{

@@ -9,7 +9,7 @@ mod error;
 pub mod literal;
 mod pattern;
 mod position;
-#[cfg(test)]
+#[cfg(any(test, feature = "internals"))]
 pub mod sample;
 mod table;
 mod table_cache;

@@ -1,4 +1,4 @@
-//! Tables and batches for unit tests.
+//! Tables and batches for unit tests and benchmarks.
 
 use std::sync::Arc;
 

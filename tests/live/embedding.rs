@@ -30,13 +30,23 @@ fn example(name: &str, db: &Database, job: &Job) -> Invocation {
     // `cargo test` builds the examples unless it is given a target.
     let program = Path::new(env!("CARGO_BIN_EXE_gauss-cdc")).with_file_name("examples").join(name);
     if !program.exists() {
-        assert!(Command::new(env!("CARGO")).args(["build", "--quiet", "--example", name]).status().unwrap().success());
+        assert!(
+            Command::new(env!("CARGO"))
+                .args(["build", "--quiet", "--example", name])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
     Invocation::of(program).args(&[&db.url(), "public.t", &job.slot]).in_folder(&job.path(""))
 }
 
 fn pipeline(db: &Database, job: &Job) -> Pipeline {
-    let built = gauss_cdc::Job::builder(db.url()).table("public.t").slot(&job.slot).option("job.retry.times", 0).build();
+    let built = gauss_cdc::Job::builder(db.url())
+        .table("public.t")
+        .slot(&job.slot)
+        .option("job.retry.times", 0)
+        .build();
     Pipeline::new(built.unwrap().with_state_dir(job.state()))
 }
 
@@ -45,7 +55,9 @@ async fn acknowledge_all(mut events: ChangeStream) -> Vec<String> {
     let mut ids = Vec::new();
     while let Some(event) = within("an event", events.next()).await {
         match event.unwrap() {
-            Event::Batch(batch) => ids.extend(batch.changes().map(|it| it.after().unwrap().get(0).unwrap().to_string())),
+            Event::Batch(batch) => {
+                ids.extend(batch.changes().map(|it| it.after().unwrap().get(0).unwrap().to_string()))
+            }
             Event::Checkpoint(acknowledgement) => acknowledgement.send(),
             other => panic!("{other:?}"),
         }
@@ -58,7 +70,9 @@ async fn the_example_prints_changes(server: Server) {
     let mut running = example("print_changes", &db, &job).start();
     running.wait_for_lines(2).await;
     db.execute("UPDATE t SET price = 3 WHERE id = 2").await;
-    running.wait_for_output(&format!("Update {} (id=2, price=NULL) (id=2, price=3.00)", db.qualify("t"))).await;
+    running
+        .wait_for_output(&format!("Update {} (id=2, price=NULL) (id=2, price=3.00)", db.qualify("t")))
+        .await;
     db.wait_until_confirmed(&job.slot).await;
     running.kill().await;
 }
@@ -81,7 +95,8 @@ async fn the_example_keeps_a_view_and_starts_afresh_each_run(server: Server) {
 async fn the_example_sink_goes_on_from_its_own_checkpoint(server: Server) {
     let (db, job) = shop(server).await;
     let count = || {
-        let counts: serde_json::Value = serde_json::from_slice(&std::fs::read(job.path("row-counts.json")).unwrap()).unwrap();
+        let counts: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(job.path("row-counts.json")).unwrap()).unwrap();
         counts["rows"][db.qualify("t")].as_i64()
     };
     example("custom_sink", &db, &job).run().await.succeeded();
@@ -137,7 +152,9 @@ async fn errors_say_whether_to_retry(server: Server) {
     assert_eq!(pipeline(&db, &job).run().await.unwrap_err().kind(), ErrorKind::InvalidJob);
 
     proxy.refuse(true);
-    let unreachable = gauss_cdc::Job::builder(proxy.server.url(&db.name)).table("public.t").option("job.retry.times", 0);
-    let outage = Pipeline::new(unreachable.build().unwrap().with_state_dir(job.state())).run().await.unwrap_err();
+    let unreachable =
+        gauss_cdc::Job::builder(proxy.server.url(&db.name)).table("public.t").option("job.retry.times", 0);
+    let outage =
+        Pipeline::new(unreachable.build().unwrap().with_state_dir(job.state())).run().await.unwrap_err();
     assert!(outage.is_retryable(), "{outage}");
 }

@@ -8,6 +8,7 @@ mod support;
 mod charsets;
 mod connection;
 mod convert;
+mod embedding;
 mod faults;
 mod fixtures;
 mod flink;
@@ -20,6 +21,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(connection::cases());
     cases.extend(convert::cases());
     cases.extend(faults::cases());
+    cases.extend(embedding::cases());
     cases.extend(fixtures::cases());
     cases.extend(flink::cases());
     cases.extend(handover::cases());
