@@ -1,4 +1,28 @@
-//! Change data capture for openGauss and PostgreSQL.
+//! Change data capture for openGauss and PostgreSQL: a consistent snapshot of some tables, read in
+//! parallel, and then every later change, in order.
+//!
+//! Describe the work as a [`Job`], and run it with a [`Pipeline`]: into the job's own sinks, into a
+//! [`Sink`] of yours, or as a stream of [`Batch`]es.
+//!
+//! ```no_run
+//! use gauss_cdc::{Event, Job, Pipeline};
+//!
+//! # async fn example() -> gauss_cdc::Result<()> {
+//! let job = Job::builder("opengauss://cdc@db:5432/shop").table("public.orders").build()?;
+//! let mut events = Pipeline::new(job).stream();
+//! while let Some(event) = events.next().await {
+//!     match event? {
+//!         Event::Batch(batch) => batch.changes().for_each(|change| println!("{change:?}")),
+//!         Event::Checkpoint(acknowledgement) => acknowledgement.send(),
+//!         _ => {}
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+// What that feature exposes is no part of the API.
+#![cfg_attr(feature = "internals", allow(missing_docs))]
 
 mod convert;
 mod decode;

@@ -9,7 +9,7 @@ pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let mut rest = text;
     while let Some((chunk, tail)) = rest.split_first_chunk::<LANES>() {
-        let bytes = u8x16::new(*chunk);
+        let bytes = u8x16::from_array(*chunk);
         let control = bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);
         let special = control | bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\\'));
         // A copy of fixed size is one instruction, so copy it all and take back what was too much.

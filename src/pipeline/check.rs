@@ -3,7 +3,7 @@
 use super::ledger::Ledger;
 use super::sinks;
 use super::state::StateDirectory;
-use crate::job::{Job, SourceSpec};
+use crate::job::{Job, SinkKind, SourceSpec};
 use crate::source::Finding;
 use crate::source::database::{self, Inspection};
 
@@ -33,5 +33,7 @@ pub async fn check(job: &Job) -> Vec<Finding> {
             note(error.context(format_args!("sink {}", named.id)));
         }
     }
+    let consoles = job.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Console(_)));
+    problems.extend(consoles.flat_map(|sink| sinks::limits_of_plain(job, &sink.id)).map(Finding::warning));
     findings.into_iter().chain(problems).collect()
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::CheckpointStore;
 use super::ledger::{Entry, Ledger};
-use super::sinks::NamedSink;
+use super::sinks::{self, NamedSink};
 use super::throttle::Throttle;
 use crate::fail_point;
 use crate::job::Job;
@@ -46,6 +46,7 @@ struct Lane<P> {
     committed: Option<P>,
     has_changes: bool,
     is_transactional: bool,
+    was_opened: bool,
 }
 
 /// What an attempt came to.
@@ -63,7 +64,13 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
         store: Store,
         throttle: Throttle,
     ) -> Self {
-        let lane = |named| Lane { named, committed: None, has_changes: false, is_transactional: false };
+        let lane = |named| Lane {
+            named,
+            committed: None,
+            has_changes: false,
+            is_transactional: false,
+            was_opened: false,
+        };
         Self {
             job,
             control,
@@ -97,6 +104,9 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
         let own = patiently(id, lane.named.sink.open(&context)).await?;
         let own = own.map(|checkpoint| Ledger::open(&checkpoint, job, &place)).transpose()?;
         lane.is_transactional = lane.named.sink.is_transactional();
+        if !lane.is_transactional && !std::mem::replace(&mut lane.was_opened, true) {
+            sinks::limits_of_plain(self.job, id).for_each(|limit| tracing::warn!("{limit}"));
+        }
 
         let entry = match (own.and_then(|mut ledger| ledger.sinks.remove(id)), stored) {
             // The sink has run without its transactions since it stored that.

@@ -26,6 +26,18 @@ pub fn of_job(job: &Job) -> Vec<NamedSink> {
         .collect()
 }
 
+/// What the job asks for that a sink without transactions cannot give.
+pub fn limits_of_plain(job: &Job, id: &str) -> impl Iterator<Item = String> {
+    let repeats = format!(
+        "exactly_once is true, but sink {id} has no exactly-once mode: after a crash it may get changes again"
+    );
+    let forgets = format!(
+        "slot.standby is true, but sink {id} holds no checkpoint: an instance can take over only if it shares the state directory"
+    );
+    let is_standby = job.database().is_some_and(|source| source.standby);
+    job.exactly_once.then_some(repeats).into_iter().chain(is_standby.then_some(forgets))
+}
+
 fn build(spec: &SinkSpec, parallelism: usize) -> Box<dyn Sink> {
     let sink: Box<dyn Sink> = match &spec.kind {
         SinkKind::Console(options) => Box::new(Console::new(options.clone(), parallelism)),

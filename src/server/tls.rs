@@ -65,6 +65,10 @@ pub fn refuses_certificate(cause: &io::Error) -> bool {
 }
 
 fn configure(options: &TlsOptions) -> Result<ClientConfig> {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but needs no system library or CMake"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let verifier = Verifier { trust: Trust::load(options)?, algorithms };

@@ -9,6 +9,7 @@ use crate::format::{Encoder, FormatOptions};
 use crate::model::{Batch, Error, Result};
 
 /// What the writer does next. A batch keeps its room in the queue until it is written.
+#[expect(dead_code, reason = "the room is held, not read")]
 pub enum Task<O> {
     Encode(Arc<Batch>, Room),
     /// Write the next batch of the encoder thread with this index.
