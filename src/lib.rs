@@ -35,6 +35,7 @@ mod pipeline;
 mod server;
 mod sink;
 mod source;
+mod verify;
 
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -56,3 +57,4 @@ pub use pipeline::{
 pub use sink::{Sink, SinkContext};
 pub use source::database::{ChunkPlan, Strategy, TablePlan};
 pub use source::{Finding, Phase, Report, TableReport};
+pub use verify::{Comparison, Difference, DifferenceKind, verify};

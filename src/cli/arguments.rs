@@ -78,6 +78,15 @@ pub enum Command {
         #[command(flatten)]
         job: JobArguments,
     },
+    /// Compare the source's tables with a Jdbc sink's, and list the keys that differ; changes nothing
+    #[command(after_help = "Example:\n  gauss-cdc verify orders.conf --limit 20")]
+    Verify {
+        /// The most keys to list for each table
+        #[arg(long, value_name = "N", default_value_t = 1000)]
+        limit: usize,
+        #[command(flatten)]
+        job: JobArguments,
+    },
     /// Have the job read one table again
     #[command(allow_missing_positional = true)]
     #[command(after_help = "Example:\n  gauss-cdc resnapshot orders.conf public.orders")]

@@ -13,6 +13,7 @@ mod progress;
 mod run;
 mod signals;
 mod status;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -43,6 +44,7 @@ async fn execute(command: Command, terminal: Option<Terminal>) -> Result<ExitCod
         Command::Check { job, offline } => return check::run(&job.read()?, offline).await,
         Command::Plan { job, json } => plan::run(&job.load()?, json).await?,
         Command::Status { job, json } => status::run(&job.load_for_its_slot()?, json).await?,
+        Command::Verify { job, limit } => return verify::run(&job.load()?, limit).await,
         Command::Resnapshot { job, name } => gauss_cdc::resnapshot(&job.load()?, &name).await?,
         Command::Drop { job } => gauss_cdc::drop_job(&job.load_for_its_slot()?).await?,
         Command::Convert(arguments) => convert::run(arguments)?,

@@ -171,21 +171,23 @@ impl<'a> Row<'a> {
     }
 
     fn describe(&self, columns: impl Iterator<Item = usize>) -> String {
-        const SHOWN_BYTES: usize = 64;
-        let pairs = columns.filter_map(|index| {
-            let name = self.table.columns()[index].name();
-            match self.datum(index) {
-                Datum::Absent => None,
-                Datum::Null => Some(format!("{name}=NULL")),
-                Datum::Text(text) => {
-                    let shown = String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]);
-                    let more = if text.len() > SHOWN_BYTES { "…" } else { "" };
-                    Some(format!("{name}={shown}{more}"))
-                }
-            }
-        });
-        format!("({})", pairs.collect::<Vec<_>>().join(", "))
+        describe_values(columns.map(|index| (self.table.columns()[index].name(), self.datum(index))))
     }
+}
+
+/// Columns and their values as `(id=7)`, for messages.
+pub fn describe_values<'a>(values: impl Iterator<Item = (&'a str, Datum<'a>)>) -> String {
+    const SHOWN_BYTES: usize = 64;
+    let pairs = values.filter_map(|(name, value)| match value {
+        Datum::Absent => None,
+        Datum::Null => Some(format!("{name}=NULL")),
+        Datum::Text(text) => {
+            let shown = String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]);
+            let more = if text.len() > SHOWN_BYTES { "…" } else { "" };
+            Some(format!("{name}={shown}{more}"))
+        }
+    });
+    format!("({})", pairs.collect::<Vec<_>>().join(", "))
 }
 
 impl std::fmt::Debug for Row<'_> {

@@ -19,7 +19,7 @@ mod value;
 pub use batch::Batch;
 pub use batch_builder::{BatchBuilder, RowId};
 pub use calendar::{Date, Time, Timestamp};
-pub use change::{Change, ChangeKind, Datum, Origin, Relayed, Row};
+pub use change::{Change, ChangeKind, Datum, Origin, Relayed, Row, describe_values};
 pub use checkpoint::Checkpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use pattern::Pattern;

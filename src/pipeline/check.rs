@@ -4,6 +4,7 @@ use super::ledger::Ledger;
 use super::sinks;
 use super::state::StateDirectory;
 use crate::job::{Job, SinkKind, SourceSpec};
+use crate::model::Error;
 use crate::source::Finding;
 use crate::source::database::{self, Inspection};
 
@@ -30,7 +31,9 @@ pub async fn check(job: &Job) -> Vec<Finding> {
     for mut named in sinks::of_job(job) {
         let context = named.context(job.id(), &tables, !ledger.sinks.contains_key(&named.id));
         if let Err(error) = named.sink.check(&context).await {
-            note(error.context(format_args!("sink {}", named.id)));
+            for problem in error.to_string().lines() {
+                note(Error::invalid_job(format!("sink {}: {problem}", named.id)));
+            }
         }
     }
     let consoles = job.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Console(_)));

@@ -87,6 +87,8 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
 
     /// After a failed attempt, records what the sinks that cannot roll back have been given.
     pub async fn salvage(&mut self) -> Headway {
+        // The others may hold half a source transaction.
+        self.lanes.iter_mut().filter(|lane| lane.named.rolls_back).for_each(|lane| lane.committed = None);
         if let Err(error) = self.checkpoint(Scope::Plain).await
             && error.kind() != ErrorKind::Closed
         {

@@ -73,7 +73,11 @@ impl Pipeline {
     /// Delivers to this sink, and to any given before, instead of the job's own. Checkpoints know
     /// the sinks by their order, so keep that the same from run to run.
     pub fn with_sink(mut self, sink: impl Sink + 'static) -> Self {
-        self.sinks.push(NamedSink { id: format!("custom-{}", self.sinks.len() + 1), sink: Box::new(sink) });
+        self.sinks.push(NamedSink {
+            id: format!("custom-{}", self.sinks.len() + 1),
+            sink: Box::new(sink),
+            rolls_back: false,
+        });
         self
     }
 

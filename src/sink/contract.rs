@@ -33,7 +33,7 @@ pub trait Sink: Send {
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()>;
 
     /// Finds out whether the sink could take the job's tables, and changes nothing. Called by
-    /// [`check`](crate::check) instead of `open`.
+    /// [`check`](crate::check) instead of `open`. Each line of the error is one problem.
     async fn check(&mut self, _context: &SinkContext) -> Result<()> {
         Ok(())
     }

@@ -3,7 +3,7 @@
 mod console;
 mod contract;
 mod conveyor;
-mod jdbc;
+pub mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod local_file;

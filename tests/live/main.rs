@@ -13,6 +13,7 @@ mod faults;
 mod fixtures;
 mod flink;
 mod handover;
+mod jdbc;
 mod login;
 
 fn main() -> std::process::ExitCode {
@@ -26,5 +27,6 @@ fn main() -> std::process::ExitCode {
     cases.extend(flink::cases());
     cases.extend(handover::cases());
     cases.extend(login::cases());
+    cases.extend(jdbc::cases());
     support::run(cases)
 }

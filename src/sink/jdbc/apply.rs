@@ -118,7 +118,8 @@ impl Writer<'_> {
         if !mapping.key.is_empty() {
             return self.run(&sql.delete(), &Vec::from_iter(images)).await.map(drop);
         }
-        for (fields, images) in by_present_fields(mapping, images) {
+        for (mut fields, images) in by_present_fields(mapping, images) {
+            fields.retain(|field| mapping.identifies(field));
             let found = self.run(&sql.delete_one_each(&fields), &images).await?;
             warn_of_missing(mapping, images.len(), found);
         }

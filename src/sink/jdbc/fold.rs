@@ -172,7 +172,7 @@ fn fold_keyless<'a>(mapping: &'a Mapping, changes: &[Change<'a>]) -> Net<'a> {
     let mut deletes = Vec::new();
     let mut inserts: Vec<Option<Image<'a>>> = Vec::new();
     let mut unwritten: HashMap<By<'a>, Vec<usize>> = HashMap::new();
-    let whole = |image| By { image, columns: &mapping.columns };
+    let whole = |image| By { image, columns: &mapping.identity };
     for change in changes {
         let before = change.before().map(Image::new);
         if let Some(before) = &before {

@@ -19,6 +19,8 @@ pub struct Mapping {
     pub columns: Vec<usize>,
     /// The source columns that identify a row; empty if none do.
     pub key: Vec<usize>,
+    /// The key, or else the columns that make two rows equal: all but those of `Metadata`.
+    pub identity: Vec<usize>,
     /// Whether the target has a unique index on just the key.
     pub key_is_unique: bool,
     pub has_other_unique_index: bool,
@@ -42,8 +44,9 @@ impl Mapping {
         source: &Arc<Table>,
         target: &Arc<TargetTable>,
         places: &[Option<usize>],
-        key: Vec<usize>,
+        mut key: Vec<usize>,
     ) -> Result<Self> {
+        key.sort_unstable();
         let mut fields = Vec::new();
         for (index, (column, place)) in source.columns().iter().zip(places).enumerate() {
             if let Some(place) = place.filter(|&place| !target.columns[place].is_generated) {
@@ -65,7 +68,9 @@ impl Mapping {
         }
         let (key_is_unique, has_other_unique_index) =
             target.uniqueness(key.iter().filter_map(|&column| places[column]));
+        let stored = columns.iter().copied().filter(|&column| !source.columns()[column].is_metadata);
         Ok(Self {
+            identity: if key.is_empty() { stored.collect() } else { key.clone() },
             source: Arc::clone(source),
             target: Arc::clone(target),
             flavor,
@@ -76,6 +81,10 @@ impl Mapping {
             key_is_unique,
             has_other_unique_index,
         })
+    }
+
+    pub fn identifies(&self, field: &Field) -> bool {
+        self.identity.binary_search(&field.source).is_ok()
     }
 
     /// The mapping onto a table that must have every column.

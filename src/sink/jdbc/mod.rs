@@ -42,7 +42,11 @@ use tokio::task::JoinSet;
 
 use self::backlog::Backlog;
 use self::checkpoint::CheckpointRow;
+pub use self::mapping::{Field, Mapping, target_name};
+pub use self::reading::{Digits, Moment};
 use self::session::Session;
+pub use self::target::{Flavor, Target, TargetName, connect, scan_copy};
+pub use self::value::without_padding;
 use super::{Sink, SinkContext};
 use crate::job::JdbcSink;
 use crate::model::{Batch, Checkpoint, Error, Result};
@@ -57,7 +61,6 @@ pub struct Jdbc {
     /// Holds the session while it writes one portion, so that the next can gather meanwhile.
     writing: JoinSet<Result<Session>>,
     is_transactional: bool,
-    has_committed: bool,
 }
 
 impl Jdbc {
@@ -68,7 +71,6 @@ impl Jdbc {
             session: None,
             writing: JoinSet::new(),
             is_transactional: false,
-            has_committed: false,
         }
     }
 
@@ -89,8 +91,7 @@ impl Sink for Jdbc {
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
         self.writing.shutdown().await;
         (self.session, self.backlog) = Default::default();
-        let first_run = context.is_first_run() && !self.has_committed;
-        let (session, stored) = Session::open(&self.options, context, first_run).await?;
+        let (session, stored) = Session::open(&self.options, context).await?;
         self.is_transactional = session.is_transactional();
         self.session = Some(session);
         Ok(stored)
@@ -115,12 +116,11 @@ impl Sink for Jdbc {
         session.write(&self.backlog.take_all().changes()).await?;
         session.commit(checkpoint).await?;
         self.session = Some(session);
-        self.has_committed = true;
         Ok(())
     }
 
     async fn forget(&mut self, context: &SinkContext) -> Result<()> {
-        let target = &mut *target::connect(&self.options).await?;
+        let target = &mut *connect(&self.options).await?;
         CheckpointRow::new(&self.options, target, context.id())?.remove(target).await
     }
 }

@@ -22,16 +22,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(
-        options: &Arc<JdbcSink>,
-        context: &SinkContext,
-        first_run: bool,
-    ) -> Result<(Self, Option<Checkpoint>)> {
+    pub async fn open(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<(Self, Option<Checkpoint>)> {
         let mut link = Link::open(options).await?;
         let mut checkpoint = CheckpointRow::new(options, link.target(), context.id())?;
         let transactional = checkpoint.load(link.target()).await?;
         let stored = checkpoint.stored().cloned();
-        let mut tables = Tables::new(options, context.tables(), first_run && stored.is_none());
+        let mut tables = Tables::new(options, context.tables(), context.is_first_run() && stored.is_none());
         if options.query.is_none() {
             tables.prepare_known(&mut link).await?;
         }

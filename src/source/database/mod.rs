@@ -29,8 +29,9 @@ mod tenancy;
 use std::collections::HashSet;
 
 use async_trait::async_trait;
+pub use capture::Captured;
 pub use inspection::{Inspection, SlotStatus, find_table, inspect, remove, slot_status};
-pub use plan::{ChunkPlan, TablePlan, plan};
+pub use plan::{ChunkPlan, TablePlan, find_tables, plan};
 pub use progress::Progress;
 pub use rereads::Rereads;
 use round::{Ending, Round};

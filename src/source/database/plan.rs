@@ -1,5 +1,7 @@
 //! How a snapshot would split each table.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::capture::Captured;
@@ -7,8 +9,8 @@ use super::split::{Chunk, Edge, KeyRange, Splitter, Strategy};
 use super::{capture, preflight};
 use crate::job::DatabaseSource;
 use crate::model::Result;
-use crate::server::View;
 use crate::server::catalog::{self, TypeCatalog};
+use crate::server::{Connection, View};
 use crate::source::Finding;
 
 /// How one table would be split.
@@ -35,16 +37,21 @@ pub struct ChunkPlan {
     pub end: Option<Vec<String>>,
 }
 
-pub async fn plan(source: &DatabaseSource) -> Result<Vec<TablePlan>> {
-    let (mut view, _) = View::share(&source.endpoint, None).await?;
-    let listed = catalog::list_tables(view.connection()).await?;
+/// The tables that the job names, for a command that needs no slot.
+pub async fn find_tables(connection: &mut Connection, source: &DatabaseSource) -> Result<Vec<Arc<Captured>>> {
+    let listed = catalog::list_tables(connection).await?;
     let selected = capture::select(source, &listed)?;
-    let tables = capture::capture(view.connection(), &mut TypeCatalog::default(), source, selected).await?;
+    let tables = capture::capture(connection, &mut TypeCatalog::default(), source, selected).await?;
     let mut findings = preflight::selection(source, &listed, &tables, preflight::Absence::Fails);
     findings.extend(tables.iter().flat_map(|table| table.findings.clone()));
     Finding::refuse(&findings)?;
     findings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    Ok(tables)
+}
 
+pub async fn plan(source: &DatabaseSource) -> Result<Vec<TablePlan>> {
+    let (mut view, _) = View::share(&source.endpoint, None).await?;
+    let tables = find_tables(view.connection(), source).await?;
     let mut plans = Vec::new();
     for table in &tables {
         plans.push(plan_table(&mut view, table, source).await.map_err(|error| error.context(table.name()))?);

@@ -58,6 +58,11 @@ impl Server {
         }
     }
 
+    /// A further PostgreSQL, for a case that needs two servers.
+    pub fn own_postgres() -> Self {
+        Self::postgres(Cluster::create("").into(), true)
+    }
+
     /// The server that `GAUSS_CDC_TEST_OPENGAUSS_URL` or `GAUSS_CDC_TEST_POSTGRES_URL` names.
     pub(super) fn named(kind: Kind, alone: bool) -> Option<Self> {
         let variable = format!("{kind:?}_URL").to_uppercase();

@@ -1,0 +1,116 @@
+//! Reads a target table, and the source tables that go to it.
+
+use std::sync::Arc;
+
+use super::digest::{Digest, Digester};
+use crate::job::JdbcSink;
+use crate::model::{Datum, Error, Result, describe_values};
+use crate::server::Connection;
+use crate::sink::jdbc::{Flavor, Mapping, Target, TargetName, scan_copy};
+use crate::source::database::Captured;
+
+const START: &str = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY";
+const START_MYSQL: &str = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY";
+
+/// A keyless row is its own key, and may be very wide.
+const SHOWN_COLUMNS: usize = 16;
+
+pub struct Sides<'a> {
+    source: &'a mut Connection,
+    tables: &'a [&'a Captured],
+    target: &'a mut dyn Target,
+    name: &'a TargetName,
+    /// One for each of `tables`.
+    mappings: Vec<Mapping>,
+}
+
+/// A row of either side.
+pub struct Seen<'a> {
+    pub digest: Digest,
+    mapping: &'a Mapping,
+    values: &'a [Datum<'a>],
+}
+
+impl Seen<'_> {
+    pub fn describe_key(&self) -> String {
+        let Mapping { fields, source, .. } = self.mapping;
+        let key = fields.iter().zip(self.values).filter(|(field, _)| self.mapping.identifies(field));
+        describe_values(
+            key.take(SHOWN_COLUMNS).map(|(field, &value)| (source.columns()[field.source].name(), value)),
+        )
+    }
+}
+
+impl<'a> Sides<'a> {
+    pub fn new(
+        source: &'a mut Connection,
+        tables: &'a [&'a Captured],
+        target: &'a mut dyn Target,
+        name: &'a TargetName,
+    ) -> Self {
+        Self { source, tables, target, name, mappings: Vec::new() }
+    }
+
+    /// Opens a snapshot on each side, or returns why the tables cannot be compared.
+    pub async fn begin(&mut self, options: &JdbcSink) -> Result<Option<String>> {
+        let Some(table) = self.target.describe(self.name).await?.map(Arc::new) else {
+            return Ok(Some("the target has no such table".to_owned()));
+        };
+        let flavor = self.target.flavor();
+        let mappings = self.tables.iter().map(|source| Mapping::onto(options, flavor, &source.table, &table));
+        self.mappings = match mappings.collect() {
+            Ok(mappings) => mappings,
+            Err(error) => return Ok(Some(error.to_string())),
+        };
+        let layout = |mapping: &Mapping| -> Vec<_> {
+            mapping.fields.iter().map(|field| (field.target, mapping.identifies(field))).collect()
+        };
+        if self.mappings.windows(2).any(|pair| layout(&pair[0]) != layout(&pair[1])) {
+            return Ok(Some("the source tables differ in their columns or keys".to_owned()));
+        }
+        // A table that is rewritten after the snapshot is taken would read as empty.
+        let sources: Vec<_> = self.tables.iter().map(|table| table.listed.target()).collect();
+        let locked = |tables: &str| format!("{START}; LOCK TABLE {tables} IN ACCESS SHARE MODE");
+        self.source.execute(&locked(&sources.join(", "))).await?;
+        let start =
+            if flavor == Flavor::MySql { START_MYSQL.to_owned() } else { locked(&flavor.table(self.name)) };
+        self.target.execute(&start).await.map(|_| None)
+    }
+
+    /// Reads both sides at once.
+    pub async fn scan(
+        &mut self,
+        mut on_source: impl FnMut(Seen<'_>) + Send,
+        mut on_target: impl FnMut(Seen<'_>) + Send,
+    ) -> Result<()> {
+        let Self { source, tables, target, name, mappings } = self;
+        let sources = async {
+            for (table, mapping) in tables.iter().zip(&*mappings) {
+                let names: Vec<_> =
+                    mapping.columns.iter().map(|&column| table.table.columns()[column].name()).collect();
+                let mut digester = Digester::new(mapping);
+                let visit = &mut |values: &[Datum<'_>]| {
+                    on_source(Seen { digest: digester.of_source(values), mapping, values })
+                };
+                scan_copy(source, &table.listed.target(), &names, visit).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        let target = async {
+            let Some(mapping) = mappings.first() else { return Ok(()) };
+            let columns: Vec<_> =
+                mapping.fields.iter().map(|field| &mapping.target.columns[field.target]).collect();
+            let digester = Digester::new(mapping);
+            let visit = &mut |values: &[Datum<'_>]| {
+                on_target(Seen { digest: digester.of_target(values), mapping, values })
+            };
+            target.scan(name, &columns, visit).await
+        };
+        tokio::try_join!(sources, target).map(drop)
+    }
+
+    pub async fn end(&mut self) -> Result<()> {
+        self.source.execute("ROLLBACK").await?;
+        self.target.execute("ROLLBACK").await.map(drop)
+    }
+}

@@ -1,0 +1,172 @@
+//! Types and values, within one kind of server and across kinds.
+
+use super::{pair, verify};
+use crate::support::*;
+
+pub fn cases() -> Vec<Case> {
+    let mut cases =
+        on_each_target![every_type_arrives_whole, a_value_that_does_not_fit_names_table_key_and_column];
+    cases.extend([
+        case!(every_type_crosses_between_opengauss_and_postgres).opengauss_only(),
+        case!(mode_a_takes_an_empty_string_only_on_request).opengauss_only(),
+        case!(a_value_beyond_mysql_is_an_error).needs(MySql::PEER),
+    ]);
+    cases
+}
+
+/// A type, a value, and the type and the text that they have on MySQL.
+const KINDS: &[(&str, &str, &str, &str)] = &[
+    ("bool", "true", "tinyint", "1"),
+    ("int2", "-32768", "smallint", "-32768"),
+    ("int8", "9223372036854775807", "bigint", "9223372036854775807"),
+    ("numeric(30,4)", "-0.5", "decimal", "-0.5000"),
+    (
+        "numeric",
+        "12345678901234567890.123456789012345678901234567891",
+        "decimal",
+        "12345678901234567890.123456789012345678901234567891",
+    ),
+    ("float4", "0.1", "float", "0.1"),
+    ("float8", "1.7976931348623157e308", "double", "1.7976931348623157e308"),
+    ("char(4)", "'订a'", "char", "订a"),
+    ("varchar(3)", "'订单😀'", "varchar", "订单😀"),
+    ("text", r"'it''s \N' || chr(9) || chr(10)", "longtext", "it's \\N\t\n"),
+    ("bytea", r"'\x5c27'", "longblob", r"\'"),
+    ("date", "'2024-02-29'", "date", "2024-02-29"),
+    ("time(2)", "'24:00:00'", "time", "24:00:00.00"),
+    ("timestamp", "'9999-12-31 23:59:59.999999'", "datetime", "9999-12-31 23:59:59.999999"),
+    ("timestamptz(0)", "'2024-03-09 08:00:00+08'", "datetime", "2024-03-09 00:00:00"),
+    ("interval", "'1 day 2 hours'", "longtext", "1 day 02:00:00"),
+    ("uuid", "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'", "varchar", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"),
+    ("json", r#"'{"b":1,  "a":2}'"#, "longtext", r#"{"b":1,  "a":2}"#),
+    ("bit(3)", "'101'", "longtext", "101"),
+    ("inet", "'10.0.0.1'", "longtext", "10.0.0.1"),
+    ("point", "'(1.5,2)'", "longtext", "(1.5,2)"),
+    ("mood", "'glad'", "longtext", "glad"),
+];
+
+/// MySQL and MariaDB store JSON differently.
+const JSON_KINDS: &[(&str, &str)] = &[
+    ("jsonb", r#"'{"b": [1.50, null], "a": "é"}'"#),
+    ("float8[]", "'{{0.1,NULL},{2,3}}'"),
+    ("text[]", r#"'{"a,b","\""}'"#),
+];
+
+const OPENGAUSS_KINDS: &[(&str, &str)] = &[
+    ("int1", "255"),
+    ("nvarchar2(2)", "'订单'"),
+    ("clob", "'long'"),
+    ("blob", "'00FF'"),
+    ("raw", "'0A'"),
+    ("smalldatetime", "'2024-03-09 08:05:00'"),
+];
+
+/// Sends each type through snapshot, insert, update and delete, with and without a key.
+async fn copy_every_type(db: &Database, target: &Target) {
+    let own = db.server.pick(&[][..], OPENGAUSS_KINDS);
+    let kinds: Vec<_> = KINDS.iter().map(|kind| (kind.0, kind.1)).chain([JSON_KINDS, own].concat()).collect();
+    let columns: String =
+        kinds.iter().enumerate().map(|(index, (ty, _))| format!(", c{index} {ty}")).collect();
+    let values: String = kinds.iter().map(|(_, value)| format!(", {value}")).collect();
+    db.execute("CREATE TYPE mood AS ENUM ('glad')").await;
+    db.create_table("keyed", &format!("id int PRIMARY KEY, n int{columns}")).await;
+    db.create_table("keyless", &format!("id int, n int{columns}")).await;
+    let job = target.job(db, &["keyed", "keyless"], "");
+    for sql in [
+        format!("INSERT INTO @ VALUES (1, 0{values}), (2, 0{values}); INSERT INTO @ VALUES (3)"),
+        format!("INSERT INTO @ VALUES (4, 0{values}); UPDATE @ SET n = 1"),
+        "DELETE FROM @ WHERE id IN (2, 4)".to_owned(),
+    ] {
+        db.execute(&format!("{}; {}", sql.replace('@', "keyed"), sql.replace('@', "keyless"))).await;
+        job.catch_up().await;
+        verify(&job).await.succeeded();
+    }
+}
+
+async fn every_type_arrives_whole(server: Server, to: To) {
+    let (db, target) = (server.database().await, Target::new(&server, to).await);
+    copy_every_type(&db, &target).await;
+    let Target::MySql(mysql) = &target else {
+        target.assert_matches(&db, &["keyed", "keyless"]).await;
+        let types = "SELECT format_type(atttypid, atttypmod), attnotnull FROM pg_attribute
+                     WHERE attrelid = 'keyed'::regclass AND attnum > 0 ORDER BY attnum";
+        let expected = Target::from(db).rows(types).await.join(", ").replace("mood", "text");
+        return assert_eq!(target.rows(types).await.join(", "), expected);
+    };
+    for (index, (_, _, ty, text)) in KINDS.iter().enumerate() {
+        let sql = format!(
+            "SELECT data_type, c{index} FROM keyed, information_schema.columns \
+             WHERE id = 1 AND table_schema = '{}' AND table_name = 'keyed' AND column_name = 'c{index}'",
+            mysql.name
+        );
+        assert_eq!(target.rows(&sql).await, [format!("{ty}|{text}")]);
+    }
+}
+
+async fn every_type_crosses_between_opengauss_and_postgres(opengauss: Server) {
+    let postgres = Server::own_postgres();
+    for (from, to, mode) in [
+        (&opengauss, &postgres, "PG"),
+        (&postgres, &opengauss, "PG"),
+        (&postgres, &opengauss, "A"),
+        (&opengauss, &opengauss, "B"),
+    ] {
+        let target = Target::from(to.database_with(mode, "UTF8").await);
+        copy_every_type(&from.database().await, &target).await;
+        let some = "SELECT c2, c8, c10, c13 FROM keyed WHERE id = 1";
+        assert_eq!(
+            target.rows(some).await,
+            [r"9223372036854775807|订单😀|\x5c27|9999-12-31 23:59:59.999999"]
+        );
+    }
+}
+
+async fn a_value_that_does_not_fit_names_table_key_and_column(server: Server, to: To) {
+    for (wide, narrow, fits, too_much) in [
+        ("text", "varchar(3)", "'abc'", "'abcd'"),
+        ("int8", "smallint", "1", "70000"),
+        ("numeric", "decimal(5,2)", "1.5", "1.505"),
+        ("time", "time(0)", "'08:00:00'", "'08:00:00.5'"),
+    ] {
+        let (db, target) = pair(&server, to, &format!("id int PRIMARY KEY, amount {wide}")).await;
+        target.execute(&format!("CREATE TABLE t (id int PRIMARY KEY, amount {narrow})")).await;
+        db.execute(&format!("INSERT INTO t SELECT g, {fits} FROM generate_series(1, 50) g")).await;
+        let job = target.job(&db, &["t"], "");
+        job.catch_up().await;
+        db.execute(&format!("DELETE FROM t WHERE id = 1; UPDATE t SET amount = {fits}; UPDATE t SET amount = {too_much} WHERE id = 37")).await;
+        job.try_catch_up().await.exited(1).logged(&[&db.qualify("t"), "(id=37)", "amount"]);
+        assert_eq!(target.rows("SELECT count(*) FROM t").await, ["50"]);
+    }
+}
+
+async fn a_value_beyond_mysql_is_an_error(server: Server) {
+    for (ty, value) in [
+        ("float8", "'NaN'"),
+        ("numeric", "'NaN'"),
+        ("timestamp", "'infinity'"),
+        ("text", "repeat('x', 9000000)"),
+    ] {
+        let (db, target) = pair(&server, To::MySql, &format!("id int PRIMARY KEY, odd {ty}")).await;
+        db.execute(&format!("INSERT INTO t VALUES (1, NULL), (2, {value})")).await;
+        target.job(&db, &["t"], "").try_catch_up().await.exited(1).logged(&[
+            &db.qualify("t"),
+            "(id=2)",
+            "odd",
+        ]);
+    }
+}
+
+async fn mode_a_takes_an_empty_string_only_on_request(server: Server) {
+    let (db, target) = (server.database().await, Target::from(server.database_with("A", "UTF8").await));
+    db.create_table("t", "id int PRIMARY KEY, v text").await;
+    db.execute("INSERT INTO t VALUES (1, '')").await;
+    target.job(&db, &["t"], "").try_catch_up().await.exited(1).logged(&[
+        "column v",
+        "(id=1)",
+        "empty_as_null",
+    ]);
+    let job = target.job(&db, &["t"], "empty_as_null = true");
+    job.catch_up().await;
+    assert_eq!(target.rows("SELECT * FROM t").await, ["1|NULL"]);
+    verify(&job).await.succeeded();
+}

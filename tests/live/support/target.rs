@@ -1,0 +1,105 @@
+//! The database that a `Jdbc` sink writes to.
+
+use std::collections::HashMap;
+
+use super::{Database, Job, MySql, Server, Verdict};
+
+/// What kind of server a case's target is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum To {
+    /// The source's server.
+    Same,
+    /// The case needs [`MySql::PEER`].
+    MySql,
+}
+
+impl std::fmt::Display for To {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::Same { "to_same" } else { "to_mysql" })
+    }
+}
+
+pub enum Target {
+    Postgres(Box<Database>),
+    MySql(MySql),
+}
+
+impl From<Database> for Target {
+    fn from(database: Database) -> Self {
+        Self::Postgres(Box::new(database))
+    }
+}
+
+impl Target {
+    /// A new, empty database.
+    pub async fn new(server: &Server, to: To) -> Self {
+        match to {
+            To::Same => server.database().await.into(),
+            To::MySql => Self::MySql(MySql::database().await),
+        }
+    }
+
+    /// The URL, the user and the password.
+    pub fn login(&self) -> (String, &str, &str) {
+        match self {
+            Self::Postgres(db) => {
+                let Server { host, port, user, password, .. } = &db.server;
+                (format!("jdbc:postgresql://{host}:{port}/{}", db.name), user, password)
+            }
+            Self::MySql(db) => {
+                (format!("jdbc:mysql://127.0.0.1:{}/{}", db.port, db.name), db.user, db.password)
+            }
+        }
+    }
+
+    /// A sink's block, with these further options.
+    pub fn sink(&self, options: &str) -> String {
+        let (url, user, password) = self.login();
+        format!("Jdbc {{ url = {url:?}, user = {user:?}, password = {password:?}\n{options}\n}}")
+    }
+
+    /// A job that copies these tables here.
+    pub fn job(&self, source: &Database, tables: &[&str], options: &str) -> Job {
+        source.job(tables).sink(self.sink(options))
+    }
+
+    pub async fn execute(&self, sql: &str) {
+        self.rows(sql).await;
+    }
+
+    /// Each row of a query, with `|` between its values and `NULL` for a null.
+    pub async fn rows(&self, sql: &str) -> Vec<String> {
+        match self {
+            Self::Postgres(db) => rows(db, sql).await,
+            Self::MySql(db) => db.query(sql).await,
+        }
+    }
+
+    /// Compares tables of integers and strings without the help of `gauss-cdc verify`.
+    pub async fn compare(&self, source: &Database, tables: &[&str]) -> Verdict {
+        let mut verdict = Verdict::default();
+        for table in tables {
+            let (sql, mut surplus) = (format!("SELECT * FROM {table}"), HashMap::<_, isize>::new());
+            self.rows(&sql).await.into_iter().for_each(|row| *surplus.entry(row).or_default() += 1);
+            rows(source, &sql).await.into_iter().for_each(|row| *surplus.entry(row).or_default() -= 1);
+            for (row, count) in surplus {
+                (count..0).for_each(|_| verdict.lose(format!("{table}: missing {row:.200}")));
+                (0..count).for_each(|_| verdict.repeat(format!("{table}: surplus {row:.200}")));
+            }
+        }
+        verdict
+    }
+
+    pub async fn assert_matches(&self, source: &Database, tables: &[&str]) {
+        let verdict = self.compare(source, tables).await;
+        assert!(verdict.is_exact(), "{verdict}");
+    }
+}
+
+async fn rows(db: &Database, sql: &str) -> Vec<String> {
+    let records = db.query(sql).await;
+    records
+        .iter()
+        .map(|record| Vec::from_iter(record.fields().map(|field| field.unwrap_or("NULL"))).join("|"))
+        .collect()
+}
