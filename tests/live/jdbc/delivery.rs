@@ -9,8 +9,26 @@ pub fn cases() -> Vec<Case> {
         the_checkpoint_table_keeps_its_format,
         a_reader_sees_whole_transactions_across_a_lost_source,
     ];
-    cases.push(case!(a_lost_target_connection_loses_nothing));
+    cases.extend([
+        case!(a_lost_target_connection_loses_nothing),
+        case!(seeded_faults_lose_and_repeat_nothing, To::Same).alone(),
+        case!(seeded_faults_lose_and_repeat_nothing, To::MySql).alone().needs(MySql::PEER),
+    ]);
     cases
+}
+
+/// A keyless table makes the first job transactional. The second is not, and must converge.
+async fn seeded_faults_lose_and_repeat_nothing(server: Server, to: To) {
+    for (seed, shapes) in (setting("SEED").unwrap_or(0)..).zip([Shape::ALL, Shape::KEYED]) {
+        let (db, target) = (server.database().await, Target::new(&server, to).await);
+        let workload = Workload::create(&db, shapes, Storm::ROWS).await;
+        let job = target.job(&db, &workload.tables(), "");
+        let Aftermath { log, .. } =
+            Storm::new(setting("FAULTS").unwrap_or(20), seed).run(&db, &workload, &job).await;
+        let verdict = target.compare(&db, &workload.tables()).await;
+        assert!(verdict.is_exact() && !log.contains("found no row"), "{log}\nseed {seed}\n{verdict}");
+        super::verify(&job).await.succeeded();
+    }
 }
 
 async fn a_crash_on_either_side_of_the_commit_changes_nothing_twice(server: Server, to: To) {
