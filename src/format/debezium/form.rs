@@ -54,8 +54,8 @@ pub enum Unit {
 }
 
 /// The microseconds that PostgreSQL's JDBC driver, and so Debezium, gives for the infinities.
-const INFINITY: i64 = 9_223_372_036_825_200_000;
-const NEGATIVE_INFINITY: i64 = -9_223_372_036_832_400_000;
+pub const INFINITY: i64 = 9_223_372_036_825_200_000;
+pub const NEGATIVE_INFINITY: i64 = -9_223_372_036_832_400_000;
 
 /// What the values of one record share.
 #[derive(Debug, Default)]

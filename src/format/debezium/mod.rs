@@ -10,6 +10,9 @@ mod structured;
 #[cfg(test)]
 mod tests;
 
+pub(super) use form::{INFINITY, NEGATIVE_INFINITY};
+pub(super) use stand_in::placeholders;
+
 use self::record::Record;
 use super::encoder::Writer;
 use super::json_text::{Snippet, quote};

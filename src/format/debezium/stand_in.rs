@@ -65,6 +65,21 @@ pub fn unchanged(form: Form, is_array: bool, placeholder: &str) -> Option<Vec<u8
     Some(if is_array { format!("[{value}]") } else { value }.into_bytes())
 }
 
+/// The placeholder in every type, for a reader that does not know the column's.
+pub fn placeholders(placeholder: &str) -> Vec<Vec<u8>> {
+    let forms = [
+        Form::Text(Some("Uuid")),
+        Form::Text(None),
+        Form::Hstore,
+        Form::Binary(BinaryMode::Bytes),
+        Form::Decimal(decimal::Form::Variable),
+        Form::Geometry,
+        Form::Integer("int32"),
+    ];
+    let spellings = |form| [false, true].map(|is_array| unchanged(form, is_array, placeholder));
+    forms.into_iter().flat_map(spellings).flatten().collect()
+}
+
 /// Java's `UUID.nameUUIDFromBytes`.
 fn uuid_named(name: &[u8]) -> String {
     let mut digest = Md5::digest(name);

@@ -9,8 +9,8 @@ use super::ReadOptions;
 use super::json::{Json, Object};
 use super::tables::Shape;
 use super::temporal::Moment;
-use crate::format::json_text::quote;
-use crate::model::{ColumnType, Spelling, Timestamp};
+use crate::format::debezium::{INFINITY, NEGATIVE_INFINITY, placeholders};
+use crate::model::{ColumnType, Date, Spelling, Time, Timestamp};
 
 /// How a column's values may be written, besides as text.
 #[derive(Clone, Copy)]
@@ -35,8 +35,8 @@ pub enum Unit {
 /// What the latest message's schema says of each declared column.
 #[derive(Default)]
 pub struct Encodings {
-    /// As JSON, for text and for bytes. `None` unless the format is Debezium's.
-    placeholders: Option<[String; 2]>,
+    /// As JSON. `None` unless the format is Debezium's.
+    placeholders: Option<Vec<Vec<u8>>>,
     schema: String,
     columns: Vec<Option<Encoding>>,
 }
@@ -46,8 +46,7 @@ impl Encodings {
         if !options.is_debezium() {
             return;
         }
-        let text = &options.placeholder;
-        self.placeholders.get_or_insert_with(|| [quote(text), quote(&BASE64_STANDARD.encode(text))]);
+        self.placeholders.get_or_insert_with(|| placeholders(&options.placeholder));
         let written = schema.map_or("", Json::raw);
         if options.fields.is_empty() || self.schema == written {
             return;
@@ -64,7 +63,14 @@ impl Encodings {
     }
 
     pub fn is_placeholder(&self, json: Json<'_>) -> bool {
-        self.placeholders.iter().flatten().any(|placeholder| placeholder == json.raw())
+        fn without_layout(text: &[u8]) -> impl Iterator<Item = &u8> {
+            text.iter().filter(|byte| !byte.is_ascii_whitespace())
+        }
+        let text = json.raw().as_bytes();
+        self.placeholders.iter().flatten().any(|placeholder| match json.is_nested() {
+            true => without_layout(placeholder).eq(without_layout(text)),
+            false => placeholder == text,
+        })
     }
 
     /// Without a schema in the message, the unit is the one that Debezium picks for the declared type.
@@ -104,6 +110,16 @@ fn scale(members: &Object<'_>) -> Option<i32> {
     members.get("scale")?.text()?.parse().ok()
 }
 
+/// The server's text for a count that stands for an infinite date or timestamp.
+pub fn infinity(count: i64, spelling: Spelling) -> Option<&'static str> {
+    let stands_for = |days: i32, micros: i64| match spelling {
+        Spelling::Date => count == i64::from(days),
+        _ => count == micros || count == micros.div_euclid(1000),
+    };
+    let both = [(i32::MAX, INFINITY, "infinity"), (i32::MIN, NEGATIVE_INFINITY, "-infinity")];
+    both.into_iter().find(|&(days, micros, _)| stands_for(days, micros)).map(|(.., text)| text)
+}
+
 /// The moment that a count stands for. A count of no known unit is judged by its size, which is
 /// right for every timestamp after 1973 and before 5138.
 pub fn moment(count: i64, unit: Option<Unit>, spelling: Spelling) -> Option<Moment> {
@@ -114,11 +130,11 @@ pub fn moment(count: i64, unit: Option<Unit>, spelling: Spelling) -> Option<Mome
         _ => Unit::Nanos,
     });
     let (nanos, day) = (i128::from(count) * unit as i128, Unit::Days as i128);
-    let range = if spelling == Spelling::Time {
-        0..day
-    } else {
-        i128::from(i32::MIN) * day..i128::from(i32::MAX) * day
-    };
+    if spelling == Spelling::Time && !(0..day).contains(&nanos) {
+        let wall = Timestamp::new(Date::new(1970, 1, 1)?, Time::new(24, 0, 0, 0)?);
+        return (nanos == day).then_some(Moment { wall, offset: None });
+    }
+    let range = i128::from(i32::MIN) * day..i128::from(i32::MAX) * day;
     let seconds = range.contains(&nanos).then(|| nanos.div_euclid(SECOND) as i64)?;
     let wall = Timestamp::from_unix(seconds, nanos.rem_euclid(SECOND) as u32);
     Some(Moment { wall, offset: (spelling == Spelling::TimestampTz).then_some(0) })

@@ -94,8 +94,11 @@ fn write_scalar(
             _ => write_number(trimmed, ty, out)?,
         },
         (spelling, Encoding::Count(unit)) if !json.is_string() => {
-            let moment = connect::moment(trimmed.parse().ok()?, unit, spelling)?;
-            temporal::write(moment, spelling, zone, out)?;
+            let count = trimmed.parse().ok()?;
+            match connect::infinity(count, spelling) {
+                Some(text) => temporal::write_text(text, spelling, zone, out)?,
+                None => temporal::write(connect::moment(count, unit, spelling)?, spelling, zone, out)?,
+            }
         }
         (spelling, _) => temporal::write_text(trimmed, spelling, zone, out)?,
     }

@@ -92,6 +92,28 @@ fn bad_options_are_refused() {
 }
 
 #[test]
+fn a_schema_keeps_its_order_however_it_is_written() {
+    for schema in [
+        r#"schema = { fields { z = int, "a.b" = "decimal(9, 2)", nested { x = int } } }"#,
+        r#"schema.fields.z = int, schema.fields { "a.b" = string, nested = "map<string, int>" }"#,
+        r#"schema.columns = [{ name = z, type = int }, { name = "a.b", type = date }, { name = nested, type { x = int } }]"#,
+    ] {
+        let job =
+            without_warnings(&reading(&format!("topic = t, {schema}, schema.primaryKey.columnNames = [z]")));
+        let SourceSpec::Kafka(source) = job.source else { panic!("not Kafka") };
+        assert!(source.read.fields.iter().map(|field| field.name()).eq(["z", "a.b", "nested"]), "{schema}");
+    }
+    assert_refused(
+        &reading("topic = t, schema { fields { a = int }, primaryKey.columnNames = [b] }"),
+        "names b",
+    );
+    assert_refused(
+        &reading("topic = t, schema.columns = [{ name = a, type = int }, { name = a, type = int }]"),
+        "earlier",
+    );
+}
+
+#[test]
 fn the_state_is_named_after_the_group_or_else_the_topics() {
     for (options, id) in [
         ("topic = ogg, consumer.group = billing", "kafka-group-billing"),

@@ -7,7 +7,7 @@ use super::*;
 use crate::format::{Encoder, FormatOptions, Messages, OggStyle};
 use crate::model::sample::table;
 use crate::model::{Batch, BatchBuilder, Change, ChangeKind, Datum, Origin};
-use crate::{Reader, Row};
+use crate::{Reader, Row, Value};
 
 /// A column's option, its type as declared and as the server knows it, and a maker of its text.
 type Sample = (&'static str, &'static str, &'static str, fn(&mut Rng) -> String);
@@ -98,6 +98,38 @@ fn ogg_json_reads_back_as_the_same_changes() {
         assert_eq!(read.len(), written.len());
         for (read, written) in read.changes().zip(written.changes()) {
             assert_eq!(summary(read), summary(written), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn debeziums_own_messages_read_back_as_the_same_values() {
+    for seed in 0..20 {
+        let written = history(&mut Rng::with_seed(seed));
+        let format = Format::CompatibleDebeziumJson;
+        let read = Reader::new(format, &fields())
+            .unwrap()
+            .read(&write(&FormatOptions::new(format), &written))
+            .unwrap();
+        assert_eq!(read.len(), written.len());
+        for (read, written) in read.changes().zip(written.changes()) {
+            assert_eq!((read.kind(), read.table().name()), (written.kind(), written.table().name()));
+            let values =
+                |row: Option<_>| row.into_iter().flat_map(|row| Row::values(&row)).map(Result::unwrap);
+            for (read, written) in values(read.after()).zip(values(written.after())) {
+                match (read, written) {
+                    // Debezium drops the zeros at the end of an unconstrained decimal.
+                    (Value::Decimal(read), Value::Decimal(written)) => {
+                        assert_eq!(read.trim_end_matches(['0', '.']), written.trim_end_matches(['0', '.']));
+                    }
+                    // Its arrays have one dimension.
+                    (Value::Array(read), Value::Array(written)) => {
+                        let items = |item| if let Value::Array(inner) = item { inner } else { vec![item] };
+                        assert_eq!(read, written.into_iter().flat_map(items).collect::<Vec<_>>());
+                    }
+                    (read, written) => assert_eq!(read, written, "seed {seed}"),
+                }
+            }
         }
     }
 }

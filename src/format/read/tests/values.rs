@@ -115,6 +115,10 @@ fn debeziums_counts_and_bytes_follow_its_schema_or_else_the_declared_type() {
     let decimal = r#""name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"},"#;
     let cases = [
         ("date", "", "-1", r#""1969-12-31""#),
+        ("date", "", "-2147483648", r#""-infinity""#),
+        ("timestamp", "", "9223372036825200000", r#""infinity""#),
+        ("timestamp(3)", "", "-9223372036832400", r#""-infinity""#),
+        ("time", "", "86400000000", r#""24:00:00.000000""#),
         ("time", "", "1500", r#""00:00:00.001500""#),
         ("time(3)", "", "1500", r#""00:00:01.500000""#),
         ("timestamp", "", "1709971500250", r#""2024-03-09T08:05:00.250000""#),
