@@ -14,6 +14,8 @@ mod fixtures;
 mod flink;
 mod handover;
 mod jdbc;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod login;
 
 fn main() -> std::process::ExitCode {
@@ -26,6 +28,8 @@ fn main() -> std::process::ExitCode {
     cases.extend(fixtures::cases());
     cases.extend(flink::cases());
     cases.extend(handover::cases());
+    #[cfg(feature = "kafka")]
+    cases.extend(kafka::cases());
     cases.extend(login::cases());
     cases.extend(jdbc::cases());
     support::run(cases)

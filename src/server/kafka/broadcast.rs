@@ -56,14 +56,9 @@ mod tests {
 
     #[test]
     fn version_1_is_written_and_read_and_no_other() {
-        let (stored, broadcast) = (
-            b"1 1709971500000000 8 false",
-            Broadcast { id: 1_709_971_500_000_000, copies: 8, snapshot: false },
-        );
-        assert_eq!(
-            broadcast.headers().get(0),
-            Header { key: "gauss-cdc-truncate", value: Some(&stored[..]) }
-        );
+        let stored = include_bytes!("broadcast-v1.txt").trim_ascii_end();
+        let broadcast = Broadcast { id: 1_709_971_500_000_000, copies: 8, snapshot: false };
+        assert_eq!(broadcast.headers().get(0), Header { key: "gauss-cdc-truncate", value: Some(stored) });
         assert_eq!(Broadcast::parse(stored), Some(broadcast));
         assert_eq!(Broadcast::parse(b"12 1709971500000000 8 false"), None);
     }

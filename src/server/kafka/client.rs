@@ -12,6 +12,8 @@ use crate::model::{Error, ErrorKind, Result};
 
 /// The settings of a client: `defaults`, and over them those of the job.
 pub fn configure(options: &KafkaClient, defaults: &[(&str, &str)]) -> ClientConfig {
+    // Keeps OpenSSL from freeing its state at exit, under a client thread that is still using it.
+    openssl_sys::init();
     let common = [
         ("bootstrap.servers", options.servers.as_str()),
         ("client.id", "gauss-cdc"),

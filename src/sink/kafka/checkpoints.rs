@@ -195,8 +195,8 @@ mod tests {
 
     #[test]
     fn version_1_is_written_and_read_and_no_other() {
-        let (stored, checkpoint) =
-            (br#"{"version":1,"checkpoint":"a \"b\""}"#, Checkpoint::from_stored(r#"a "b""#));
+        let stored = include_bytes!("checkpoint-v1.json").trim_ascii_end();
+        let checkpoint = Checkpoint::from_stored(r#"a "b""#);
         assert_eq!(encode(&checkpoint).unwrap(), stored);
         assert_eq!(decode(stored), Some(checkpoint));
         assert_eq!(decode(br#"{"version":2,"checkpoint":"a"}"#), None);

@@ -148,6 +148,22 @@ async fn retries_neither_repeat_nor_reorder() {
 }
 
 #[tokio::test]
+async fn every_codec_and_login_mechanism_is_built_in() {
+    let mock = Mock::with(&[("out", 1)]);
+    for codec in ["gzip", "snappy", "lz4", "zstd"] {
+        let mut sink = opened(&mock, &format!("topic = out, kafka.config.compression.type = {codec}")).await;
+        deliver(&mut sink, ids(0..100), "1").await.unwrap();
+    }
+    assert_eq!(mock.messages("out").len(), 400);
+    for mechanism in ["SCRAM-SHA-256", "SCRAM-SHA-512"] {
+        let login = format!("sasl {{ mechanism = {mechanism}, username = u, password = p }}");
+        let sink =
+            sink(&mock, &format!("topic = out, kafka.config {{ security.protocol = SASL_SSL, {login} }}"));
+        assert!(Producer::new(&sink.options.client, None).is_ok(), "{mechanism}");
+    }
+}
+
+#[tokio::test]
 async fn a_full_queue_slows_the_writer_down() {
     let mock = Mock::with(&[("out", 2)]);
     let mut sink = opened(&mock, "topic = out, kafka.config { queue.buffering.max.messages = 20 }").await;

@@ -67,12 +67,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn stored_progress_reads_back() {
-        let stored = concat!(
-            r#"{"started":true,"topics":{"ogg":{"next":[7,3],"messages":9,"#,
-            r#""pending":[{"id":5,"table":"d.s.t","copies":2,"reached":{"0":4}}]}},"#,
-            r#""truncated":{"d.s.t":{"position":{"commit":143,"ordinal":2},"time":1709971500000000}}}"#,
-        );
+    fn the_progress_in_a_checkpoint_of_version_1_reads_back() {
+        let stored = include_str!("offsets-v1.json").trim_end();
         let offsets: Offsets = serde_json::from_str(stored).unwrap();
         assert_eq!(serde_json::to_string(&offsets).unwrap(), stored);
         let topic = &offsets.topics["ogg"];

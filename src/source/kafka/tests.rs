@@ -1,7 +1,7 @@
 //! The source on librdkafka's mock cluster.
 
 use rdkafka::Offset;
-use rdkafka::producer::BaseRecord;
+use rdkafka::producer::{BaseRecord, Producer, ThreadedProducer};
 use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Refusal};
 
 use super::*;
@@ -194,6 +194,22 @@ async fn a_topic_that_turns_up_later_is_read_whole() {
         r#"topic = "in\\..*", pattern = true, start_mode = latest, partition-discovery.interval-millis = 50"#;
     tokio::join!(sinks.run(&mock, options, false), create).0.unwrap();
     assert_eq!(sinks.received, [[3, 4]]);
+}
+
+#[tokio::test]
+async fn a_topic_that_ends_with_a_commit_marker_is_read_to_its_end() {
+    // The mock's markers have no checksum.
+    const OPTIONS: &str = "topic = in, consumer.group = g, kafka.config.check.crcs = false";
+    let (mock, mut sinks) = (Mock::with(&[("in", 1)]), Sinks::new());
+    let producer: ThreadedProducer<_> = mock.config().set("transactional.id", "t").create().unwrap();
+    producer.init_transactions(None).unwrap();
+    for (position, value) in (1..).zip(inserts(0..2)) {
+        producer.begin_transaction().unwrap();
+        producer.send(BaseRecord::<(), _>::to("in").payload(&value)).unwrap();
+        producer.commit_transaction(None).unwrap();
+        assert_eq!(sinks.catch_up(&mock, OPTIONS).await, [position]);
+    }
+    assert_eq!(mock.committed("g", "in"), [Offset::Offset(4)]);
 }
 
 #[tokio::test]

@@ -42,7 +42,7 @@ pub use process::{Finished, Invocation, Running, Signal, gauss_cdc};
 pub use proxy::Proxy;
 pub use replica::{Replica, Verdict};
 pub use scratch::{Scratch, free_port};
-pub use server::{Kind, Server};
+pub use server::{Kind, Server, unique_name};
 pub use storm::{Aftermath, Storm, Tally};
 pub use target::{Target, To};
 pub use traffic::{Shape, Workload, Writers};

@@ -1,0 +1,18 @@
+//! The Kafka sink and source, through the binary.
+
+mod broker;
+mod committed;
+mod exactly_once;
+mod examples;
+mod gate;
+mod login;
+mod routes;
+
+use crate::support::Case;
+
+pub fn cases() -> Vec<Case> {
+    [routes::cases(), exactly_once::cases(), login::cases(), examples::cases()]
+        .into_iter()
+        .flatten()
+        .collect()
+}

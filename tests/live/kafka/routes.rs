@@ -1,0 +1,218 @@
+//! Whole routes through a broker.
+
+use std::collections::BTreeMap;
+
+use gauss_cdc::internals::kafka::Mock;
+use rdkafka::Message;
+use rdkafka::producer::BaseRecord;
+use serde_json::Value;
+
+use super::broker::{Broker, JobFile, ogg_block};
+use crate::support::*;
+
+pub fn cases() -> Vec<Case> {
+    let cases = [
+        case!(mariadb_equals_the_source_after_kills_of_both_jobs).needs(MySql::PEER),
+        case!(each_keys_delete_and_insert_stay_in_order_across_a_truncate)
+            .since_postgres(11)
+            .since_opengauss(6),
+        case!(a_relay_keeps_every_messages_content),
+        case!(an_oversized_row_stops_the_job_until_the_limit_is_raised).postgres_only(),
+        case!(debezium_messages_have_their_own_topic_key_and_tombstone).postgres_only(),
+        case!(serverless a_reader_starts_at_a_time_or_in_the_midst_of_a_batch),
+    ];
+    let on_the_mock = case!(an_outage_of_the_broker_loses_and_repeats_nothing).postgres_only();
+    cases.into_iter().map(|case| case.needs(Peer::Kafka)).chain([on_the_mock]).collect()
+}
+
+async fn mariadb_equals_the_source_after_kills_of_both_jobs(server: Server) {
+    let (db, broker, target) =
+        (server.database().await, Broker::start().await, Target::new(&server, To::MySql).await);
+    let (workload, topic) = (Workload::create(&db, Shape::KEYED, 1000).await, broker.topic(8).await);
+    let (tables, can_truncate) = (workload.tables(), server.major_version().await >= server.pick(11, 6));
+    let writer = db.job(&tables).source("snapshot.split.size", 100).sink(ogg_block(&broker, &topic, ""));
+    let reader = JobFile::of(&ogg_block(&broker, &topic, ""), &target.sink(""));
+    let mut writers = workload.write(&db, 2, 4).await;
+    let (mut writing, mut reading, mut random) =
+        (writer.start(), reader.start(), fastrand::Rng::with_seed(5));
+    for round in 0..12 {
+        writers.advance(random.u64(10..60)).await;
+        if round % 4 == 2 && can_truncate {
+            eventually("a truncate", async || db.try_execute("TRUNCATE by_integer").await.is_ok()).await;
+        }
+        // Most kills strike a job at work, and the rest one that is still starting.
+        if round % 3 > 0 {
+            db.wait_until_confirmed(&writer.slot).await;
+            reading.wait_for_log("reading 8 partitions").await;
+            writers.advance(random.u64(1..20)).await;
+        }
+        for killed in [writing.kill().await, reading.kill().await] {
+            assert!(killed.crashed(), "{killed}");
+        }
+        (writing, reading) = (writer.start(), reader.start());
+    }
+    writers.stop().await;
+    writing.kill().await;
+    writer.catch_up().await;
+    reading.kill().await;
+    reader.catch_up().await;
+
+    target.assert_matches(&db, &tables).await;
+    target.job(&db, &tables, "").command("verify").run().await.succeeded();
+}
+
+async fn each_keys_delete_and_insert_stay_in_order_across_a_truncate(server: Server) {
+    let (db, broker) = (server.database().await, Broker::start().await);
+    let topic = broker.topic(8).await;
+    db.create_table("t", "id int PRIMARY KEY, round int").await;
+    let writer = db.job(&["t"]).sink(ogg_block(&broker, &topic, ""));
+    writer.catch_up().await;
+    let fill = |round: u32| format!("INSERT INTO t SELECT id, {round} FROM generate_series(1, 50) id");
+    for sql in [&fill(1), "DELETE FROM t", &fill(2), "TRUNCATE t", &fill(3), "DELETE FROM t", &fill(4)] {
+        db.execute(sql).await;
+    }
+    writer.catch_up().await;
+
+    let mut partitions = BTreeMap::<_, Vec<_>>::new();
+    for message in broker.messages(&topic) {
+        partitions.entry(message.key().unwrap().to_vec()).or_default().push(message.partition());
+    }
+    assert_eq!(partitions.remove(db.qualify("t").as_bytes()).unwrap(), Vec::from_iter(0..8));
+    assert!(partitions.values().all(|of_key| of_key[..] == [of_key[0]; 6]), "{partitions:?}");
+
+    let changes = JobFile::of(&ogg_block(&broker, &topic, ""), "Console {}").catch_up().await.changes();
+    for id in 1..=50 {
+        let row = |kind: &str, round: u32| format!(r#"{kind} t {{"id":{id},"round":{round}}}"#);
+        let of_key = changes.iter().filter(|line| *line == "T t" || line.contains(&format!(r#""id":{id},"#)));
+        let expected = [
+            row("+I", 1),
+            row("-D", 1),
+            row("+I", 2),
+            "T t".into(),
+            row("+I", 3),
+            row("-D", 3),
+            row("+I", 4),
+        ];
+        assert_eq!(of_key.cloned().collect::<Vec<_>>(), expected);
+    }
+}
+
+async fn a_relay_keeps_every_messages_content(server: Server) {
+    let (db, broker) = (server.database().await, Broker::start().await);
+    let (topic, copy) = (broker.topic(8).await, broker.topic(3).await);
+    let workload = Workload::create(&db, Shape::ALL, 50).await;
+    db.create_table(
+        "typed",
+        "id int PRIMARY KEY, n numeric, f float8, b bytea, at timestamptz, list int[], j json",
+    )
+    .await;
+    db.execute(
+        r#"INSERT INTO typed VALUES
+           (1, 12345678901234567890123.4500, 'NaN', '\x00ff', '2024-03-09 08:05:00.25+00', '{{1,NULL},{3,4}}', '{"a": 1}')"#,
+    )
+    .await;
+    let writer = db.job(&[workload.tables(), vec!["typed"]].concat()).sink(ogg_block(&broker, &topic, ""));
+    writer.catch_up().await;
+    let mut writers = workload.write(&db, 2, 3).await;
+    writers.advance(50).await;
+    writers.stop().await;
+    writer.catch_up().await;
+
+    JobFile::of(&ogg_block(&broker, &topic, ""), &ogg_block(&broker, &copy, "")).catch_up().await;
+    assert!(broker.contents(&topic).len() > 300);
+    assert_eq!(broker.contents(&copy), broker.contents(&topic));
+}
+
+async fn an_outage_of_the_broker_loses_and_repeats_nothing(server: Server) {
+    let (db, mock) = (server.database().await, Mock::with(&[("t", 1)]));
+    let workload = Workload::create(&db, Shape::ALL, 100).await;
+    let (job, mut writers) =
+        (db.job(&workload.tables()).sink(ogg_block(&mock, "t", "")), workload.write(&db, 2, 6).await);
+    let reader = JobFile::of(&ogg_block(&mock, "t", ""), "Console {}");
+    let (mut writing, mut reading) = (job.start(), reader.start());
+    db.wait_until_confirmed(&job.slot).await;
+    reading.wait_for_lines(1).await;
+
+    mock.cluster.broker_down(1).unwrap();
+    writers.advance(30).await;
+    writers.stop().await;
+    writing.wait_for_log("refused").await;
+    reading.wait_for_log("refused").await;
+    mock.cluster.broker_up(1).unwrap();
+    db.wait_until_confirmed(&job.slot).await;
+    writing.stop().await;
+    let output = reading.stop().await.stdout + &reader.catch_up().await.stdout;
+    Replica::strict(&db, &workload.tables()).await.apply(&output).assert_matches(&db).await;
+}
+
+async fn an_oversized_row_stops_the_job_until_the_limit_is_raised(server: Server) {
+    let (db, broker) = (server.database().await, Broker::start().await);
+    let topic = broker.topic(1).await;
+    db.create_table("t", "id int PRIMARY KEY, body text").await;
+    let job = db.job(&["t"]);
+    let strict = job.clone().sink(ogg_block(&broker, &topic, "kafka.config { max.request.size = 2000 }"));
+    strict.catch_up().await;
+    db.execute("INSERT INTO t VALUES (7, repeat('x', 5000))").await;
+    strict.try_catch_up().await.exited(1).logged(&[
+        &db.qualify("t"),
+        r#"{"id":7}"#,
+        "bytes",
+        "max.request.size",
+    ]);
+    job.sink(ogg_block(&broker, &topic, "")).catch_up().await;
+    Replica::strict(&db, &["t"]).await.apply(&broker.lines(&topic)).assert_matches(&db).await;
+}
+
+async fn debezium_messages_have_their_own_topic_key_and_tombstone(server: Server) {
+    let (db, broker, name) = (server.database().await, Broker::start().await, unique_name());
+    db.create_table("t", "id int PRIMARY KEY").await;
+    db.execute("INSERT INTO t VALUES (1)").await;
+    let job = db
+        .job(&["t"])
+        .source("format", "COMPATIBLE_DEBEZIUM_JSON")
+        .source("debezium.database.server.name", &*name);
+    let job =
+        job.source("debezium.tombstones.on.delete", true).sink(format!("Kafka {{ {} }}", broker.option()));
+    job.catch_up().await;
+    db.execute("DELETE FROM t").await;
+    job.catch_up().await;
+
+    let topic = format!("{name}.public.t");
+    let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap()["payload"].take();
+    let messages = broker.messages(&topic);
+    assert!(messages.iter().all(|message| json(message.key().unwrap())["id"] == 1));
+    let operations = messages
+        .iter()
+        .map(|message| message.payload().map_or(Value::Null, |value| json(value)["op"].take()));
+    assert_eq!(operations.collect::<Vec<_>>(), ["r".into(), "d".into(), Value::Null]);
+
+    let source = format!("Kafka {{ {}, topic = {topic}, format = debezium_json }}", broker.option());
+    let changes = JobFile::of(&source, "Console {}").catch_up().await.changes();
+    assert_eq!(changes, [r#"+I t {"id":1}"#, r#"-D t {"id":1}"#]);
+}
+
+async fn a_reader_starts_at_a_time_or_in_the_midst_of_a_batch() {
+    let broker = Broker::start().await;
+    let topic = broker.topic(1).await;
+    let send = |ids: std::ops::Range<u32>| {
+        let values: Vec<_> = ids.map(|id| format!(r#"{{"id":{id}}}"#)).collect();
+        broker.send(values.iter().map(|value| BaseRecord::to(&topic).payload(value.as_bytes())));
+    };
+    send(0..100);
+    // Kafka's times are whole milliseconds, and this one must be later than the last message's.
+    let sent = chrono::Utc::now().timestamp_millis();
+    eventually("the clock", async || chrono::Utc::now().timestamp_millis() > sent + 1).await;
+    send(100..200);
+
+    let at = |offset: u32| format!("specific_offsets, start_mode.offsets {{ {topic}-0 = {offset} }}");
+    let later = format!("timestamp, start_mode.timestamp = {}", sent + 1);
+    for (mode, first) in [(later, 100), (at(70), 70), (at(170), 170), ("latest".into(), 200)] {
+        let source = format!("Kafka {{ {}, topic = {topic}, start_mode = {mode} }}", broker.option());
+        let read = JobFile::of(&source, "Console { format = json }").catch_up().await.messages();
+        assert_eq!(
+            read.iter().map(|row| row["id"].clone()).collect::<Vec<_>>(),
+            Vec::from_iter(first..200),
+            "{mode}"
+        );
+    }
+}
