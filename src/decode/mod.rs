@@ -78,9 +78,14 @@ impl Plugin {
         !matches!(self, Self::MppdbParallel { workers: 2.. })
     }
 
-    /// What the plugin cannot carry, as warnings for the start of a job.
-    pub fn limits(self) -> &'static [&'static str] {
-        match self {
+    /// What the plugin cannot carry, as warnings for the start of a job. `captures` tells whether
+    /// the job has a column of the type with this `pg_type` name.
+    pub fn limits(self, captures: impl Fn(&str) -> bool) -> impl Iterator<Item = &'static str> {
+        let zones = (self == Self::Decoderbufs && captures("timetz")).then_some(
+            "decoderbufs sends a `time with time zone` without its offset, so streamed values are in UTC. \
+             Use pgoutput to keep the offset",
+        );
+        let always: &[&str] = match self {
             Self::Pgoutput | Self::Mppdb | Self::MppdbParallel { workers: ..2 } => &[],
             Self::MppdbParallel { .. } => &[
                 "parallel decoding drops every row that a transaction writes after a DDL statement, even one on \
@@ -91,11 +96,11 @@ impl Plugin {
                 "wal2json drops the updates and deletes of a table that has no replica identity. Keep a primary \
                  key or REPLICA IDENTITY FULL on every captured table",
             ],
-            Self::Decoderbufs => &[
-                "decoderbufs does not send TRUNCATE. Use DELETE, or run `gauss-cdc resnapshot` after one",
-                "decoderbufs sends a `time with time zone` without its offset, so streamed values are in UTC",
-            ],
-        }
+            Self::Decoderbufs => {
+                &["decoderbufs does not send TRUNCATE. Use DELETE, or run `gauss-cdc resnapshot` after one"]
+            }
+        };
+        always.iter().copied().chain(zones)
     }
 }
 

@@ -91,8 +91,10 @@ fn definition(record: &Record) -> Result<Definition> {
         _ if element != 0 => {
             Definition::Array { element, delimiter: record.text(7)?.bytes().next().unwrap_or(b',') }
         }
-        // A user's type named like a built-in one is not spelled like it.
-        _ if schema != "pg_catalog" && ColumnType::new(name, -1).spelling != Spelling::Text => {
+        // A user's type named like a built-in one is not spelled like it. Extensions bring base types.
+        kind if schema != "pg_catalog"
+            && (kind != "b" || ColumnType::new(name, -1).spelling != Spelling::Text) =>
+        {
             Definition::Base(format!("{schema}.{name}"))
         }
         _ => Definition::Base(name.to_owned()),

@@ -14,6 +14,7 @@ mod continuity;
 mod cut;
 mod inspection;
 mod lookout;
+mod parallel_display;
 mod plan;
 mod preflight;
 mod progress;

@@ -176,7 +176,12 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
              Run ALTER SYSTEM SET enable_slot_log = on;",
         ));
     }
-    findings.extend(plugin.limits().iter().map(Finding::warning));
+    let columns = || survey.tables.iter().flat_map(|captured| captured.table.columns());
+    findings
+        .extend(plugin.limits(|name| columns().any(|column| column.ty.name == name)).map(Finding::warning));
+    if let Some(display) = &survey.parallel_display {
+        findings.extend(display.findings(&source.endpoint.database, &survey.tables));
+    }
     findings
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::capture::{self, Captured, Selected};
+use super::parallel_display::ParallelDisplay;
 use crate::decode::{Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
 use crate::model::Result;
@@ -24,6 +25,8 @@ pub struct Survey {
     pub publication: Option<Publication>,
     /// If all tables are about to be published, those whose updates would then fail.
     pub without_identity: Vec<String>,
+    /// `None` unless the job decodes in parallel.
+    pub parallel_display: Option<ParallelDisplay>,
 }
 
 impl Survey {
@@ -45,6 +48,7 @@ impl Survey {
             publication_name: None,
             publication: None,
             without_identity: Vec::new(),
+            parallel_display: None,
         };
         if source.startup == StartupMode::SnapshotOnly {
             return Ok(survey);
@@ -55,6 +59,9 @@ impl Survey {
             if survey.publication.is_none() && source.publication_mode == PublicationMode::AllTables {
                 survey.without_identity = without_identity(connection, types, &survey.listed).await?;
             }
+        }
+        if matches!(source.plugin, Plugin::MppdbParallel { .. }) && connection.dialect().is_opengauss() {
+            survey.parallel_display = Some(ParallelDisplay::read(connection).await?);
         }
         Ok(survey)
     }

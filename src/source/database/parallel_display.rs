@@ -1,0 +1,107 @@
+//! openGauss's parallel decoding prints values in threads of its own. They take the database's
+//! display settings, not those that a connection pins, so a job must check them before it starts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::capture::Captured;
+use crate::model::Result;
+use crate::server::{Connection, quote_identifier};
+use crate::source::Finding;
+
+struct Rule {
+    setting: &'static str,
+    /// Whether values print as in a snapshot, given the setting in lower case.
+    fits: fn(&str) -> bool,
+    fitting: &'static str,
+    /// The types that would be misread or spelled differently.
+    types: &'static [&'static str],
+}
+
+const RULES: [Rule; 6] = [
+    Rule {
+        setting: "DateStyle",
+        fits: |style| style.contains("iso"),
+        fitting: "ISO",
+        types: &[
+            "date",
+            "timestamp",
+            "timestamptz",
+            "smalldatetime",
+            "abstime",
+            "tinterval",
+            "daterange",
+            "tsrange",
+            "tstzrange",
+        ],
+    },
+    // A `timestamptz` is converted from any zone; these stay text.
+    Rule {
+        setting: "TimeZone",
+        fits: |zone| matches!(zone.trim_start_matches("etc/"), "utc" | "utc0" | "gmt" | "gmt0"),
+        fitting: "UTC",
+        types: &["abstime", "tinterval", "tstzrange"],
+    },
+    Rule {
+        setting: "IntervalStyle",
+        fits: |style| style == "postgres",
+        fitting: "postgres",
+        types: &["interval", "reltime"],
+    },
+    Rule { setting: "bytea_output", fits: |style| style == "hex", fitting: "hex", types: &["bytea"] },
+    Rule {
+        setting: "lc_monetary",
+        fits: |locale| matches!(locale.split('.').next(), Some("c" | "posix" | "en_us")),
+        fitting: "C",
+        types: &["money"],
+    },
+    Rule {
+        setting: "behavior_compat_options",
+        fits: |options| {
+            !options.contains("hide_tailing_zero") && !options.contains("truncate_numeric_tail_zero")
+        },
+        fitting: "<its other options, without hide_tailing_zero and truncate_numeric_tail_zero>",
+        types: &["numeric", "numrange"],
+    },
+];
+
+/// The decoding threads' settings by name, as far as the user can see them.
+pub struct ParallelDisplay(HashMap<String, String>);
+
+impl ParallelDisplay {
+    pub async fn read(connection: &mut Connection) -> Result<Self> {
+        let names = format!("{{{}}}", RULES.map(|rule| rule.setting).join(","));
+        let mut settings = HashMap::new();
+        for record in
+            connection.query(include_str!("../../../sql/catalog/decoder_settings.sql"), &[&names]).await?
+        {
+            if let Some((_, value)) = record.optional(1).unwrap_or("=").split_once('=') {
+                settings.insert(record.text(0)?.to_owned(), value.to_owned());
+            }
+        }
+        Ok(Self(settings))
+    }
+
+    /// An error for each setting that would change the values of a captured column.
+    pub fn findings(&self, database: &str, tables: &[Arc<Captured>]) -> Vec<Finding> {
+        let finding = |Rule { setting, fits, fitting, types }: &Rule| {
+            let value = self.0.get(*setting);
+            if value.is_some_and(|value| fits(&value.to_lowercase())) {
+                return None;
+            }
+            let (table, column) = tables.iter().find_map(|captured| {
+                let column =
+                    captured.table.columns().iter().find(|column| types.contains(&&*column.ty.name))?;
+                Some((captured.name(), column.name()))
+            })?;
+            let value = value.map_or("hidden by this user's own", |value| value);
+            Some(Finding::error(format!(
+                "parallel decoding prints values with the database's {setting} ({value}), so column {column} of \
+                 {table} would differ from its snapshot. Set parallel-decode-num = 1, or run \
+                 ALTER DATABASE {} SET {setting} = '{fitting}'; which applies to every client",
+                quote_identifier(database),
+            )))
+        };
+        RULES.iter().filter_map(finding).collect()
+    }
+}
