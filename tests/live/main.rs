@@ -8,7 +8,10 @@ mod support;
 mod charsets;
 mod connection;
 mod convert;
+#[cfg(feature = "kafka")]
+mod debezium;
 mod embedding;
+mod every_type;
 mod faults;
 mod fixtures;
 mod flink;
@@ -17,12 +20,15 @@ mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod login;
+mod plugins;
 
 fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
     cases.extend(connection::cases());
     cases.extend(convert::cases());
+    #[cfg(feature = "kafka")]
+    cases.extend(debezium::cases());
     cases.extend(faults::cases());
     cases.extend(embedding::cases());
     cases.extend(fixtures::cases());
@@ -32,5 +38,6 @@ fn main() -> std::process::ExitCode {
     cases.extend(kafka::cases());
     cases.extend(login::cases());
     cases.extend(jdbc::cases());
+    cases.extend(plugins::cases());
     support::run(cases)
 }

@@ -8,7 +8,7 @@ use crate::format::json_text::write_string;
 use crate::format::value::{self, Separator};
 use crate::format::{BinaryMode, DebeziumOptions, IntervalMode, TimePrecision};
 use crate::model::literal::{self, Bounded};
-use crate::model::{ColumnType, Spelling};
+use crate::model::{Column, ColumnType, Spelling};
 
 /// A Kafka Connect type, and the way there from the server's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +128,11 @@ impl Form {
             (Spelling::Text, "tsvector") => Self::Text(Some("Tsvector")),
             (Spelling::Text, _) => Self::Text(None),
         }
+    }
+
+    /// Whether the schema of a column in this form allows null. That of a geometry always does.
+    pub fn is_optional(self, column: &Column) -> bool {
+        column.is_nullable() || (self == Self::Geometry && column.ty.array_delimiter.is_none())
     }
 
     /// Appends a value that is no array, or gives `None` if the text does not fit the type.

@@ -57,7 +57,7 @@ impl Record {
             let column = &table.columns()[field.column];
             let scalar = Schema::of(field.form);
             let schema = if field.array_delimiter.is_some() { scalar.into_array() } else { scalar };
-            schema.into_field(column.name(), column.is_nullable())
+            schema.into_field(column.name(), field.form.is_optional(column))
         };
         self.fields.iter().map(schema).collect::<Vec<_>>().join(",")
     }

@@ -88,7 +88,8 @@ impl Schema {
     }
 
     fn named(self, package: &str, name: &str) -> Self {
-        self.with("name", &quote(&format!("{package}.{name}")))
+        let is_odd = |character: char| !character.is_ascii_alphanumeric() && !matches!(character, '.' | '-');
+        self.with("name", &quote(&format!("{package}.{name}").replace(is_odd, "_")))
     }
 
     fn semantic(self, package: &str, name: &str) -> Self {

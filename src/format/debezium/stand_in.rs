@@ -10,18 +10,19 @@ use crate::model::Column;
 
 /// For a column outside a key-only old image: null, or the type's zero where null is not allowed.
 pub fn unlogged(form: Form, column: &Column) -> Option<Vec<u8>> {
+    let scale = column.ty.precision_and_scale().map_or(0, |(_, scale)| scale.max(0) as usize);
     let zero = match form {
         _ if column.is_nullable() => return Some(b"null".into()),
         _ if column.ty.array_delimiter.is_some() => return Some(b"[]".into()),
-        Form::Bool | Form::Integer(_) | Form::Float4 | Form::Float8 | Form::Decimal(_) | Form::Money(_) => {
-            "0"
-        }
+        Form::ZonedTimestamp => return Some(br#""1970-01-01T00:00:00Z""#.into()),
+        Form::Bool | Form::Integer(_) | Form::Float4 | Form::Float8 => "0",
+        Form::Decimal(_) => &format!("{:.scale$}", 0.0),
+        Form::Money(_) => "0.00",
         Form::Text(_) | Form::Binary(_) | Form::Bits(_) | Form::Hstore => "",
         Form::Date { .. } => "1970-01-01",
         Form::Time(_) | Form::Interval(_) => "00:00:00",
         Form::Timestamp(_) => "1970-01-01 00:00:00",
         Form::ZonedTime => "00:00:00+00",
-        Form::ZonedTimestamp => "1970-01-01 00:00:00+00",
         Form::Point => "(0,0)",
         // An empty collection.
         Form::Geometry | Form::Geography => "010700000000000000",

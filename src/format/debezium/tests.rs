@@ -100,9 +100,9 @@ fn key_and_value_have_schemas_independently_and_names_stay_text() {
     let batch = insert(&table("t\"\n", &[("a\"\\", "int4")]), &[Datum::Text(b"1")]);
     for (key_schemas, value_schemas) in [(true, false), (false, true)] {
         let options = options(|all| (all.key_schemas, all.value_schemas) = (key_schemas, value_schemas));
-        let (topic, key, value) = records(&options, &batch).unwrap().remove(0);
-        assert_eq!(key["schema"]["name"] == format!("{topic}.Key"), key_schemas);
-        assert_eq!(value["schema"]["name"] == format!("{topic}.Envelope"), value_schemas);
+        let (_, key, value) = records(&options, &batch).unwrap().remove(0);
+        assert_eq!(key["schema"]["name"] == "postgres_cdc_source.s.t__.Key", key_schemas);
+        assert_eq!(value["schema"]["name"] == "postgres_cdc_source.s.t__.Envelope", value_schemas);
         assert_eq!(key.get("payload").unwrap_or(&key), &json!({"a\"\\": 1}));
     }
 }
