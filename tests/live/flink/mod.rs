@@ -54,7 +54,7 @@ async fn the_materialised_table_equals_the_source(server: Server) {
     let insert = |ids| {
         format!(
             "INSERT INTO orders SELECT 9007199254740993 + k, '订单 \"' || k || chr(9) || chr(92) || chr(10), k % 2 = 0,
-                    12345678901234567890.05 * k, 0.1::float8 * k, date '1969-12-01' + k, time '08:05:00',
+                    12345678901234567890.05 * k, 0.1::float8 * k, date '1969-12-01' + k, time '08:05:00.25',
                     timestamp '2024-03-09 08:05:00.000251' + k * interval '1 hour', now(), decode(md5(k::text), 'hex'),
                     ARRAY[k, NULL]
              FROM generate_series({ids}) k"
