@@ -57,7 +57,8 @@ conda_install() {
     [[ ! -d $1/bin ]] || return 0
     have micromamba || return 1
     say "Installing $2 from conda-forge"
-    micromamba create -q -y -p "$1" -c conda-forge "$2" >&2
+    # PostgreSQL 10 needs the time zones, and does not ask for them.
+    micromamba create -q -y -p "$1" -c conda-forge "$2" tzdata >&2
 }
 
 # Unpacks Debian's PostgreSQL, and the libraries it lacks, into a folder. Needs no privileges.
