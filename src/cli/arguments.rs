@@ -88,14 +88,15 @@ pub enum Command {
         job: JobArguments,
     },
     /// Have the job read one table again
-    #[command(allow_missing_positional = true)]
+    // Beside --url, the table lands in the place of JOB.
+    #[command(mut_arg("file", |file| file.index(1).conflicts_with(clap::builder::Resettable::Reset)))]
     #[command(after_help = "Example:\n  gauss-cdc resnapshot orders.conf public.orders")]
     Resnapshot {
         #[command(flatten)]
         job: JobArguments,
         /// The table, as schema.table or database.schema.table
-        #[arg(value_name = "TABLE")]
-        name: String,
+        #[arg(index = 2, value_name = "TABLE", required_unless_present = "url", conflicts_with = "url")]
+        name: Option<String>,
     },
     /// Remove a job's slot, publication and state, so that the server can free its WAL
     #[command(after_help = "Example:\n  gauss-cdc drop --url opengauss://cdc@db/shop --slot gauss_cdc")]

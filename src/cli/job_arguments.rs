@@ -57,6 +57,22 @@ impl JobArguments {
         self.load()
     }
 
+    /// As [`load`](Self::load), for a command that also takes a table: after JOB, or in its place.
+    pub fn load_with_table(mut self, after_file: Option<String>) -> Result<(Job, String)> {
+        let has_url_options = !self.tables.is_empty()
+            || !self.options.is_empty()
+            || self.slot.is_some()
+            || self.format.is_some();
+        if self.url.is_none() && has_url_options {
+            return Err(Error::invalid_job(
+                "--table, --slot, --format and -o go with --url, not with a job file",
+            ));
+        }
+        let table = after_file.or_else(|| Some(self.file.take()?.to_string_lossy().into_owned()));
+        let table = table.ok_or_else(|| Error::invalid_job("name the table, as schema.table"))?;
+        Ok((self.load()?, table))
+    }
+
     pub fn read(&self) -> Result<Job> {
         let job = match &self.file {
             Some(file) => {

@@ -45,7 +45,10 @@ async fn execute(command: Command, terminal: Option<Terminal>) -> Result<ExitCod
         Command::Plan { job, json } => plan::run(&job.load()?, json).await?,
         Command::Status { job, json } => status::run(&job.load_for_its_slot()?, json).await?,
         Command::Verify { job, limit } => return verify::run(&job.load()?, limit).await,
-        Command::Resnapshot { job, name } => gauss_cdc::resnapshot(&job.load()?, &name).await?,
+        Command::Resnapshot { job, name } => {
+            let (job, table) = job.load_with_table(name)?;
+            gauss_cdc::resnapshot(&job, &table).await?;
+        }
         Command::Drop { job } => gauss_cdc::drop_job(&job.load_for_its_slot()?).await?,
         Command::Convert(arguments) => convert::run(arguments)?,
         Command::Completions { shell } => output::print(arguments::completions(shell))?,
