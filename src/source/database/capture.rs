@@ -50,6 +50,13 @@ impl Captured {
         }
     }
 
+    /// Whether a row keeps to one span for as long as it keeps its key. Otherwise two cuts could
+    /// each show a row with that key, and a sink would take them for one.
+    pub fn can_resume(&self) -> bool {
+        let key = self.table.key_names();
+        !self.split_key.is_empty() && self.split_key.0.iter().all(|column| key.contains(&column.name))
+    }
+
     pub fn partition_oids(&self) -> BTreeSet<u32> {
         self.partitions.iter().map(|partition| partition.oid).collect()
     }
@@ -156,7 +163,7 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
             findings
                 .push(Finding::error(format!("{name} has no column {wanted}. Correct snapshotSplitColumn")));
         }
-        match split_on(wanted, &split_names, &columns, identity_columns.as_deref(), &description) {
+        match split_on(wanted, &split_names, &columns, &description) {
             Ok(names) => split_names = names,
             Err(why) => findings.push(Finding::warning(format!(
                 "{name}: snapshotSplitColumn {wanted} is ignored, because {why}"
@@ -222,7 +229,6 @@ fn split_on(
     wanted: &String,
     key: &[String],
     captured: &[Column],
-    identity: Option<&[String]>,
     description: &Description,
 ) -> Result<Vec<String>, &'static str> {
     let unique = description.indexes.iter().filter(|index| index.unique).map(|index| &index.columns[..]);
@@ -232,10 +238,6 @@ fn split_on(
     names.sort_by_key(|name| name != wanted);
     if !names.iter().all(|name| captured.iter().any(|column| column.name == *name)) {
         return Err("its unique key is not captured whole");
-    }
-    // A resumed snapshot must know which chunk an updated row was in.
-    if identity.is_some() && !names.iter().all(|name| key.contains(name)) {
-        return Err("the server logs its old value only under REPLICA IDENTITY FULL");
     }
     Ok(names)
 }

@@ -21,6 +21,7 @@
 //! - A sink that is not transactional may, after a crash, hold rows of an unknown cut beyond its
 //!   checkpoint. Then nothing is dropped: replaying every change converges by key.
 //! - Rows without a key cannot be found again, so such a table starts over behind a truncate.
+//!   So does one that is split on columns outside its key.
 
 use serde::{Deserialize, Serialize};
 

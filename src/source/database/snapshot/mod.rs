@@ -136,7 +136,7 @@ fn readings(tables: &[Arc<Captured>], lanes: &mut [Progress], has_cuts: bool) ->
     let mut readings: Vec<Reading> = Vec::new();
     let positions: Vec<_> = lanes.iter().map(|lane| lane.position).collect();
     for table in tables {
-        let (first, resumable) = (readings.len(), has_cuts && !table.split_key.is_empty());
+        let (first, resumable) = (readings.len(), has_cuts && table.can_resume());
         for (lane, progress) in lanes.iter_mut().enumerate() {
             let Some(entry) = progress.table_mut(table.name()).filter(|entry| !entry.spans.is_complete())
             else {
