@@ -1,21 +1,21 @@
 //! Publications: the tables that pgoutput sends.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::catalog::{Listed, Storage};
 use super::{Connection, Dialect, quote_identifier, quote_literal};
 use crate::model::Result;
 
 /// A publication on the server.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Publication {
     pub all_tables: bool,
     /// Whether it publishes every kind of change.
     pub all_changes: bool,
     /// The tables whose changes it sends, or under whose name it sends them.
     sent: HashSet<u32>,
-    /// The tables that were added to it by name.
-    pub members: HashSet<u32>,
+    /// The tables that were added to it by name, each with the OID of its entry.
+    pub members: HashMap<u32, u32>,
     /// The members with a row filter or a column list.
     pub narrowed: HashSet<u32>,
 }
@@ -38,14 +38,15 @@ impl Publication {
             all_tables: record.flag(1)?,
             all_changes: record.flag(2)?,
             sent: HashSet::new(),
-            members: HashSet::new(),
+            members: HashMap::new(),
             narrowed: HashSet::new(),
         };
         let oid: u32 = record.parse(0)?;
-        let query =
-            format!("SELECT prrelid, {narrowed} FROM pg_catalog.pg_publication_rel WHERE prpubid = {oid}");
+        let query = format!(
+            "SELECT prrelid, {narrowed}, oid FROM pg_catalog.pg_publication_rel WHERE prpubid = {oid}"
+        );
         for member in connection.query(&query, &[]).await? {
-            publication.members.insert(member.parse(0)?);
+            publication.members.insert(member.parse(0)?, member.parse(2)?);
             if member.flag(1)? {
                 publication.narrowed.insert(member.parse(0)?);
             }
@@ -61,7 +62,7 @@ impl Publication {
 
     /// Whether the changes of this table are sent, given the partitions that hold its rows.
     pub fn covers(&self, table: &Listed, partitions: &[Listed]) -> bool {
-        let has = |table: &Listed| self.members.contains(&table.oid) || self.sent.contains(&table.oid);
+        let has = |table: &Listed| self.members.contains_key(&table.oid) || self.sent.contains(&table.oid);
         self.all_tables || has(table) || (!partitions.is_empty() && partitions.iter().all(has))
     }
 

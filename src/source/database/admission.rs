@@ -1,5 +1,7 @@
 //! Brings a lane's list of tables in line with the job's.
 
+use std::collections::HashSet;
+
 use super::capture::Captured;
 use super::progress::{Owner, Progress, TableProgress};
 use super::rereads::Request;
@@ -20,9 +22,13 @@ pub fn admit(
 
     // A table that left the job misses changes, so it starts over should it come back.
     let names: Vec<_> = lane.tables().map(|(name, _)| name).collect();
-    for name in names {
-        if !source.tables.matches(&name)? {
-            lane.table_mut(&name).into_iter().for_each(TableProgress::start_over);
+    let present: HashSet<_> = survey.tables.iter().map(|table| table.name()).collect();
+    for name in names.iter().filter(|name| !present.contains(name)) {
+        let Some(entry) = lane.table_mut(name) else { continue };
+        match source.tables.matches(name)? {
+            // It was dropped or renamed, and the slot may still hold changes from before that.
+            true => entry.lapsed = true,
+            false => entry.start_over(),
         }
     }
 
@@ -53,11 +59,16 @@ fn review(entry: &mut TableProgress, table: &Captured, survey: &Survey, has_begu
             .publication
             .as_ref()
             .is_some_and(|publication| publication.covers(&table.listed, &table.partitions));
+    let membership = survey.membership(table);
     let gap = match () {
         () if entry.oid != table.listed.oid => Some("was replaced by another table of that name"),
         () if has_begun && !is_published => {
             Some("is missing from the publication, so changes may have been missed")
         }
+        () if entry.membership.is_some_and(|known| Some(known) != membership) => {
+            Some("has left the publication and joined it again, so changes may have been missed")
+        }
+        () if entry.lapsed => Some("had another name for a while, so changes may have been missed"),
         () => None,
     };
     let partitions = table.partition_oids();

@@ -56,6 +56,19 @@ pub async fn check_history(
     Ok(())
 }
 
+/// The server looks a publication up as it was at each change, so making it anew may not help.
+pub fn explain_lost_publication(error: Error, publication: Option<&str>) -> Error {
+    const UNDEFINED_OBJECT: &str = "42704";
+    let names = |name| error.to_string().contains(&format!("\"{name}\""));
+    if error.sqlstate() != Some(UNDEFINED_OBJECT) || !publication.is_some_and(names) {
+        return error;
+    }
+    error.advise(format_args!(
+        "The slot holds changes from a time without that publication. If it was just dropped, run the job \
+         again to have it made anew. If this error returns, the slot cannot get past them. {START_OVER}"
+    ))
+}
+
 /// Refuses a slot that no longer holds every change after the checkpoints.
 pub fn check_slot(lanes: &[Progress], name: &str, slot: Option<&Slot>) -> Result<()> {
     let checkpoint = lanes.iter().filter_map(|lane| lane.position).min();

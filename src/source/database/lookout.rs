@@ -18,7 +18,7 @@ use super::{Rereads, preflight};
 use crate::job::{DatabaseSource, Endpoint, StartupMode};
 use crate::model::{Lsn, Result, TableName};
 use crate::server::catalog::{self, TypeCatalog};
-use crate::server::{Connection, Slot};
+use crate::server::{Connection, Publication, Slot};
 use crate::source::{Activity, Control, Phase};
 
 const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
@@ -59,6 +59,7 @@ impl Lookout {
             news: news.clone(),
             marks: Arc::clone(&marks),
             selected: survey.selected.clone(),
+            publication: survey.publication_name.clone().map(|name| (name, survey.publication.clone())),
             ready: survey.tables.len(),
             known,
             samples: VecDeque::new(),
@@ -85,6 +86,8 @@ struct Watch {
     news: CancellationToken,
     marks: Arc<Marks>,
     selected: Vec<Selected>,
+    /// Its name and its state. The server is silent about a table that someone takes out of it.
+    publication: Option<(String, Option<Publication>)>,
     /// How many of the selected tables passed their checks.
     ready: usize,
     known: HashSet<TableName>,
@@ -180,6 +183,9 @@ impl Watch {
     async fn discover(&mut self, connection: &mut Connection) -> Result<()> {
         let selected = capture::select(&self.source, &catalog::list_tables(connection).await?)?;
         let mut has_news = selected != self.selected || !self.rereads.pending()?.is_empty();
+        if let Some((name, known)) = &self.publication {
+            has_news |= Publication::find(connection, name).await? != *known;
+        }
         if !has_news && self.ready < selected.len() {
             let mut survey = Survey::take(connection, &mut TypeCatalog::default(), &self.source).await?;
             preflight::inspect(&self.source, connection, &mut survey, Some(&self.known));

@@ -64,6 +64,12 @@ pub struct TableProgress {
     /// The sink holds rows that a truncate must clear before the table is read.
     #[serde(default, skip_serializing_if = "is_false")]
     pub stale: bool,
+    /// The job has run while no table had this name, so one that has it now is read again.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub lapsed: bool,
+    /// The OID of its entry in the publication. Another entry means a time without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub membership: Option<u32>,
 }
 
 /// The spans of a table that has nothing left to read and no change left to drop.
@@ -175,6 +181,8 @@ impl TableProgress {
             exposed: false,
             unfiltered: false,
             stale: false,
+            lapsed: false,
+            membership: None,
         }
     }
 

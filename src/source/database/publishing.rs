@@ -13,13 +13,31 @@ use crate::server::{Connection, Publication};
 /// The time that the application's writers get between two tries for a table's lock.
 const LOCK_PAUSE: Duration = Duration::from_secs(1);
 
+/// Leaves the survey with the publication as it then is, and the lanes with each table's entry in it.
 pub async fn publish(
     connection: &mut Connection,
     source: &DatabaseSource,
+    survey: &mut Survey,
+    lanes: &mut [Progress],
+) -> Result<()> {
+    let Some(name) = &survey.publication_name else { return Ok(()) };
+    adjust(connection, source, name, survey, lanes).await?;
+    survey.publication = Publication::find(connection, name).await?;
+    for table in &survey.tables {
+        for entry in lanes.iter_mut().filter_map(|lane| lane.table_mut(table.name())) {
+            entry.membership = entry.membership.or(survey.membership(table));
+        }
+    }
+    Ok(())
+}
+
+async fn adjust(
+    connection: &mut Connection,
+    source: &DatabaseSource,
+    name: &str,
     survey: &Survey,
     lanes: &[Progress],
 ) -> Result<()> {
-    let Some(name) = &survey.publication_name else { return Ok(()) };
     let (dialect, existing) = (connection.dialect(), survey.publication.as_ref());
     let is_missing =
         |table: &Listed, partitions: &[Listed]| !existing.is_some_and(|it| it.covers(table, partitions));
@@ -46,7 +64,7 @@ pub async fn publish(
         }
     }
     match existing {
-        Some(publication) if *name == source.slot && source.publication_mode == PublicationMode::Filtered => {
+        Some(publication) if name == source.slot && source.publication_mode == PublicationMode::Filtered => {
             withdraw_unused(connection, name, publication, survey, lanes).await
         }
         _ => Ok(()),
@@ -68,7 +86,7 @@ async fn withdraw_unused(
     for table in survey
         .listed
         .iter()
-        .filter(|table| publication.members.contains(&table.oid) && !used.contains(&table.oid))
+        .filter(|table| publication.members.contains_key(&table.oid) && !used.contains(&table.oid))
     {
         match Publication::remove_table(connection, name, table).await {
             Ok(()) => tracing::info!("took {} out of publication {name}", table.readable()),

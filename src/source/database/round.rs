@@ -96,7 +96,7 @@ impl Round<'_> {
         }
         self.admit(&survey, &owner).await?;
 
-        publishing::publish(self.connection, source, &survey, self.outlet.lanes()).await?;
+        publishing::publish(self.connection, source, &mut survey, self.outlet.lanes()).await?;
         let created = match &mut replication {
             Some(replication) if survey.slot.is_none() => {
                 let slot =
@@ -234,7 +234,9 @@ impl Round<'_> {
         let Self { source, control, ref mut connection, ref mut outlet, .. } = *self;
         let feed = Feed::new(stream, decoder, control.state_dir.clone());
         let follower = Follower::new(source, control, connection, &mut **outlet, survey, lookout, from)?;
-        follower.run(feed, Horizon { position: horizon, ending: at_horizon }).await
+        let outcome = follower.run(feed, Horizon { position: horizon, ending: at_horizon }).await;
+        outcome
+            .map_err(|error| continuity::explain_lost_publication(error, survey.publication_name.as_deref()))
     }
 
     async fn start_stream(

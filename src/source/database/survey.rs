@@ -66,6 +66,11 @@ impl Survey {
         Ok(survey)
     }
 
+    /// The OID of the table's own entry in the publication, if it has one.
+    pub fn membership(&self, table: &Captured) -> Option<u32> {
+        self.publication.as_ref()?.members.get(&table.listed.oid).copied()
+    }
+
     async fn find_publication(&mut self, connection: &mut Connection, source: &DatabaseSource) -> Result<()> {
         let mut name = source.publication.as_deref().unwrap_or(&source.slot);
         self.publication = Publication::find(connection, name).await?;
