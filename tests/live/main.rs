@@ -7,37 +7,51 @@ mod support;
 
 mod charsets;
 mod connection;
+mod continuity;
 mod convert;
 #[cfg(feature = "kafka")]
 mod debezium;
 mod embedding;
 mod every_type;
+mod failover;
 mod faults;
 mod fixtures;
 mod flink;
 mod handover;
+mod images;
 mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod login;
+mod outages;
 mod plugins;
+mod races;
+mod resuming;
+mod tables;
 
 fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
     cases.extend(connection::cases());
+    cases.extend(continuity::cases());
     cases.extend(convert::cases());
     #[cfg(feature = "kafka")]
     cases.extend(debezium::cases());
-    cases.extend(faults::cases());
     cases.extend(embedding::cases());
+    cases.extend(failover::cases());
+    cases.extend(faults::cases());
     cases.extend(fixtures::cases());
     cases.extend(flink::cases());
     cases.extend(handover::cases());
+    cases.extend(images::cases());
+    cases.extend(jdbc::cases());
     #[cfg(feature = "kafka")]
     cases.extend(kafka::cases());
     cases.extend(login::cases());
-    cases.extend(jdbc::cases());
+    cases.extend(outages::cases());
     cases.extend(plugins::cases());
+    cases.extend(races::cases());
+    cases.extend(resuming::cases());
+    cases.extend(tables::cases());
     support::run(cases)
 }

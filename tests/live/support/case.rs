@@ -105,6 +105,15 @@ impl Case {
         if peer.is_part_of_postgres() { self.postgres_only() } else { self }
     }
 
+    /// Runs on the servers that have this decoding plugin.
+    pub fn with_plugin(self, plugin: &'static str) -> Self {
+        match plugin {
+            "pgoutput" => self,
+            "mppdb_decoding" => self.opengauss_only(),
+            _ => self.needs(Peer::Plugin(plugin)),
+        }
+    }
+
     /// Gives the case a PostgreSQL cluster of its own, or runs no other case on openGauss meanwhile.
     /// A case that holds a transaction open needs this: it keeps others from creating slots.
     pub fn alone(self) -> Self {

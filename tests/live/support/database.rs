@@ -7,7 +7,7 @@ use gauss_cdc::Result;
 use gauss_cdc::internals::{Connection, Endpoint, Lsn, Record};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::{Job, Server, eventually, within};
+use super::{Job, Replica, Server, eventually, within};
 
 /// One SQL connection, opened when first used and again after it broke.
 pub struct Session {
@@ -115,6 +115,18 @@ impl Database {
     pub async fn create_table(&self, table: &str, columns: &str) {
         self.execute(&format!("CREATE TABLE {table} ({columns}); ALTER TABLE {table} REPLICA IDENTITY FULL"))
             .await;
+    }
+
+    /// Creates a table of `id int PRIMARY KEY, v text` that holds the ids from 1 to `rows`.
+    pub async fn create_numbered(&self, table: &str, rows: u32) {
+        self.create_table(table, "id int PRIMARY KEY, v text").await;
+        self.execute(&format!("INSERT INTO {table} SELECT g, 'first' FROM generate_series(1, {rows}) g"))
+            .await;
+    }
+
+    /// Expects this output to replay strictly into what the tables hold now.
+    pub async fn assert_replays(&self, tables: &[&str], output: &str) {
+        Replica::strict(self, tables).await.apply(output).assert_matches(self).await;
     }
 
     /// A job that reads these tables, with a slot and a state folder of its own.

@@ -138,12 +138,26 @@ impl Job {
     pub fn command(&self, command: &str) -> Invocation {
         let file = self.path(&format!("{}.conf", unique_name()));
         fs::write(&file, self.text()).unwrap();
-        gauss_cdc(&[command]).args(&[&file, Path::new("--state"), &self.state]).in_folder(self.folder.path())
+        gauss_cdc(&[command]).args(&[&file, Path::new("--state"), &self.state]).in_temporary(&self.folder)
     }
 
     /// Runs the job in the background.
     pub fn start(&self) -> Running {
         self.command("run").start()
+    }
+
+    /// Runs the job in the background, and returns once it has reached the stream.
+    pub async fn streaming(&self) -> Running {
+        let mut process = self.start();
+        process.wait_for_log("streaming from").await;
+        process
+    }
+
+    /// Runs the job in the background at 200 rows a second, and returns once it has printed this many.
+    pub async fn crawling(&self, lines: usize) -> Running {
+        let mut process = self.clone().env("read_limit.rows_per_second", 200).start();
+        process.wait_for_lines(lines).await;
+        process
     }
 
     /// Runs the job with `--until-caught-up`, whatever its exit code.

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
@@ -25,6 +26,7 @@ pub struct Invocation {
     command: Command,
     line_limit: usize,
     keeps_output: bool,
+    folder: Option<Arc<TempDir>>,
 }
 
 impl Invocation {
@@ -34,7 +36,7 @@ impl Invocation {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG")) {
             command.env_remove(name);
         }
-        Self { command, line_limit: usize::MAX, keeps_output: true }
+        Self { command, line_limit: usize::MAX, keeps_output: true, folder: None }
     }
 
     pub fn args(mut self, arguments: &[impl AsRef<OsStr>]) -> Self {
@@ -52,6 +54,11 @@ impl Invocation {
         self
     }
 
+    /// Runs in a temporary folder, which then lasts as long as the process.
+    pub fn in_temporary(self, folder: &Arc<TempDir>) -> Self {
+        Self { folder: Some(Arc::clone(folder)), ..self.in_folder(folder.path()) }
+    }
+
     /// Stops reading stdout once it has given this many lines, until [`Running::resume_output`].
     pub fn stall_after(self, lines: usize) -> Self {
         Self { line_limit: lines, ..self }
@@ -66,7 +73,7 @@ impl Invocation {
         let mut child = self.command.spawn().unwrap_or_else(|error| panic!("{:?}: {error}", self.command));
         let stdout = Pipe::read(child.stdout.take().unwrap(), self.line_limit, self.keeps_output);
         let stderr = Pipe::read(child.stderr.take().unwrap(), usize::MAX, true);
-        Running { pid: child.id().unwrap(), child, stdout, stderr, peak_memory: 0 }
+        Running { pid: child.id().unwrap(), child, stdout, stderr, peak_memory: 0, _folder: self.folder }
     }
 
     /// Runs to the end, whatever the exit code.
@@ -139,6 +146,7 @@ pub struct Running {
     stdout: Pipe,
     stderr: Pipe,
     peak_memory: u64,
+    _folder: Option<Arc<TempDir>>,
 }
 
 impl Running {

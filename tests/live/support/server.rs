@@ -167,6 +167,11 @@ impl Server {
         Self::postgres(Arc::new(self.cluster().standby(settings)), true)
     }
 
+    /// A new PostgreSQL cluster that has nothing to do with any other.
+    pub fn unrelated() -> Self {
+        Self::postgres(Arc::new(Cluster::create("")), true)
+    }
+
     /// Shuts down in order and starts again. The case must be marked `restarts`.
     pub async fn restart(&self) {
         self.restart_by("fast").await;
