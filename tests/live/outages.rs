@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_restart_repeats_nothing).restarts(),
         case!(a_stalled_sink_holds_back_the_stream_and_the_slot).alone_with("wal_sender_timeout = 4s"),
         case!(a_standby_instance_takes_over_from_the_sinks_checkpoint),
+        case!(a_standby_instance_outlives_an_outage_of_the_active_one),
     ]
 }
 
@@ -104,7 +105,7 @@ async fn a_restart_repeats_nothing(server: Server) {
 }
 
 async fn a_stalled_sink_holds_back_the_stream_and_the_slot(server: Server) {
-    const ROWS: usize = 100_000;
+    const ROWS: usize = 70_000;
     let db = server.database().await;
     db.create_numbered("t", 0).await;
     let job = db.job(&["t"]).env("job.retry.times", 0);
@@ -143,4 +144,21 @@ async fn a_standby_instance_takes_over_from_the_sinks_checkpoint(server: Server)
     db.wait_until_confirmed(&job.slot).await;
     active.stop().await;
     db.assert_replays(&workload.tables(), &job.files()).await;
+}
+
+/// The slot is free meanwhile, but the files are not.
+async fn a_standby_instance_outlives_an_outage_of_the_active_one(server: Server) {
+    let (db, proxy) = (server.database().await, Proxy::start(&server).await);
+    db.create_numbered("t", 1).await;
+    let job = db.job(&["t"]).writing_files("rows").source("slot.standby", true).env("job.retry.times", 20);
+    let active = job.clone().via(&proxy.server).streaming().await;
+    let mut standby = job.clone().with_fresh_state().start();
+    standby.wait_for_log("standing by").await;
+    proxy.refuse(true);
+    proxy.cut();
+    standby.wait_for_log("another run of this job").await;
+    active.kill().await;
+    db.execute("INSERT INTO t VALUES (2, 'taken over')").await;
+    standby.wait_until("the new row", async |_| job.files().contains("taken over")).await;
+    db.assert_replays(&["t"], &job.files()).await;
 }

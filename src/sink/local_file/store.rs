@@ -138,7 +138,8 @@ impl Store {
                 None => thread::sleep(pause),
             }
         }
-        Err(Error::fatal(format!(
+        // It may be waiting out an outage, and then a standby instance must go back to standing by.
+        Err(Error::transient(format!(
             "another run of this job is writing to {}. Stop it, or give this one its own slot or path",
             self.layout.resolve("").display()
         )))
