@@ -10,7 +10,7 @@ pub use describe::{Description, describe};
 pub use settings::{Settings, old_transactions};
 pub use tables::{Listed, Storage, list_tables};
 pub use types::TypeCatalog;
-pub use wal::{flushed_wal_position, mark_wal, settled_wal_position, wal_position};
+pub use wal::{flushed_wal_position, mark_wal, secure_commits, settled_wal_position, wal_position};
 
 /// Puts the server's own expressions into one of the queries in `sql/catalog`.
 fn fill(query: &str, expressions: &[(&str, &str)]) -> String {

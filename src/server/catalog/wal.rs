@@ -1,7 +1,12 @@
 //! Where the WAL ends. These positions are for measuring and ordering: none is ever a cut.
 
+use std::time::Duration;
+
 use crate::model::{Lsn, Result};
 use crate::server::Connection;
+
+const EMPTY_COMMIT: &str = "START TRANSACTION READ WRITE; SET LOCAL synchronous_commit = local; \
+                            SELECT pg_catalog.txid_current(); COMMIT";
 
 /// The end of the WAL, flushed or not.
 pub async fn wal_position(connection: &mut Connection) -> Result<Lsn> {
@@ -18,11 +23,23 @@ pub async fn settled_wal_position(connection: &mut Connection) -> Result<Lsn> {
     let position = wal_position(connection).await?;
     // An idle server may not flush its last records for a while, but a commit behind them makes it.
     if flushed_wal_position(connection).await? < position {
-        let commit = "START TRANSACTION READ WRITE; SET LOCAL synchronous_commit = local; \
-                      SELECT pg_catalog.txid_current(); COMMIT";
-        connection.execute(commit).await?;
+        connection.execute(EMPTY_COMMIT).await?;
     }
     Ok(position)
+}
+
+/// Puts a commit on disk behind all commits so far. After a crash, openGauss numbers commits on from
+/// the last on disk, and would otherwise hand out numbers again that a snapshot counts as its own.
+pub async fn secure_commits(connection: &mut Connection) -> Result<()> {
+    if connection.is_standby() {
+        return Ok(());
+    }
+    connection.execute(EMPTY_COMMIT).await?;
+    let end = settled_wal_position(connection).await?;
+    while flushed_wal_position(connection).await? < end {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(())
 }
 
 /// Commits a transaction that changes no table and that a plugin still reports, as an empty one.

@@ -173,6 +173,9 @@ impl Round<'_> {
         };
         let (view, snapshot) =
             View::share(&endpoint, slot.as_ref().and_then(|slot| slot.snapshot.as_deref())).await?;
+        if is_cut && snapshot.csn.is_some() {
+            catalog::secure_commits(self.connection).await?;
+        }
         let cut = slot.map(|slot| Cut::Lsn(slot.consistent_point)).or(snapshot.csn.map(Cut::Csn));
         let cut = cut.filter(|_| is_cut && !fail_point::is_set("no-cut")).unwrap_or(Cut::Empty);
         let tables = survey.tables.iter().map(|table| table.name().clone()).collect();
