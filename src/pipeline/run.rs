@@ -110,6 +110,7 @@ impl Pipeline {
     pub async fn run(self) -> Result<()> {
         let activity = self.control.activity.clone();
         let outcome = self.run_in_state().await;
+        crate::server::finish_cancelling().await;
         activity.enter(Phase::Stopped);
         outcome
     }

@@ -1,5 +1,7 @@
 //! Requests and replies on a logged-in connection of either kind.
 
+use std::time::Duration;
+
 use super::protocol::{Progress, Reply, Requests};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
@@ -23,7 +25,7 @@ struct Cancel {
     host: Host,
     tls: Option<TlsOptions>,
     backend_key: Vec<u8>,
-    timeout: std::time::Duration,
+    timeout: Duration,
 }
 
 impl Link {
@@ -103,9 +105,22 @@ impl Drop for InFlight {
         if self.active
             && let (Some(cancel), Ok(runtime)) = (self.cancel.take(), tokio::runtime::Handle::try_current())
         {
-            runtime.spawn(async move { tokio::time::timeout(cancel.timeout, cancel.send()).await });
+            let on_its_way = CANCELLING.try_read();
+            runtime.spawn(async move {
+                let _on_its_way = on_its_way;
+                tokio::time::timeout(cancel.timeout, cancel.send()).await
+            });
         }
     }
+}
+
+/// Shared by the cancellations that are on their way.
+static CANCELLING: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
+
+/// Gives dropped connections a moment to cancel their statements, in case the process is about to
+/// exit. A walsender that waits to create a slot would not notice that, and would keep WAL.
+pub async fn finish_cancelling() {
+    let _ = tokio::time::timeout(Duration::from_secs(2), CANCELLING.write()).await;
 }
 
 impl Cancel {

@@ -25,6 +25,7 @@ mod wire;
 pub use connection::Connection;
 pub use copy::{CopyIn, CopyOut};
 pub use dialect::{Dialect, quote_identifier, quote_literal};
+pub use link::finish_cancelling;
 #[cfg(feature = "internals")]
 pub use protocol::parse_frame;
 pub use protocol::{Frame, Record};

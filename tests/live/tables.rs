@@ -152,7 +152,7 @@ async fn a_table_that_was_renamed_and_back_misses_nothing(server: Server, plugin
 async fn partitions_go_under_their_root(server: Server, plugin: &str) {
     let db = server.database().await;
     let add = |name: &str, from: u32| match server.kind {
-        Kind::OpenGauss => format!("ALTER TABLE t ADD PARTITION {name} VALUES LESS THAN ({from} + 10)"),
+        Kind::OpenGauss => format!("ALTER TABLE t ADD PARTITION {name} VALUES LESS THAN ({})", from + 10),
         // Attached, with its columns in another order.
         Kind::Postgres => format!(
             "CREATE TABLE {name} (v text, id int NOT NULL); ALTER TABLE {name} REPLICA IDENTITY FULL;
