@@ -3,7 +3,6 @@
 use gauss_cdc::internals::{Charset, Plugin};
 
 use super::{PARALLEL, Recording};
-use crate::recorded::copy_data;
 
 /// The two rows of `shop.kinds`, by column.
 const KINDS: [(&str, Option<&str>, Option<&str>); 28] = [
