@@ -5,12 +5,14 @@ mod settings;
 mod tables;
 mod types;
 mod wal;
+mod writes;
 
 pub use describe::{Description, describe};
-pub use settings::{Settings, old_transactions};
+pub use settings::Settings;
 pub use tables::{Listed, Storage, list_tables};
 pub use types::TypeCatalog;
 pub use wal::{flushed_wal_position, mark_wal, secure_commits, settled_wal_position, wal_position};
+pub use writes::OpenWrites;
 
 /// Puts the server's own expressions into one of the queries in `sql/catalog`.
 fn fill(query: &str, expressions: &[(&str, &str)]) -> String {

@@ -1,4 +1,4 @@
-//! The server's configuration and activity, as far as replication depends on them.
+//! The server's configuration, as far as replication depends on it.
 
 use super::administrator;
 use crate::model::Result;
@@ -46,23 +46,4 @@ impl Settings {
             slots_miss_standby: record.flag(5)?,
         })
     }
-}
-
-/// Describes other sessions' write transactions that are at least this old, oldest first.
-/// A new slot waits for them.
-pub async fn old_transactions(connection: &mut Connection, seconds: u32) -> Result<Vec<String>> {
-    let query = format!(
-        "SELECT a.pid, floor(extract(epoch FROM now() - a.xact_start))::bigint FROM pg_catalog.pg_stat_activity a \
-         WHERE a.pid <> pg_catalog.pg_backend_pid() \
-         AND (a.xact_start IS NULL OR a.xact_start <= now() - interval '{seconds} seconds') \
-         AND a.pid IN (SELECT pid FROM pg_catalog.pg_locks WHERE locktype = 'transactionid' AND granted) \
-         ORDER BY a.xact_start LIMIT 5"
-    );
-    let mut sessions = Vec::new();
-    for record in connection.query(&query, &[]).await? {
-        // The age of another user's transaction is hidden from most users.
-        let age = record.optional(1).map(|age| format!(", open for {age} s")).unwrap_or_default();
-        sessions.push(format!("pid {}{age}", record.text(0)?));
-    }
-    Ok(sessions)
 }

@@ -1,17 +1,18 @@
 //! What the commands other than `run` ask of the server.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::survey::Survey;
 use super::{Progress, capture, continuity, preflight, tenancy};
 use crate::job::{DatabaseSource, StartupMode, table_name};
 use crate::model::{Error, Lsn, Result, Table, TableName};
-use crate::server::catalog::{self, TypeCatalog};
+use crate::server::catalog::{self, OpenWrites, TypeCatalog};
 use crate::server::{Connection, Publication, Replication, Slot, has_plugin};
 use crate::source::Finding;
 
-/// A write transaction that is this old will probably hold up a new slot for long.
-const LONG_TRANSACTION_SECONDS: u32 = 5;
+/// A write transaction that lasts this long will probably hold up a new slot for long.
+const LONG_TRANSACTION: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Inspection {
@@ -62,13 +63,14 @@ impl Inspection {
             )));
         }
         if survey.slot.is_none() {
-            let sessions = catalog::old_transactions(connection, LONG_TRANSACTION_SECONDS).await?;
-            self.findings.extend(sessions.iter().map(|session| {
-                Finding::warning(format!(
-                    "creating the slot will wait for a long write transaction ({session}). \
-                     Let it end, or end it with pg_terminate_backend()"
-                ))
-            }));
+            let mut writes = OpenWrites::now(connection).await?;
+            if !writes.end_within(connection, LONG_TRANSACTION).await? {
+                self.findings.push(Finding::warning(format!(
+                    "creating the slot will wait for long write transactions ({}). \
+                     Let them end, or end them with pg_terminate_backend()",
+                    writes.describe(),
+                )));
+            }
         }
         Ok(())
     }

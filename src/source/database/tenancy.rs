@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::job::{DatabaseSource, StartupMode};
 use crate::model::{Error, ErrorKind, Result};
-use crate::server::{Connection, NewSlot, Replication, Slot, SlotKind, catalog};
+use crate::server::catalog::OpenWrites;
+use crate::server::{Connection, NewSlot, Replication, Slot, SlotKind};
 use crate::source::{Activity, Phase};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -87,6 +88,9 @@ pub async fn create_slot(
         SlotKind::Permanent => source.slot.clone(),
         SlotKind::Temporary => format!("{:.40}_cut_{}", source.slot, replication.backend_pid()),
     };
+    if connection.dialect().is_opengauss() {
+        outlast_open_writes(connection, &name).await?;
+    }
     let plugin = source.plugin.name();
     let mut creation = pin!(replication.create_slot(&name, plugin, kind));
     let mut patience = QUIET_WAIT;
@@ -100,13 +104,24 @@ pub async fn create_slot(
             }
             Err(_) => patience = REMINDER,
         }
-        let sessions = catalog::old_transactions(connection, 1).await?;
-        let blockers = if sessions.is_empty() {
-            "none is visible; look in pg_prepared_xacts".to_owned()
-        } else {
-            sessions.join("; ")
-        };
-        tracing::warn!("slot {name} is waiting for open write transactions to end: {blockers}");
+        report_wait(&name, &OpenWrites::now(connection).await?);
+    }
+}
+
+/// openGauss decodes from a new slot as if no DDL had happened since the oldest transaction that was
+/// open at its creation. The publication would not exist, so that transaction has to end first.
+async fn outlast_open_writes(connection: &mut Connection, slot: &str) -> Result<()> {
+    let (mut writes, mut patience) = (OpenWrites::now(connection).await?, QUIET_WAIT);
+    while !writes.end_within(connection, std::mem::replace(&mut patience, REMINDER)).await? {
+        report_wait(slot, &writes);
+    }
+    Ok(())
+}
+
+fn report_wait(slot: &str, writes: &OpenWrites) {
+    match writes.describe().as_str() {
+        "" => tracing::info!("waiting for the server to create slot {slot}"),
+        sessions => tracing::warn!("slot {slot} is waiting for open write transactions to end: {sessions}"),
     }
 }
 
