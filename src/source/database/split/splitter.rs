@@ -115,11 +115,11 @@ impl<'a> Splitter<'a> {
     /// Every `stride`th key of a sample, so that only the bounds leave the server.
     async fn sample(&self, view: &mut View, range: &KeyRange) -> Result<Vec<Key>> {
         let stride = (self.chunk_rows / self.options.inverse_sampling_rate).max(1);
-        let percent = 100.0 * stride as f64 / self.chunk_rows as f64;
+        let sample = sampling("BERNOULLI", stride as f64 / self.chunk_rows as f64);
         let columns = self.table.split_key.columns();
         let query = format!(
             "SELECT {columns} FROM (SELECT {columns}, row_number() OVER (ORDER BY {columns}) AS gauss_cdc_order \
-             FROM {} TABLESAMPLE BERNOULLI ({percent}) REPEATABLE (0) WHERE {}) AS sampled \
+             FROM {}{sample} WHERE {}) AS sampled \
              WHERE gauss_cdc_order % {stride} = 0 ORDER BY gauss_cdc_order",
             self.table.listed.target(),
             keyed_within(self.table, range),
@@ -176,17 +176,21 @@ fn keyed_within(table: &Captured, range: &KeyRange) -> String {
     table.split_key.within(&KeyRange { from: range.from.clone(), to })
 }
 
+/// The clause that reads this share of a table. openGauss takes 0.000001% to just under 100%.
+fn sampling(method: &str, share: f64) -> String {
+    match (100.0 * share).max(0.00001) {
+        99.99.. => String::new(),
+        percent => format!(" TABLESAMPLE {method} ({percent}) REPEATABLE (0)"),
+    }
+}
+
 /// Trusts the statistics only if they are fresh and do not make the table a single chunk.
 async fn estimate_rows(view: &mut View, table: &Captured, size: Size, chunk_rows: u64) -> Result<u64> {
     if size.analyzed_rows > chunk_rows as f64 && size.pages.abs_diff(size.analyzed_pages) <= size.pages / 10 {
         return Ok((size.analyzed_rows * size.pages as f64 / size.analyzed_pages.max(1) as f64) as u64);
     }
     let share = (COUNTED_PAGES as f64 / size.pages.max(1) as f64).min(1.0);
-    let sample = if share < 1.0 {
-        format!(" TABLESAMPLE SYSTEM ({}) REPEATABLE (0)", 100.0 * share)
-    } else {
-        String::new()
-    };
+    let sample = sampling("SYSTEM", share);
     let counted = view.query(&format!("SELECT count(*) FROM {}{sample}", table.listed.target())).await?;
     Ok((counted.first().map_or(Ok(0.0), |record| record.parse::<f64>(0))? / share) as u64)
 }
