@@ -134,5 +134,6 @@ impl Arguments {
 pub fn completions(shell: Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "gauss-cdc", &mut script);
-    String::from_utf8_lossy(&script).into_owned()
+    // For bash, clap_complete spells a name with a hyphen in two ways, and so completes nothing.
+    String::from_utf8_lossy(&script).replace("gauss__subcmd__cdc", "gauss__cdc")
 }
