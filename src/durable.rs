@@ -45,6 +45,19 @@ pub fn create_directory(path: &Path) -> Result<()> {
     }
 }
 
+/// Whether files could be made in a directory, once it is created. Leaves nothing behind.
+pub fn check_writable(path: &Path) -> Result<()> {
+    // Without its trailing slash, a path may name a file.
+    let path = path.components().as_path();
+    if !path.exists() && parent(path) != path {
+        return check_writable(parent(path));
+    }
+    if !path.is_dir() {
+        return Err(Error::fatal(format!("{} is not a directory. Choose another path", path.display())));
+    }
+    tempfile::tempfile_in(path).map(drop).map_err(|error| file_error("write in", path, error))
+}
+
 /// Locks `path`, creating it if need be, until the file is dropped or the process dies. `None` if
 /// someone else holds the lock.
 pub fn try_lock(path: &Path) -> Result<Option<File>> {

@@ -12,8 +12,10 @@ use crate::source::database::{self, Inspection};
 pub async fn check(job: &Job) -> Vec<Finding> {
     let mut problems = Vec::new();
     let mut note = |error| problems.push(Finding::error(error));
-    let ledger = StateDirectory::new(&job.state_dir)
-        .ledger(job.id())
+    let state = StateDirectory::new(&job.state_dir);
+    let ledger = state
+        .check_writable()
+        .and_then(|()| state.ledger(job.id()))
         .map_err(&mut note)
         .unwrap_or_else(|()| Ledger::new(job.id()));
     let Inspection { findings, tables } = match &job.source {

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::ledger::Ledger;
-use crate::durable::{create_directory, file_error, replace_file, try_lock};
+use crate::durable::{check_writable, create_directory, file_error, replace_file, try_lock};
 use crate::model::{Checkpoint, Error, Result};
 use crate::source::Report;
 
@@ -63,6 +63,10 @@ impl StateDirectory {
             }
             sleep(LOCK_POLL).await;
         }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        check_writable(&self.0).map_err(|error| error.context(self.describe()))
     }
 
     pub fn exists(&self) -> bool {

@@ -59,6 +59,11 @@ impl LocalFile {
 
 #[async_trait]
 impl Sink for LocalFile {
+    async fn check(&mut self, context: &SinkContext) -> Result<()> {
+        let tables = context.tables().to_vec();
+        self.start(context)?.call(move |store| store.check(&tables)).await
+    }
+
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
         let tables = context.tables().to_vec();
         self.start(context)?.call(move |store| store.open(&tables)).await

@@ -70,10 +70,25 @@ impl Store {
     pub fn open(&mut self, tables: &[Arc<Table>]) -> Result<Option<Checkpoint>> {
         self.recover()?;
         if self.options.must_start_empty && self.committed_checkpoint.is_none() {
-            let folders: BTreeSet<_> = tables.iter().map(|table| self.layout.folder(table)).collect();
-            folders.iter().try_for_each(|folder| expect_no_data(&self.layout.resolve(folder)))?;
+            self.directories(tables).try_for_each(|directory| expect_no_data(&directory))?;
         }
         Ok(self.committed_checkpoint.clone().map(Checkpoint::from_stored))
+    }
+
+    /// Finds what `open` or the first write would refuse, and changes nothing.
+    pub fn check(&self, tables: &[Arc<Table>]) -> Result<()> {
+        durable::check_writable(&self.layout.private)?;
+        self.directories(tables).try_for_each(|directory| durable::check_writable(&directory))?;
+        let is_new = Manifest::load(&self.layout.manifest())?.checkpoint.is_none();
+        if self.options.must_start_empty && is_new {
+            self.directories(tables).try_for_each(|directory| expect_no_data(&directory))?;
+        }
+        Ok(())
+    }
+
+    fn directories(&self, tables: &[Arc<Table>]) -> impl Iterator<Item = PathBuf> {
+        let folders: BTreeSet<_> = tables.iter().map(|table| self.layout.folder(table)).collect();
+        folders.into_iter().map(|folder| self.layout.resolve(&folder))
     }
 
     pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
