@@ -21,7 +21,7 @@ pub async fn hand_over(db: &Database, workload: &Workload, job: Job, seed: u64) 
     process.wait_for_log("streaming from").await;
     writers.advance(50).await;
     writers.stop().await;
-    db.wait_until_confirmed(&job.slot).await;
+    process.wait_until_confirmed(db, &job.slot).await;
     let output = process.stop().await;
     Replica::strict(db, &workload.tables()).await.apply(&output.stdout).compare(db).await
 }

@@ -6,6 +6,7 @@
 mod support;
 
 mod charsets;
+mod check;
 mod connection;
 mod continuity;
 mod convert;
@@ -23,15 +24,24 @@ mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod login;
+mod memory;
+mod opengauss;
+mod operating;
+mod options;
 mod outages;
 mod plugins;
 mod races;
+mod refusals;
 mod resuming;
+mod splitting;
+mod startup;
 mod tables;
+mod watching;
 
 fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
+    cases.extend(check::cases());
     cases.extend(connection::cases());
     cases.extend(continuity::cases());
     cases.extend(convert::cases());
@@ -53,5 +63,13 @@ fn main() -> std::process::ExitCode {
     cases.extend(races::cases());
     cases.extend(resuming::cases());
     cases.extend(tables::cases());
+    cases.extend(memory::cases());
+    cases.extend(opengauss::cases());
+    cases.extend(operating::cases());
+    cases.extend(options::cases());
+    cases.extend(refusals::cases());
+    cases.extend(splitting::cases());
+    cases.extend(startup::cases());
+    cases.extend(watching::cases());
     support::run(cases)
 }

@@ -129,6 +129,13 @@ impl Database {
         Replica::strict(self, tables).await.apply(output).assert_matches(self).await;
     }
 
+    /// A collation that differs from byte order, where the server has one.
+    pub async fn linguistic_collation(&self) -> String {
+        let query = "SELECT coalesce(max(collname::text), 'C') FROM pg_collation
+                     WHERE collname IN ('en-x-icu', 'en_US.utf8') AND getdatabaseencoding() = 'UTF8'";
+        self.value(query).await
+    }
+
     /// A job that reads these tables, with a slot and a state folder of its own.
     pub fn job(&self, tables: &[&str]) -> Job {
         Job::new(self, tables)

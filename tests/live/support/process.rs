@@ -14,6 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+use super::Database;
 use super::wait::poll;
 
 /// `gauss-cdc` with these arguments, and none of the caller's `PG*` variables.
@@ -207,9 +208,23 @@ impl Running {
         self.wait_until(&format!("{text:?} on stdout"), async |process| process.stdout.contains(text)).await;
     }
 
+    /// As [`Running::wait_for_output`], for a terminal, whose last line does not end.
+    pub async fn wait_for_screen(&mut self, text: &str) {
+        let shows =
+            |screen: &Pipe| String::from_utf8_lossy(&screen.captured.lock().unwrap().bytes).contains(text);
+        self.wait_until(&format!("{text:?} on the screen"), async |process| shows(&process.stdout)).await;
+    }
+
     /// Waits until a line of stderr holds this text.
     pub async fn wait_for_log(&mut self, text: &str) {
         self.wait_until(&format!("{text:?} on stderr"), async |process| process.stderr.contains(text)).await;
+    }
+
+    /// Waits until the job has confirmed its slot past everything committed so far.
+    pub async fn wait_until_confirmed(&mut self, db: &Database, slot: &str) {
+        let end = db.wal_end().await;
+        let what = format!("the slot to be confirmed at {end}");
+        self.wait_until(&what, async |_| db.confirmed(slot).await >= Some(end)).await;
     }
 
     pub fn resume_output(&self) {

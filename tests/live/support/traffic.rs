@@ -92,9 +92,7 @@ impl Workload {
 
     /// As [`Workload::create`], with a clause such as `WITH (storage_type = ustore)` on each table.
     pub async fn create_with(db: &Database, shapes: &[Shape], rows: u32, clause: &str) -> Self {
-        let collation = "SELECT coalesce(max(collname::text), 'C') FROM pg_collation
-                         WHERE collname IN ('en-x-icu', 'en_US.utf8') AND getdatabaseencoding() = 'UTF8'";
-        let collation: String = db.value(collation).await;
+        let collation = db.linguistic_collation().await;
         let span = rows * 3 / 2;
         for shape in shapes {
             let (table, columns, key) = (shape.table(), shape.definition(&collation), shape.values("k"));

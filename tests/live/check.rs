@@ -1,0 +1,95 @@
+//! `check` reports every problem at once, each with its fix, and changes nothing.
+
+use crate::startup::{one_table, published};
+use crate::support::*;
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        case!(a_good_job_passes_and_nothing_is_created),
+        case!(every_problem_of_the_user_tables_and_sinks_is_told_at_once),
+        case!(every_problem_of_the_server_is_told_at_once)
+            .postgres_only()
+            .alone_with("wal_level = replica\nmax_replication_slots = 0\nmax_wal_senders = 0"),
+        case!(a_server_that_is_not_there_does_not_hide_a_bad_sink),
+        case!(a_long_transaction_is_named_by_check_and_by_a_waiting_job).alone(),
+    ]
+}
+
+/// Expects this exit code and each of these texts in the report.
+async fn assert_finds(job: &Job, code: i32, texts: &[&str]) {
+    let output = job.command("check").run().await.exited(code);
+    for text in texts {
+        assert!(output.stdout.contains(text), "expected {text:?}, but {output}");
+    }
+}
+
+async fn a_good_job_passes_and_nothing_is_created(server: Server) {
+    let (db, job) = one_table(&server).await;
+    let job = job.writing_files("rows").source("snapshot.splt.size", 1);
+    assert_finds(&job, 0, &["`snapshot.split.size`?", "The job is ready to run"]).await;
+    assert_eq!((db.slots().await, published(&db).await), (vec![], vec![]));
+    assert!(!job.state().exists() && !job.path("files").exists());
+
+    let mut process = job.start();
+    process.wait_for_log("streaming from").await;
+    assert_finds(&job, 0, &["is in use"]).await;
+    process.stop().await;
+    assert_finds(&job, 0, &["0 errors, 1 warning."]).await;
+}
+
+async fn every_problem_of_the_user_tables_and_sinks_is_told_at_once(server: Server) {
+    let (db, user) = (server.database().await, server.create_user("").await);
+    db.execute("CREATE TABLE plain (id int PRIMARY KEY)").await;
+    db.create_table("guarded", "id int").await;
+    db.execute("ALTER TABLE guarded ENABLE ROW LEVEL SECURITY").await;
+    let job = db.job(&["plain", "guarded", "gone"]).via(&user).writing_files("rows");
+    std::fs::write(job.path("files"), "").unwrap();
+    let fixes = [
+        "public.gone does not exist",
+        "GRANT SELECT ON public.plain",
+        "ALTER TABLE public.plain REPLICA IDENTITY FULL;",
+        "ALTER TABLE public.guarded DISABLE ROW LEVEL SECURITY;",
+        "CREATE PUBLICATION",
+        "REPLICATION",
+        "files is not a directory",
+        "The job cannot run: 8 errors",
+    ];
+    assert_finds(&job, 2, &fixes).await;
+    assert_eq!((db.slots().await, published(&db).await, job.state().exists()), (vec![], vec![], false));
+}
+
+async fn every_problem_of_the_server_is_told_at_once(server: Server) {
+    let (_db, job) = one_table(&server).await;
+    let fixes = [
+        "SET wal_level",
+        "raise max_replication_slots",
+        "Raise max_wal_senders",
+        "cannot load mppdb_decoding",
+    ];
+    assert_finds(&job.source("decoding.plugin.name", "mppdb_decoding"), 2, &fixes).await;
+}
+
+async fn a_server_that_is_not_there_does_not_hide_a_bad_sink(server: Server) {
+    let (_db, job) = one_table(&server).await;
+    let proxy = Proxy::start(&server).await;
+    proxy.refuse(true);
+    let job = job.via(&proxy.server).writing_files("rows");
+    std::fs::write(job.path("files"), "").unwrap();
+    assert_finds(&job, 2, &[&proxy.server.port.to_string(), "files is not a directory", "2 errors"]).await;
+    std::fs::write(job.state(), "").unwrap();
+    assert_finds(&job, 2, &["state is not a directory", "3 errors"]).await;
+    job.command("check").args(&["--offline"]).run().await.succeeded();
+}
+
+async fn a_long_transaction_is_named_by_check_and_by_a_waiting_job(server: Server) {
+    let (db, job) = one_table(&server).await;
+    db.execute("CREATE TABLE other (id int)").await;
+    let writer = db.session();
+    writer.execute("START TRANSACTION; INSERT INTO other VALUES (1)").await;
+    let pid = format!("pid {}", writer.value::<u64>("SELECT pg_backend_pid()").await);
+    assert_finds(&job, 0, &[&pid]).await;
+    let mut process = job.start();
+    process.wait_for_log(&pid).await;
+    writer.execute("COMMIT").await;
+    process.wait_for_lines(1).await;
+}

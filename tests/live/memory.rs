@@ -1,0 +1,38 @@
+//! Memory does not grow with the size of a table or of a transaction.
+
+use crate::support::*;
+
+pub fn cases() -> Vec<Case> {
+    vec![
+        case!(a_table_of_two_million_rows_and_a_transaction_of_one_million).postgres_only().alone(),
+        case!(a_transaction_past_the_spool_limit).opengauss_only(),
+    ]
+}
+
+async fn assert_frugal(job: &Job, lines: usize) {
+    let output = job.command("run").args(&["--until-caught-up"]).discard_output().run().await.succeeded();
+    eprintln!("{lines} rows took {:.1} MB of memory", output.peak_memory as f64 / 1e6);
+    assert_eq!(output.line_count, lines);
+    assert!(output.peak_memory < 64_000_000);
+}
+
+async fn a_table_of_two_million_rows_and_a_transaction_of_one_million(server: Server) {
+    let db = server.database().await;
+    db.create_table("t", "id int PRIMARY KEY, v text").await;
+    let fill = |numbers| format!("INSERT INTO t SELECT k, repeat('x', 60) FROM generate_series({numbers}) k");
+    db.execute(&fill("1, 2000000")).await;
+    let job = db.job(&["t"]).env("parallelism", 4).env("checkpoint.interval", ()).printing("ogg_json");
+    assert_frugal(&job, 2_000_000).await;
+    db.execute(&fill("2000001, 3000000")).await;
+    assert_frugal(&job, 1_000_000).await;
+}
+
+async fn a_transaction_past_the_spool_limit(server: Server) {
+    let db = server.database().await;
+    db.create_table("t", "id int PRIMARY KEY, v text").await;
+    let job = db.job(&["t"]).source("decoding.plugin.name", "mppdb_decoding");
+    job.catch_up().await;
+    // 100 MB on the wire, but compressed to little in the WAL.
+    db.execute("INSERT INTO t SELECT k, repeat('x', 50000) FROM generate_series(1, 2000) k").await;
+    assert_frugal(&job, 2000).await;
+}
