@@ -33,6 +33,7 @@ pub async fn open(port: u16, broker: u16, folder: &Path) {
         .succeeded();
     let certificate = CertificateDer::from_pem_file(folder.join("ca.pem")).unwrap();
     let key = PrivateKeyDer::from_pem_file(folder.join("key.pem")).unwrap();
+    #[expect(deprecated, reason = "ring is the only provider that is built")]
     let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let config = config
         .with_safe_default_protocol_versions()

@@ -42,7 +42,8 @@ async fn mariadb_equals_the_source_after_kills_of_both_jobs(server: Server) {
         }
         // Most kills strike a job at work, and the rest one that is still starting.
         if round % 3 > 0 {
-            db.wait_until_confirmed(&writer.slot).await;
+            let end = Some(db.wal_end().await);
+            writing.wait_until("a checkpoint", async |_| db.confirmed(&writer.slot).await >= end).await;
             reading.wait_for_log("reading 8 partitions").await;
             writers.advance(random.u64(1..20)).await;
         }
