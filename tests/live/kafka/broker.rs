@@ -60,6 +60,8 @@ impl Broker {
         let admin: AdminClient<_> = self.config().create().unwrap();
         let topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(-1));
         admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        let lookup = || admin.inner().fetch_metadata(Some(&name), None).unwrap();
+        eventually("the topic", async || lookup().topics()[0].error().is_none()).await;
         name
     }
 

@@ -13,6 +13,7 @@ use crate::support::*;
 pub fn cases() -> Vec<Case> {
     let cases = [
         case!(mariadb_equals_the_source_after_kills_of_both_jobs).needs(MySql::PEER),
+        case!(a_table_with_no_key_gets_each_change_once_from_a_killed_reader).postgres_only(),
         case!(each_keys_delete_and_insert_stay_in_order_across_a_truncate)
             .since_postgres(11)
             .since_opengauss(6),
@@ -60,6 +61,24 @@ async fn mariadb_equals_the_source_after_kills_of_both_jobs(server: Server) {
 
     target.assert_matches(&db, &tables).await;
     target.job(&db, &tables, "").command("verify").run().await.succeeded();
+}
+
+async fn a_table_with_no_key_gets_each_change_once_from_a_killed_reader(server: Server) {
+    let (db, broker, target) =
+        (server.database().await, Broker::start().await, Target::new(&server, To::Same).await);
+    let (workload, topic) = (Workload::create(&db, &[Shape::Keyless], 100).await, broker.topic(8).await);
+    let writer = db.job(&workload.tables()).sink(ogg_block(&broker, &topic, ""));
+    let reader = JobFile::of(&ogg_block(&broker, &topic, ""), &target.sink(""));
+    for (seed, point) in (7..).zip(["jdbc-after-commit:2", "jdbc-before-commit:1", "jdbc-after-commit:1"]) {
+        let mut writers = workload.write(&db, 2, seed).await;
+        writers.advance(20).await;
+        writers.stop().await;
+        writer.catch_up().await;
+        let ended = reader.command("run").env("GAUSS_CDC_FAIL_POINT", point).run().await;
+        assert!(ended.crashed(), "{ended}");
+    }
+    reader.catch_up().await;
+    target.assert_matches(&db, &workload.tables()).await;
 }
 
 async fn each_keys_delete_and_insert_stay_in_order_across_a_truncate(server: Server) {
