@@ -30,6 +30,7 @@ pub use options::{Field, OnError, ReadOptions};
 pub use split::Splitter;
 use tables::Tables;
 use temporal::Moment;
+pub use value::write_server_text;
 
 use super::Format;
 use crate::model::{BatchBuilder, Error, Origin, Position, Result};

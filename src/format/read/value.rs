@@ -14,6 +14,11 @@ use crate::model::{ColumnType, Spelling};
 /// As many as the servers allow.
 const MAX_DIMENSIONS: usize = 6;
 
+/// As [`write()`], for a value as this crate's own formats spell it.
+pub fn write_server_text(json: &[u8], ty: &ColumnType, out: &mut Vec<u8>) -> Option<()> {
+    write(serde_json::from_slice(json).ok()?, ty, Encoding::Plain, Tz::UTC, out)
+}
+
 /// `json` is not null.
 pub fn write(json: Json<'_>, ty: &ColumnType, encoding: Encoding, zone: Tz, out: &mut Vec<u8>) -> Option<()> {
     let scalar = |json: Json<'_>, out: &mut Vec<u8>| write_scalar(json, ty, encoding, zone, out);

@@ -3,13 +3,10 @@
 //! Servers refuse most values that do not fit, but they round numbers and times, and drop trailing
 //! spaces, without a word. Those losses are caught here.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-
 use super::reading::{Digits, Moment};
 use super::target::{Empty, Flavor};
 use super::types::{digits, holds, string_length};
-use crate::format::{Separator, write_array, write_json, write_plain};
+use crate::format::{Separator, write_array, write_json, write_plain, write_server_text};
 use crate::model::literal::{self, Decimal};
 use crate::model::{ColumnType, Datum, Error, Result, Spelling, Time};
 
@@ -126,19 +123,17 @@ impl Codec {
 
     /// A message without a schema spells a value as the formats do, and the target says what it is.
     fn convert_json(&self, json: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        if self.to.array_delimiter.is_some() && json.starts_with(b"[") {
-            write_braced(json, out);
-            return Ok(());
-        }
         let mut text = Vec::new();
-        write_plain(Spelling::RawJson, json, &mut text).ok_or_else(|| self.invalid())?;
-        match (self.to.spelling, json) {
-            (Spelling::Binary, _) => {
-                let bytes = BASE64_STANDARD.decode(&text).map_err(|_| Error::fatal("it is not Base64"))?;
-                self.convert_scalar(Spelling::Binary, hex::encode(bytes).as_bytes(), out)
-            }
-            (_, b"true" | b"false") => self.convert_scalar(Spelling::Bool, &text, out),
-            _ => self.convert_scalar(Spelling::Text, &text, out),
+        let is_array = self.to.array_delimiter.is_some() && json.starts_with(b"[");
+        let spelling = if is_array || self.to.spelling == Spelling::Binary {
+            write_server_text(json, &self.to, &mut text).map(|()| self.to.spelling)
+        } else {
+            let spelling = if matches!(json, b"true" | b"false") { Spelling::Bool } else { Spelling::Text };
+            write_plain(Spelling::RawJson, json, &mut text).map(|()| spelling)
+        };
+        match spelling.ok_or_else(|| Error::fatal("the message does not spell it as that type"))? {
+            _ if is_array => self.write_string(&text, out),
+            spelling => self.convert_scalar(spelling, &text, out),
         }
     }
 
@@ -274,24 +269,4 @@ pub fn without_padding(text: &[u8]) -> &[u8] {
 #[inline]
 fn has(text: &[u8], is_wanted: impl Fn(u8) -> bool) -> bool {
     text.iter().fold(false, |found, &byte| found | is_wanted(byte))
-}
-
-/// A JSON array in the syntax of an SQL array.
-fn write_braced(mut json: &[u8], out: &mut Vec<u8>) {
-    while let Some((&first, rest)) = json.split_first() {
-        let mut strings = serde_json::Deserializer::from_slice(json).into_iter::<String>();
-        if let Some(Ok(string)) = (first == b'"').then(|| strings.next()).flatten() {
-            out.extend_from_slice(
-                format!("\"{}\"", string.replace('\\', "\\\\").replace('"', "\\\"")).as_bytes(),
-            );
-            json = &json[strings.byte_offset()..];
-            continue;
-        }
-        out.push(match first {
-            b'[' => b'{',
-            b']' => b'}',
-            other => other,
-        });
-        json = rest;
-    }
 }

@@ -64,7 +64,7 @@ fn postgres_gets_each_value_exactly_or_not_at_all() {
         ("time", ColumnType::new("time", 0), "08:05:00.5", "its seconds would be rounded"),
         ("date", ty("timestamp"), "0044-03-15 BC", "'0044-03-15 BC'"),
         ("text", ty("text"), "a\0", "it has a NUL character"),
-        ("message", ty("text[]"), r#"[["[\n",null],["\"\\",1]]"#, "'{{\"[\n\",null},{\"\\\"\\\\\",1}}'"),
+        ("message", ty("text[]"), r#"[["[\n",null],["\"\\",1]]"#, "'{{\"[\n\",NULL},{\"\\\"\\\\\",\"1\"}}'"),
     ] {
         assert_eq!(literal(Flavor::Postgres, from, &to, text), expected, "{from} {text}");
     }

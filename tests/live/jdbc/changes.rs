@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         names_stay_text,
     ];
     cases.push(case!(keys_that_only_mysql_finds_equal_are_an_error).needs(MySql::PEER));
+    cases.push(case!(a_cascade_that_cannot_be_suspended_is_refused));
     cases
 }
 
@@ -126,6 +127,22 @@ async fn foreign_keys_do_not_stand_in_the_way(server: Server, to: To) {
         follow(&db, &target, &job, sql).await;
         target.assert_matches(&db, &["child"]).await;
     }
+}
+
+async fn a_cascade_that_cannot_be_suspended_is_refused(server: Server) {
+    let (db, target) = pair(&server, To::Same, "id int PRIMARY KEY, boss int").await;
+    let user = server.create_user("").await.user;
+    let job = db.job(&["t"]).sink(target.sink_as(&user));
+    let link = "ALTER TABLE t ADD CONSTRAINT link FOREIGN KEY (boss) REFERENCES t";
+    target.execute(&format!("CREATE TABLE t (id int PRIMARY KEY, boss int); {link} ON DELETE CASCADE")).await;
+    target.execute(&format!("GRANT ALL ON t TO {user}; GRANT ALL ON SCHEMA public TO {user}")).await;
+    job.try_catch_up().await.exited(2).logged(&["ON DELETE", "session_replication_role"]);
+
+    target.execute(&format!("ALTER TABLE t DROP CONSTRAINT link; {link}")).await;
+    follow(&db, &target, &job, "INSERT INTO t VALUES (1, NULL), (2, 1)").await;
+    let reorganize =
+        "INSERT INTO t VALUES (3, NULL); UPDATE t SET boss = 3 WHERE id = 2; DELETE FROM t WHERE id = 1";
+    follow(&db, &target, &job, reorganize).await;
 }
 
 async fn a_query_runs_for_each_image(server: Server, to: To) {

@@ -138,8 +138,8 @@ async fn a_job_never_writes_to_a_table_that_it_reads(server: Server) {
 async fn check_as(db: &Database, target: &Target, user: &str) -> String {
     db.create_table("keyless", "n int").await;
     target.execute(&format!("CREATE TABLE t ({COLUMNS}); GRANT SELECT ON t TO {user}")).await;
-    let sink = target.sink("").replace(&format!("user = {:?}", target.login().1), &format!("user = {user}"));
-    let report = db.job(&["t", "keyless"]).sink(sink).command("check").run().await.exited(2).stdout;
+    let report =
+        db.job(&["t", "keyless"]).sink(target.sink_as(user)).command("check").run().await.exited(2).stdout;
     target.job(db, &["t", "keyless"], "").command("check").run().await.succeeded();
     let created =
         "SELECT 1 FROM information_schema.tables WHERE table_name IN ('keyless', 'gauss_cdc_checkpoint')";

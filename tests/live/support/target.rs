@@ -58,6 +58,11 @@ impl Target {
         format!("Jdbc {{ url = {url:?}, user = {user:?}, password = {password:?}\n{options}\n}}")
     }
 
+    /// A sink's block for another user, who has the same password.
+    pub fn sink_as(&self, user: &str) -> String {
+        self.sink(&format!("user = {user}"))
+    }
+
     /// A job that copies these tables here.
     pub fn job(&self, source: &Database, tables: &[&str], options: &str) -> Job {
         source.job(tables).sink(self.sink(options))
