@@ -162,19 +162,13 @@ impl Evolution<'_> {
         let flavor = server.flavor();
         let declared = self.declare(server, self.table.column_index(&column.name).unwrap_or_default());
         let name = flavor.new_identifier(&self.options.case.apply(&column.name))?;
-        let mut clause = format!("ADD COLUMN {name} {}", declared.sql).into_bytes();
+        let mut clause = format!("ADD COLUMN {name} {}", declared.sql);
         match &column.backfill {
             Some(text) => {
-                // MySQL takes a default for its large types only as an expression.
-                let is_large =
-                    flavor == Flavor::MySql && ["LONGTEXT", "LONGBLOB", "JSON"].contains(&&*declared.sql);
-                clause.extend_from_slice(if is_large { b" DEFAULT (" } else { b" DEFAULT " });
-                let codec = Codec::new(flavor, &column.ty, &declared.ty);
-                let written = codec.write_literal(Datum::Text(text.as_bytes()), &mut clause);
-                written.map_err(|error| {
+                let default = default(flavor, column, &declared, text).map_err(|error| {
                     error.context(format_args!("the default of {}.{name}", self.table.name()))
                 })?;
-                clause.extend_from_slice(if is_large { b")" } else { b"" });
+                clause += &format!(" DEFAULT {default}");
             }
             None if !column.nullable => tracing::warn!(
                 "the values of new column {name} in the old rows of {table} are unknown, so the target has NULL. \
@@ -183,6 +177,19 @@ impl Evolution<'_> {
             ),
             None => {}
         }
-        String::from_utf8(clause).map_err(Error::fatal)
+        Ok(clause)
     }
+}
+
+/// MySQL takes a default for its large types only as an expression, and garbles a quote in one.
+fn default(flavor: Flavor, column: &Column, declared: &types::Declared, text: &str) -> Result<String> {
+    let (codec, datum) = (Codec::new(flavor, &column.ty, &declared.ty), Datum::Text(text.as_bytes()));
+    let mut value = Vec::new();
+    if matches!(&*declared.sql, "LONGTEXT" | "JSON") {
+        codec.write_text(datum, &mut value)?;
+        return Ok(format!("(CONVERT(X'{}' USING utf8mb4))", hex::encode(value)));
+    }
+    codec.write_literal(datum, &mut value)?;
+    let literal = String::from_utf8(value).map_err(Error::fatal)?;
+    Ok(if declared.sql == "LONGBLOB" { format!("({literal})") } else { literal })
 }

@@ -78,7 +78,7 @@ async fn added_columns_are_followed(server: Server, to: To) {
 
     // Only PostgreSQL 11 and later say what the old rows hold.
     if !server.is_opengauss() && server.major_version().await >= 11 {
-        db.execute("ALTER TABLE t ADD COLUMN s text NOT NULL DEFAULT 'it''s'").await;
+        db.execute("ALTER TABLE t ADD COLUMN s text NOT NULL DEFAULT 'it''s \\ 订'").await;
         follow(&db, &target, &job, "INSERT INTO t VALUES (4, 'd', 4, 'x')").await;
     }
     // More than the sink gathers, so that the column arrives in an open transaction of the target's.
