@@ -28,6 +28,7 @@ mod convert;
 mod decode;
 mod durable;
 mod fail_point;
+#[cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports, reason = "only Kafka has keys"))]
 mod format;
 mod job;
 mod model;

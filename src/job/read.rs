@@ -6,6 +6,7 @@ use crate::format::{Field, Format, OnError, ReadOptions};
 
 impl ReadOptions {
     /// Reads `format` and its settings.
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     pub fn parse(options: &Options) -> Option<Self> {
         Self::settings(options, options.get("format").parse(readable_format).unwrap_or(Format::Json))
     }
