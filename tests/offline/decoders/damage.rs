@@ -39,11 +39,10 @@ fn no_decoder_panics_on_a_mutated_frame() {
                     let peeked = decoder.peek_commit(*position, &damaged);
                     match peeked.and(decoder.decode(*position, &damaged)) {
                         Ok(Event::Row(row)) => {
-                            read += [row.old, row.new]
-                                .into_iter()
-                                .flatten()
-                                .map(|image| show(row.relation, image))
-                                .count();
+                            for image in [row.old, row.new].into_iter().flatten() {
+                                show(row.relation, image);
+                                read += 1;
+                            }
                         }
                         Ok(_) => {}
                         Err(_) => refused += 1,
