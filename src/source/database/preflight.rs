@@ -173,7 +173,7 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
     if settings.slots_miss_standby {
         findings.push(Finding::warning(
             "enable_slot_log is off, so the slot does not reach the standby and a failover loses it. \
-             Run ALTER SYSTEM SET enable_slot_log = on;",
+             Run gs_guc reload -D DATA_DIRECTORY -c 'enable_slot_log = on'",
         ));
     }
     let columns = || survey.tables.iter().flat_map(|captured| captured.table.columns());
