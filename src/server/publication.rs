@@ -94,6 +94,7 @@ impl Publication {
 
     /// Adds a table once no transaction is writing to it; `false` if that took too long for now.
     /// Without the lock, a transaction that stays open across the change can mute the table.
+    /// Ends the transaction that the caller has started for it.
     pub async fn try_add(connection: &mut Connection, name: &str, table: &Listed) -> Result<bool> {
         const LOCK_NOT_AVAILABLE: &str = "55P03";
         const OPENGAUSS_LOCK_WAIT_TIMEOUT: &str = "YY003";
@@ -101,7 +102,7 @@ impl Publication {
         let timeout = if connection.dialect().is_opengauss() { "lockwait_timeout" } else { "lock_timeout" };
         let (name, table) = (quote_identifier(name), table.target());
         let statements = format!(
-            "START TRANSACTION; SET LOCAL {timeout} = 500; LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE; \
+            "SET LOCAL {timeout} = 500; LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE; \
              ALTER PUBLICATION {name} ADD TABLE {table}; COMMIT"
         );
         match connection.execute(&statements).await {

@@ -30,8 +30,7 @@ async fn a_good_job_passes_and_nothing_is_created(server: Server) {
     assert_eq!((db.slots().await, published(&db).await), (vec![], vec![]));
     assert!(!job.state().exists() && !job.path("files").exists());
 
-    let mut process = job.start();
-    process.wait_for_log("streaming from").await;
+    let process = job.streaming().await;
     assert_finds(&job, 0, &["is in use"]).await;
     process.stop().await;
     assert_finds(&job, 0, &["0 errors, 1 warning."]).await;

@@ -17,8 +17,7 @@ pub fn cases() -> Vec<Case> {
 /// Starts the job in mid-traffic, and replays its output strictly.
 pub async fn hand_over(db: &Database, workload: &Workload, job: Job, seed: u64) -> Verdict {
     let mut writers = workload.write(db, 8, seed).await;
-    let mut process = job.clone().env("parallelism", 3).source("snapshot.split.size", 100).start();
-    process.wait_for_log("streaming from").await;
+    let mut process = job.clone().env("parallelism", 3).source("snapshot.split.size", 100).streaming().await;
     writers.advance(50).await;
     writers.stop().await;
     process.wait_until_confirmed(db, &job.slot).await;
@@ -71,8 +70,7 @@ async fn a_closed_pipe_ends_the_job_and_loses_nothing(server: Server) {
     let db = server.database().await;
     db.create_table("t", "id int PRIMARY KEY").await;
     let job = db.job(&["t"]);
-    let mut process = job.start();
-    process.wait_for_log("streaming from").await;
+    let mut process = job.streaming().await;
     db.execute("INSERT INTO t VALUES (1)").await;
     process.wait_for_lines(1).await;
     process.close_output().await;

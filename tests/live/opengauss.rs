@@ -3,7 +3,7 @@
 use crate::handover::hand_over;
 use crate::refusals::assert_refused;
 use crate::splitting::{assert_split, plan};
-use crate::startup::{inserts, one_table};
+use crate::startup::{inserts, one_table, published};
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
@@ -82,6 +82,16 @@ async fn a_transaction_older_than_the_publication_does_not_hide_it(server: Serve
     db.execute("INSERT INTO t VALUES (3)").await;
     process.wait_for_lines(3).await;
     assert_eq!(process.stop().await.changes(), inserts(1..=3));
+
+    // Likewise, a table that was published under it could be mute after a restart.
+    db.create_table("u", "id int PRIMARY KEY").await;
+    older.execute("START TRANSACTION; SELECT txid_current()").await;
+    let mut process = job.clone().tables(&["t", "u"]).start();
+    process.wait_for_log("publishing public.u is waiting").await;
+    db.execute("INSERT INTO u VALUES (1)").await;
+    assert_eq!(published(&db).await.len(), 1);
+    older.execute("COMMIT").await;
+    process.wait_for_output("public.u").await;
 }
 
 async fn tables_that_cannot_be_streamed_are_refused(server: Server) {

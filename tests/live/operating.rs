@@ -58,8 +58,7 @@ async fn status_follows_a_job_through_its_phases(server: Server) {
 async fn drop_removes_everything_but_not_under_a_running_job(server: Server) {
     let (db, job) = one_table(&server).await;
     let job = job.writing_files("rows");
-    let mut process = job.start();
-    process.wait_for_log("streaming from").await;
+    let process = job.streaming().await;
     job.command("drop").run().await.failed().logged(&["Stop it"]);
     job.clone().with_fresh_state().command("drop").run().await.failed().logged(&["Stop it"]);
     process.stop().await;

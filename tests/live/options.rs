@@ -35,8 +35,7 @@ async fn a_pattern_picks_tables_and_finds_new_ones(server: Server) {
     }
     let job = db.job(&[]).source("table-pattern", format!(r"{}\..*\.o\d", db.name));
     let job = job.source("schema-name", "s").source("table-discovery.interval.ms", 100);
-    let mut process = job.start();
-    process.wait_for_log("streaming from").await;
+    let mut process = job.streaming().await;
     create("s.o3").await;
     process.wait_for_lines(2).await;
     db.execute("DELETE FROM s.o1_old; DELETE FROM hidden.o2; DELETE FROM s.o3").await;
@@ -197,6 +196,6 @@ async fn several_sinks_each_get_everything_and_one_may_join_later(server: Server
     writers.stop().await;
     printed += &job.catch_up().await.stdout;
     for output in [printed, job.files(), read_files(&late)] {
-        Replica::strict(&db, &workload.tables()).await.apply(&output).assert_matches(&db).await;
+        db.assert_replays(&workload.tables(), &output).await;
     }
 }

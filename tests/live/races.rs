@@ -115,7 +115,7 @@ async fn a_table_joins_only_after_its_open_writers(server: Server) {
     let writer = db.session();
     writer.execute("START TRANSACTION; INSERT INTO b VALUES (2, 'open')").await;
     let mut process = job.tables(&["a", "b"]).start();
-    process.wait_for_log("waiting for the transactions that write to").await;
+    process.wait_for_log("publishing public.b is waiting").await;
     db.execute("INSERT INTO b VALUES (3, 'not held up')").await;
     writer.execute("COMMIT").await;
     process.wait_for_log("streaming from").await;

@@ -72,8 +72,7 @@ async fn wal_level_must_be_logical(server: Server) {
 
 async fn a_slot_in_use_is_left_to_its_reader(server: Server) {
     let (db, job) = one_table(&server).await;
-    let mut first = job.start();
-    first.wait_for_log("streaming from").await;
+    let mut first = job.streaming().await;
     job.try_catch_up().await.exited(1).logged(&["in use by a running job"]);
     let second = job.clone().with_fresh_state().source("connect.max-retries", 1).try_catch_up().await;
     assert_eq!(second.exited(1).logged(&["retry 1 of 1", "is in use", "its own slot.name"]).stdout, "");
@@ -106,8 +105,7 @@ async fn an_identity_that_changes_stops_the_job(server: Server, plugin: &str) {
     db.create_table("t", "id int PRIMARY KEY, v int").await;
     db.execute("INSERT INTO t VALUES (1, 1)").await;
     let job = db.job(&["t"]).source("decoding.plugin.name", plugin);
-    let mut process = job.start();
-    process.wait_for_log("streaming from").await;
+    let process = job.streaming().await;
     db.execute("ALTER TABLE t REPLICA IDENTITY DEFAULT").await;
     db.execute("UPDATE t SET v = 2").await;
     let fix = "ALTER TABLE public.t REPLICA IDENTITY FULL;";

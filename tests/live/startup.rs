@@ -140,8 +140,7 @@ async fn a_seatunnel_slot_is_taken_over_with_its_publication(server: Server) {
 async fn a_slot_is_dropped_on_stop_if_asked(server: Server) {
     let (db, job) = one_table(&server).await;
     let job = job.source("slot.drop.on.stop", true);
-    let mut process = job.start();
-    process.wait_for_log("streaming from").await;
+    let process = job.streaming().await;
     assert_eq!(process.stop().await.changes(), inserts([1]));
     assert!(db.slots().await.is_empty());
 

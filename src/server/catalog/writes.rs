@@ -1,4 +1,8 @@
 //! Open write transactions, in any database. A new slot waits for them.
+//!
+//! When openGauss starts to decode, DDL from before the slot's restart point can be invisible to it
+//! if an older transaction was still open at that point. So a publication's DDL must outlast every
+//! older transaction, or the slot must be created after they have ended.
 
 use std::time::Duration;
 
@@ -14,7 +18,7 @@ const MOST_DESCRIBED: usize = 5;
 pub struct OpenWrites(Vec<Write>);
 
 struct Write {
-    xid: String,
+    xid: u64,
     description: String,
 }
 
@@ -31,9 +35,17 @@ impl OpenWrites {
                 None | Some("0") => "a prepared transaction, listed in pg_prepared_xacts".to_owned(),
                 Some(pid) => format!("pid {pid}{age}"),
             };
-            writes.push(Write { xid: record.text(0)?.to_owned(), description });
+            writes.push(Write { xid: record.parse(0)?, description });
         }
         Ok(Self(writes))
+    }
+
+    /// Those that began to write before this connection's transaction.
+    pub async fn older_than_ours(connection: &mut Connection) -> Result<Self> {
+        let ours: u64 = connection.query_one("SELECT pg_catalog.txid_current()", &[]).await?.parse(0)?;
+        let mut writes = Self::now(connection).await?;
+        writes.0.retain(|write| write.xid < ours);
+        Ok(writes)
     }
 
     /// Waits for them to end, and tells whether they did in time.

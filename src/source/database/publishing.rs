@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::Progress;
 use super::survey::Survey;
+use super::{Progress, tenancy};
 use crate::job::{DatabaseSource, PublicationMode};
 use crate::model::Result;
-use crate::server::catalog::Listed;
+use crate::server::catalog::{Listed, OpenWrites};
 use crate::server::{Connection, Publication};
 
 /// The time that the application's writers get between two tries for a table's lock.
@@ -55,9 +55,9 @@ async fn adjust(
         tracing::info!("created publication {name}");
     }
     for table in missing {
-        while !Publication::try_add(connection, name, table).await? {
+        while !try_add(connection, name, table).await? {
             tracing::info!(
-                "waiting for the transactions that write to {} to end, to publish it",
+                "publishing {} is waiting for the transactions that write to it to end",
                 table.readable()
             );
             tokio::time::sleep(LOCK_PAUSE).await;
@@ -69,6 +69,16 @@ async fn adjust(
         }
         _ => Ok(()),
     }
+}
+
+async fn try_add(connection: &mut Connection, name: &str, table: &Listed) -> Result<bool> {
+    connection.execute("START TRANSACTION").await?;
+    // Otherwise a later restart could mute the table; see `OpenWrites`. No lock is held meanwhile.
+    if connection.dialect().is_opengauss() {
+        let older = OpenWrites::older_than_ours(connection).await?;
+        tenancy::outlast(connection, older, &format!("publishing {}", table.readable())).await?;
+    }
+    Publication::try_add(connection, name, table).await
 }
 
 /// A published table costs the server work, and its writes fail if it loses its replica identity.

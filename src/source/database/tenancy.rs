@@ -88,8 +88,11 @@ pub async fn create_slot(
         SlotKind::Permanent => source.slot.clone(),
         SlotKind::Temporary => format!("{:.40}_cut_{}", source.slot, replication.backend_pid()),
     };
+    let waiter = format!("slot {name}");
+    // Otherwise the publication might not exist for the slot's decoder; see `OpenWrites`.
     if connection.dialect().is_opengauss() {
-        outlast_open_writes(connection, &name).await?;
+        let writes = OpenWrites::now(connection).await?;
+        outlast(connection, writes, &waiter).await?;
     }
     let plugin = source.plugin.name();
     let mut creation = pin!(replication.create_slot(&name, plugin, kind));
@@ -104,24 +107,23 @@ pub async fn create_slot(
             }
             Err(_) => patience = REMINDER,
         }
-        report_wait(&name, &OpenWrites::now(connection).await?);
+        report_wait(&waiter, &OpenWrites::now(connection).await?);
     }
 }
 
-/// openGauss decodes from a new slot as if no DDL had happened since the oldest transaction that was
-/// open at its creation. The publication would not exist, so that transaction has to end first.
-async fn outlast_open_writes(connection: &mut Connection, slot: &str) -> Result<()> {
-    let (mut writes, mut patience) = (OpenWrites::now(connection).await?, QUIET_WAIT);
+/// Waits until these transactions have ended. The log says that `waiter` is waiting.
+pub async fn outlast(connection: &mut Connection, mut writes: OpenWrites, waiter: &str) -> Result<()> {
+    let mut patience = QUIET_WAIT;
     while !writes.end_within(connection, std::mem::replace(&mut patience, REMINDER)).await? {
-        report_wait(slot, &writes);
+        report_wait(waiter, &writes);
     }
     Ok(())
 }
 
-fn report_wait(slot: &str, writes: &OpenWrites) {
+fn report_wait(waiter: &str, writes: &OpenWrites) {
     match writes.describe().as_str() {
-        "" => tracing::info!("waiting for the server to create slot {slot}"),
-        sessions => tracing::warn!("slot {slot} is waiting for open write transactions to end: {sessions}"),
+        "" => tracing::info!("{waiter} is waiting for the server"),
+        sessions => tracing::warn!("{waiter} is waiting for open write transactions to end: {sessions}"),
     }
 }
 
