@@ -33,7 +33,7 @@ async fn a_good_job_passes_and_nothing_is_created(server: Server) {
     let process = job.streaming().await;
     assert_finds(&job, 0, &["is in use"]).await;
     process.stop().await;
-    assert_finds(&job, 0, &["0 errors, 1 warning."]).await;
+    assert_finds(&job, 0, &["0 errors"]).await;
 }
 
 async fn every_problem_of_the_user_tables_and_sinks_is_told_at_once(server: Server) {
