@@ -169,12 +169,16 @@ fn is_private_use(character: char) -> bool {
     ('\u{E000}'..='\u{F8FF}').contains(&character)
 }
 
-/// The web reads GBK as GB18030, which extends it.
+/// openGauss follows Windows, which keeps in the private use area what GB18030 later gave a place.
 fn gbk(code: u32, web: Option<char>) -> Option<char> {
     match code {
-        0xA2E3 | 0xA3A0 | 0xA6D9..=0xA6DF | 0xA6EC | 0xA6ED | 0xA6F3 | 0xA8BC | 0xA8BF => None,
-        0xA989..=0xA995 | 0xFE50.. => None,
-        _ => web.filter(|&character| !is_private_use(character)),
+        0xA2E3 => Some('\u{E76C}'),
+        0xA8BF => Some('\u{E7C8}'),
+        0xA989..=0xA995 => char::from_u32(0xE7E7 + code - 0xA989),
+        0xFE50..=0xFE7E => char::from_u32(0xE815 + code - 0xFE50),
+        0xFE80..=0xFEA0 => char::from_u32(0xE844 + code - 0xFE80),
+        ..=0xFFFF => gb18030(code, web),
+        _ => None,
     }
 }
 
@@ -183,8 +187,8 @@ fn euc_cn(code: u32, web: Option<char>) -> Option<char> {
     match code {
         0xA1A4 => Some('\u{30FB}'),
         0xA1AA => Some('\u{2015}'),
-        0xA2A1..=0xA2AA | 0xA6E0..=0xA6F5 | 0xA8BB..=0xA8C0 => None,
-        0xA1A1..=0xF7FE if code & 0xFF >= 0xA1 => gbk(code, web),
+        0xA2A1..=0xA2AA | 0xA2E3 | 0xA6D9..=0xA6F5 | 0xA8BB..=0xA8C0 => None,
+        0xA1A1..=0xF7FE if code & 0xFF >= 0xA1 => web.filter(|&character| !is_private_use(character)),
         _ => None,
     }
 }
@@ -226,6 +230,7 @@ mod tests {
     #[test]
     fn characters_of_every_length_convert() {
         assert_eq!(converted("GBK", b"a\xc4\xab\x95\x5cz"), "a墨昞z".as_bytes());
+        assert_eq!(converted("GBK", b"\xaa\xa1\xfe\x9f"), "\u{E000}\u{E863}".as_bytes());
         assert_eq!(converted("GB18030", b"\x94\x39\xfc\x36!"), "😀!".as_bytes());
         assert_eq!(converted("LATIN1", b"\x80\xe9"), "\u{80}é".as_bytes());
         assert_eq!(converted("WIN1252", b"\x80\xe9"), "€é".as_bytes());
@@ -233,7 +238,8 @@ mod tests {
 
     #[test]
     fn what_the_server_refuses_comes_out_as_invalid_utf8() {
-        let cases: [(&str, &[u8]); 5] = [
+        let cases: [(&str, &[u8]); 6] = [
+            ("GBK", b"\x80"),
             ("GBK", b"\xc4"),
             ("GBK", b"\x94\x39\xfc\x36"),
             ("EUC_CN", b"\x95\x5c"),
