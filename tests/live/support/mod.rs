@@ -45,5 +45,5 @@ pub use scratch::{Scratch, free_port};
 pub use server::{Kind, Server, unique_name};
 pub use storm::{Aftermath, Storm, Tally};
 pub use target::{Target, To};
-pub use traffic::{Shape, Workload, Writers};
+pub use traffic::{Shape, Workload};
 pub use wait::{eventually, within};
