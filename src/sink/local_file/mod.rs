@@ -66,7 +66,10 @@ impl Sink for LocalFile {
 
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
         let tables = context.tables().to_vec();
-        self.start(context)?.call(move |store| store.open(&tables)).await
+        let outcome = self.start(context)?.call(move |store| store.open(&tables)).await;
+        // A conveyor that has failed stays failed.
+        self.conveyor.take_if(|_| outcome.is_err());
+        outcome
     }
 
     fn is_transactional(&self) -> bool {
