@@ -60,7 +60,7 @@ pub struct Aftermath {
 }
 
 impl Storm {
-    /// With this many rows in each table, about half of 20 faults fall in a snapshot.
+    /// With this many rows in each table, the first snapshot outlasts several faults.
     pub const ROWS: u32 = 400;
 
     pub fn new(faults: usize, seed: u64) -> Self {
@@ -114,6 +114,11 @@ impl Siege<'_> {
         self.storm.faults - self.aftermath.tally.faults()
     }
 
+    /// The early faults strike the first snapshot. The others wait for the stream, however slow the machine.
+    fn is_early(&self) -> bool {
+        5 * self.faults_left() > 3 * self.storm.faults
+    }
+
     fn invocation(&self, job: &Job) -> Invocation {
         job.command("run").env("GAUSS_CDC_FAIL_POINT", self.storm.defect.unwrap_or_default())
     }
@@ -123,8 +128,7 @@ impl Siege<'_> {
         if self.storm.defect.is_none() && self.storm.restarts < self.faults_left() / 2 && self.rng.u8(..5) < 2
         {
             // A confirmation comes only after the snapshot, so early on it would skip most of that.
-            let has_streamed = self.aftermath.log.contains(PHASES[1].0);
-            let point = FAIL_POINTS[self.rng.usize(..if has_streamed { 6 } else { 4 })];
+            let point = FAIL_POINTS[self.rng.usize(..if self.is_early() { 4 } else { 6 })];
             let passes = self.rng.u8(1..=7);
             return self.die_at(point, passes).await;
         }
@@ -166,11 +170,12 @@ impl Siege<'_> {
     /// Mostly lets the job get to work again, judging by its log after the first `seen` bytes.
     async fn wait_for_a_moment(&mut self, process: &mut Running, seen: usize) {
         if self.rng.u8(..8) > 0 {
-            let is_at_work = async |process: &Running| phase(&process.stderr()[seen..]) != "start-up";
+            let goals = if self.is_early() { &["snapshot", "stream"][..] } else { &["stream"] };
+            let is_at_work = async |process: &Running| goals.contains(&phase(&process.stderr()[seen..]));
             process.wait_until("the job to get to work", is_at_work).await;
         }
         let log = process.stderr();
-        if phase(&log[seen..]) == "stream" && self.storm.defect.is_none() && self.rng.u8(..5) == 0 {
+        if phase(&log[seen..]) == "stream" && self.storm.defect.is_none() && self.rng.u8(..4) == 0 {
             // The first table is never read again, since a truncate would hide what it has lost.
             let table = self.tables[self.rng.usize(usize::from(self.tables.len() > 1)..self.tables.len())];
             let request = self.job.command("resnapshot").args(&[self.db.qualify(table)]);
