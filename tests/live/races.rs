@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_table_rewritten_under_the_snapshot_is_not_taken_for_empty, "VACUUM FULL b"),
         case!(the_slot_names_the_transaction_that_it_waits_for).alone(),
         case!(a_table_joins_only_after_its_open_writers).alone(),
+        case!(a_table_that_joined_under_an_older_transaction_is_not_muted).opengauss_only().alone(),
         case!(row_security_is_refused_rather_than_read_as_empty).postgres_only(),
     ]
 }
@@ -99,10 +100,14 @@ async fn the_slot_names_the_transaction_that_it_waits_for(server: Server) {
     stopped.logged(&[server.pick(&*pid, "waiting")]);
     eventually("the unfinished slot to go", async || db.slots().await.is_empty()).await;
 
-    let mut process = job.command("run").args(&["--until-caught-up"]).start();
+    let job = db.job(&["t"]);
+    let mut process = job.start();
     process.wait_for_log("waiting for open write transactions").await;
     writer.execute("COMMIT").await;
-    db.assert_replays(&["t"], &process.finish().await.succeeded().stdout).await;
+    process.wait_for_log("reading the snapshot").await;
+    writer.execute("INSERT INTO t VALUES (3, 'streamed')").await;
+    process.wait_for_output("streamed").await;
+    db.assert_replays(&["t"], &process.stop().await.stdout).await;
 }
 
 /// On openGauss, a table that is published under an open writer stays mute.
@@ -122,6 +127,37 @@ async fn a_table_joins_only_after_its_open_writers(server: Server) {
     writer.execute("INSERT INTO b VALUES (4, 'later')").await;
     process.wait_for_output("later").await;
     db.assert_replays(&["a", "b"], &(first.stdout + &process.stop().await.stdout)).await;
+}
+
+/// Leads the slot to restart from a checkpoint that an older transaction was open at.
+async fn a_table_that_joined_under_an_older_transaction_is_not_muted(server: Server) {
+    let db = server.database().await;
+    for table in ["a", "b", "other"] {
+        db.create_numbered(table, 0).await;
+    }
+    let (job, older, newer) = (db.job(&["a"]), db.session(), db.session());
+    job.catch_up().await;
+    older.execute("START TRANSACTION; INSERT INTO other VALUES (1)").await;
+    let job = job.tables(&["a", "b"]);
+    let mut process = job.start();
+    let has_gone_on =
+        async |it: &Running| ["streaming from", "waiting"].iter().any(|text| it.stderr().contains(text));
+    process.wait_until("the job to go on or to wait", has_gone_on).await;
+    db.execute("CHECKPOINT").await;
+    newer.execute("START TRANSACTION; INSERT INTO other VALUES (2)").await;
+    db.execute("CHECKPOINT").await;
+    db.execute("CREATE TABLE unrelated (id int)").await;
+    older.execute("COMMIT").await;
+    process.wait_for_log("streaming from").await;
+    for _ in 0..2 {
+        db.wait_until_confirmed(&job.slot).await;
+        db.execute("CHECKPOINT").await;
+    }
+    db.wait_until_confirmed(&job.slot).await;
+    process.stop().await;
+    newer.execute("COMMIT").await;
+    db.execute("INSERT INTO b VALUES (1, 'heard')").await;
+    db.assert_replays(&["b"], &job.catch_up().await.stdout).await;
 }
 
 async fn row_security_is_refused_rather_than_read_as_empty(server: Server) {
