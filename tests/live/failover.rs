@@ -43,7 +43,8 @@ async fn a_failover_slot_carries_the_job_over(server: Server) {
     let db = server.database().await;
     db.create_numbered("t", 1).await;
     db.execute("SELECT pg_create_physical_replication_slot('standby', true)").await;
-    let standby = server.standby("primary_slot_name = standby\nhot_standby_feedback = on");
+    let standby =
+        server.standby("primary_slot_name = standby\nhot_standby_feedback = on\nsync_replication_slots = on");
     db.execute("ALTER SYSTEM SET synchronized_standby_slots = 'standby'").await;
     db.execute("SELECT pg_reload_conf()").await;
     let job = on_hosts(&db, [standby.port, server.port]);
@@ -52,11 +53,9 @@ async fn a_failover_slot_carries_the_job_over(server: Server) {
     let follower = Session::new(standby.endpoint(&db.name));
     eventually("the slot to reach the standby", async || {
         db.execute("SELECT txid_current(), pg_log_standby_snapshot()").await;
-        let _ = follower.try_execute("SELECT pg_sync_replication_slots()").await;
         !follower.query("SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary").await.is_empty()
     })
     .await;
-    // The standby's copy of the slot stays behind this change.
     db.execute("INSERT INTO t VALUES (2, 'before')").await;
     process.wait_for_output("before").await;
     server.cluster().stop("immediate");
