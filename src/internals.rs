@@ -7,6 +7,6 @@ pub use crate::model::{BatchBuilder, Datum, Lsn, sample};
 #[cfg(feature = "kafka")]
 pub use crate::server::kafka::testing as kafka;
 pub use crate::server::{
-    Connection, CopyIn, CopyOut, Dialect, Frame, NewSlot, Record, Replication, ReplicationStream, SlotKind,
-    SystemIdentity, parse_frame, quote_identifier, quote_literal,
+    Connection, Dialect, Frame, Record, Replication, ReplicationStream, SlotKind, parse_frame,
+    quote_identifier, quote_literal,
 };

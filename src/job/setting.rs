@@ -149,11 +149,6 @@ impl<'a> Setting<'a> {
         texts.collect()
     }
 
-    /// A block, to be read in its turn.
-    pub fn block(&self) -> Option<Options<'a>> {
-        self.open(self.entry?.node.clone(), "must be a block: { name = value }")
-    }
-
     /// A list of blocks, each to be read in its turn.
     pub fn blocks(&self) -> Vec<Options<'a>> {
         let items = self.items().into_iter().flatten();

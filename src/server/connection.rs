@@ -81,9 +81,10 @@ impl Connection {
         if params.is_empty() {
             return Ok(self.link.run(sql, Progress::Ready).await?.records);
         }
-        self.link
-            .request(|requests| requests.pipeline(sql, [params.iter().map(|it| Some(it.as_bytes()))]))?;
-        Ok(self.reply().await?.records)
+        self.link.request(|requests| requests.bound_query(sql, params))?;
+        let mut reply = Reply::default();
+        self.link.advance(&mut reply, Progress::Ready).await?;
+        Ok(reply.records)
     }
 
     /// Returns the row of a query that must have exactly one.
@@ -91,22 +92,6 @@ impl Connection {
         let [record] = <[Record; 1]>::try_from(self.query(sql, params).await?)
             .map_err(|rows| Error::fatal(format!("expected one row, not {}, from: {sql}", rows.len())))?;
         Ok(record)
-    }
-
-    /// Runs one statement for each row of text parameters, in one round trip, and returns the number of
-    /// rows affected in all. Outside a transaction block, they commit or fail together.
-    ///
-    /// The rows are encoded before this returns, so the iterators need not be `Send`.
-    pub fn execute_many<'a>(
-        &mut self,
-        sql: &str,
-        rows: impl IntoIterator<Item = impl IntoIterator<Item = Option<&'a [u8]>>>,
-    ) -> impl Future<Output = Result<u64>> + Send {
-        let queued = self.link.request(|requests| requests.pipeline(sql, rows));
-        async move {
-            queued?;
-            Ok(self.reply().await?.total_count)
-        }
     }
 
     /// Starts a `COPY … TO STDOUT`. Other statements may stand before and after it.
@@ -119,12 +104,6 @@ impl Connection {
     pub async fn copy_in(&mut self, sql: &str) -> Result<CopyIn<'_>> {
         self.link.run(sql, Progress::CopyIn).await?;
         Ok(CopyIn::new(&mut self.link))
-    }
-
-    async fn reply(&mut self) -> Result<Reply> {
-        let mut reply = Reply::default();
-        self.link.advance(&mut reply, Progress::Ready).await?;
-        Ok(reply)
     }
 }
 

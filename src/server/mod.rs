@@ -23,14 +23,14 @@ mod watchdog;
 mod wire;
 
 pub use connection::Connection;
-pub use copy::{CopyIn, CopyOut};
+pub use copy::CopyOut;
 pub use dialect::{Dialect, quote_identifier, quote_literal};
 pub use link::finish_cancelling;
 #[cfg(feature = "internals")]
 pub use protocol::parse_frame;
 pub use protocol::{Frame, Record};
 pub use publication::Publication;
-pub use replication::{NewSlot, Replication, SlotKind, SystemIdentity};
+pub use replication::{NewSlot, Replication, SlotKind};
 pub use slot::{Slot, has_plugin};
 pub use stream::ReplicationStream;
 pub use view::{SharedSnapshot, Size, View};

@@ -23,8 +23,6 @@ pub struct SystemIdentity {
     pub system_id: String,
     /// Rises with each promotion.
     pub timeline: u32,
-    /// How far WAL has been flushed.
-    pub position: Lsn,
 }
 
 /// How long a slot lives.
@@ -109,7 +107,7 @@ impl Replication {
     pub async fn identify(&mut self) -> Result<SystemIdentity> {
         let record = only(self.command("IDENTIFY_SYSTEM", Progress::Ready).await?)?;
         let system_id = record.text(0)?.to_owned();
-        Ok(SystemIdentity { system_id, timeline: record.parse(1)?, position: record.parse(2)? })
+        Ok(SystemIdentity { system_id, timeline: record.parse(1)? })
     }
 
     /// Where the server's history left `earlier` on its way to `current`; `None` if it never was on it.

@@ -73,7 +73,7 @@ impl Wire {
         self.unflushed || !self.requests.unsent().is_empty()
     }
 
-    /// Waits until some bytes have moved, either way. Doing both at once keeps a long pipeline from
+    /// Waits until some bytes have moved, either way. Doing both at once keeps a long COPY from
     /// deadlocking with its own replies. Cancel-safe.
     pub async fn transfer(&mut self) -> Result<()> {
         poll_fn(|cx| {

@@ -7,7 +7,7 @@ use crate::support::*;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(settings_are_pinned_whatever_the_database_says),
-        case!(a_connection_outlives_an_error_in_a_copy_or_a_pipeline),
+        case!(a_connection_outlives_an_error_in_a_copy),
         case!(a_lock_timeout_may_be_retried).alone(),
         case!(dropping_a_connection_cancels_its_query),
     ]
@@ -22,19 +22,14 @@ async fn settings_are_pinned_whatever_the_database_says(server: Server) {
     assert_eq!(db.session().value::<String>(sql).await, r"2024-03-09 08:05:00+00 \x61\");
 }
 
-async fn a_connection_outlives_an_error_in_a_copy_or_a_pipeline(server: Server) {
+async fn a_connection_outlives_an_error_in_a_copy(server: Server) {
     let db = server.database().await;
     db.execute("CREATE TABLE t (id int PRIMARY KEY)").await;
     let mut connection = Connection::open(&db.endpoint()).await.unwrap();
-    for (rows, outcome) in [("1\nx\n", Err("22P02")), ("1\n2\n", Ok(2))] {
+    for (rows, outcome) in [("1\nx\n", Err("22P02")), ("1\n2\n3\n4\n", Ok(4))] {
         let mut copy = connection.copy_in("COPY t FROM STDIN").await.unwrap();
         copy.send(rows.as_bytes()).await.unwrap();
         assert_eq!(copy.finish().await.as_ref().copied().map_err(|error| error.sqlstate().unwrap()), outcome);
-    }
-    for (ids, outcome) in [(["3", "1"], Err("23505")), (["3", "4"], Ok(2))] {
-        let rows = ids.map(|id| [Some(id.as_bytes())]);
-        let inserted = connection.execute_many("INSERT INTO t VALUES ($1)", rows).await;
-        assert_eq!(inserted.as_ref().copied().map_err(|error| error.sqlstate().unwrap()), outcome);
     }
 
     let mut copy = connection.copy_out("COPY (SELECT 1 % (id - 4) FROM t) TO STDOUT").await.unwrap();

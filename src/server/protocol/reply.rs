@@ -7,8 +7,6 @@ pub struct Reply {
     pub records: Vec<Record>,
     /// The rows that the last statement affected.
     pub last_count: u64,
-    /// The rows that all statements affected.
-    pub total_count: u64,
     /// The first error. The server still ends its answer in the usual way.
     pub error: Option<Error>,
 }
@@ -36,7 +34,6 @@ impl Reply {
             },
             tag::COMMAND_COMPLETE => {
                 self.last_count = affected_rows(body).unwrap_or(0);
-                self.total_count = self.total_count.saturating_add(self.last_count);
             }
             tag::ERROR => self.fail(server_error(body)),
             tag::NOTICE => tracing::debug!("the server notes: {}", server_error(body)),

@@ -64,23 +64,17 @@ impl Requests {
         self.encode(|out| frontend::query(sql, out))
     }
 
-    /// Runs one statement for each row of text parameters, with no reply awaited in between.
-    pub fn pipeline<'a>(
-        &mut self,
-        sql: &str,
-        rows: impl IntoIterator<Item = impl IntoIterator<Item = Option<&'a [u8]>>>,
-    ) -> Result<()> {
-        let write_value = |value: Option<&[u8]>, out: &mut BytesMut| {
-            out.put_slice(value.unwrap_or_default());
-            Ok(if value.is_some() { IsNull::No } else { IsNull::Yes })
+    /// One statement, with text parameters.
+    pub fn bound_query(&mut self, sql: &str, params: &[&str]) -> Result<()> {
+        let write_value = |value: &&str, out: &mut BytesMut| {
+            out.put_slice(value.as_bytes());
+            Ok(IsNull::No)
         };
         self.encode(|out| {
             frontend::parse("", sql, [], out)?;
-            for row in rows {
-                frontend::bind("", "", [], row, write_value, [], out)
-                    .map_err(|_| io::Error::other("it has too many or too large parameters"))?;
-                frontend::execute("", 0, out)?;
-            }
+            frontend::bind("", "", [], params, write_value, [], out)
+                .map_err(|_| io::Error::other("it has too many parameters, or too large a one"))?;
+            frontend::execute("", 0, out)?;
             frontend::sync(out);
             Ok(())
         })
