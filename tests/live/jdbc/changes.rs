@@ -66,8 +66,14 @@ async fn a_keyless_change_touches_one_row(server: Server, to: To) {
     follow(&db, &target, &job, "DELETE FROM t WHERE n IS NULL; UPDATE t SET v = 'b' WHERE v = 'A'").await;
     tagged.catch_up().await;
     super::verify(&tagged).await.succeeded();
-    follow(&db, &target, &job, "INSERT INTO t VALUES (7, 'x'); TRUNCATE t; INSERT INTO t VALUES (8, 'y')")
-        .await;
+    let empty = server.emptying(&["t"]).await;
+    follow(
+        &db,
+        &target,
+        &job,
+        &format!("INSERT INTO t VALUES (7, 'x'); {empty}; INSERT INTO t VALUES (8, 'y')"),
+    )
+    .await;
 }
 
 const WITH_EMAIL: &str = "id int PRIMARY KEY, email varchar(20) UNIQUE";
@@ -122,7 +128,7 @@ async fn foreign_keys_do_not_stand_in_the_way(server: Server, to: To) {
     for sql in [
         "INSERT INTO t VALUES (1), (2); INSERT INTO child VALUES (1, 1), (2, 2)",
         "UPDATE t SET id = 3 WHERE id = 1; DELETE FROM t WHERE id = 2",
-        "TRUNCATE t, child",
+        &server.emptying(&["t", "child"]).await,
     ] {
         follow(&db, &target, &job, sql).await;
         target.assert_matches(&db, &["child"]).await;

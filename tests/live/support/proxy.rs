@@ -83,9 +83,11 @@ async fn relay(
     };
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
+    // Nothing that was sent after a fault may slip past it.
     let mut fault = tokio::select! {
-        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => return Ok(()),
+        biased;
         fault = faults.recv() => fault,
+        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => return Ok(()),
     };
     let mut server = Some(server);
     while let Ok(silent @ (Fault::Freeze | Fault::Abandon)) = fault {

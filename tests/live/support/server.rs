@@ -100,6 +100,14 @@ impl Server {
         self.session().value(&format!("SELECT substring({version} FROM '^[0-9]+')")).await
     }
 
+    /// SQL that empties these tables in a way that this version streams.
+    pub async fn emptying(&self, tables: &[&str]) -> String {
+        match self.major_version().await >= self.pick(11, 6) {
+            true => format!("TRUNCATE {}", tables.join(", ")),
+            false => tables.iter().map(|table| format!("DELETE FROM {table}")).collect::<Vec<_>>().join("; "),
+        }
+    }
+
     pub fn url(&self, database: &str) -> String {
         let Self { host, port, user, .. } = self;
         let password = utf8_percent_encode(&self.password, NON_ALPHANUMERIC);
