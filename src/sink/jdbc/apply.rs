@@ -9,34 +9,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::fold::{Image, Net, changes_key, fold, require_key};
+use super::fold::{Image, Net, fold, require_key};
 use super::mapping::{Field, Mapping};
 use super::refusal::{self, UNIQUE_VIOLATION};
+use super::runs::Step;
 use super::sql::Sql;
 use super::statement::Statement;
 use super::target::Target;
 use crate::job::JdbcSink;
 use crate::model::{Change, ChangeKind, Datum, Result, Row};
-
-/// A change, and where it goes.
-pub struct Step<'a> {
-    pub mapping: Arc<Mapping>,
-    pub change: Change<'a>,
-}
-
-impl Step<'_> {
-    /// Whether the change cannot be folded with others.
-    pub fn stands_alone(&self) -> bool {
-        self.change.kind() == ChangeKind::Truncate || self.partial_move().is_some()
-    }
-
-    /// The images of an update that changes the key and leaves values out, which only the old row has.
-    fn partial_move(&self) -> Option<(Row<'_>, Image<'_>)> {
-        let (before, after) = self.change.before().zip(self.change.after())?;
-        let moved = changes_key(&self.mapping, before, after).then(|| Image::updated(before, after))?;
-        (!moved.is_complete()).then_some((before, moved))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tactic {
@@ -97,6 +78,10 @@ impl Writer<'_> {
             }
             if let Some((before, after)) = step.partial_move() {
                 return self.move_row(&step.mapping, Image::new(before), after).await;
+            }
+            if let Some(before) = step.partial_match() {
+                let changed = self.change_match(&step.mapping, before, step.change.after()).await;
+                return changed.map_err(|error| refusal::place(error, &step.mapping));
             }
         }
         let mut nets = Vec::new();
@@ -182,12 +167,41 @@ impl Writer<'_> {
         if self.target.query(&format!("SELECT 1 FROM {} WHERE {condition}", mapping.table)).await?.is_empty()
         {
             warn_of_missing(mapping, 1, 0);
-            return Ok(());
+            return if after.is_complete() { self.upsert(mapping, &[after]).await } else { Ok(()) };
         }
-        // In a replay the row has arrived under its new key already.
-        self.run(&sql.delete(), &[&after]).await?;
+        // If a change comes twice, the row is under its new key already. The target may also find
+        // the two keys equal.
+        let taken = sql.key_condition().render(&after)?;
+        self.target
+            .execute(&format!("DELETE FROM {} WHERE {taken} AND NOT ({condition})", mapping.table))
+            .await?;
         let update = sql.set_all(&present_fields(mapping, &after).collect::<Vec<_>>()).render(&after)?;
         self.target.execute(&format!("{update} WHERE {condition}")).await.map(drop)
+    }
+
+    /// Updates or deletes one keyless row that has the values of `before`, if it makes no difference which.
+    async fn change_match(
+        &mut self,
+        mapping: &Mapping,
+        before: Row<'_>,
+        after: Option<Row<'_>>,
+    ) -> Result<()> {
+        let (sql, old) = (Sql::new(mapping), Image::new(before));
+        let known: Vec<_> = present_fields(mapping, &old).filter(|field| mapping.identifies(field)).collect();
+        if known.is_empty() {
+            return Err(refusal::of_ambiguity(mapping, before));
+        }
+        let condition = sql.row_condition(&known).render(&old)?;
+        if self.target.query(&sql.variants(&known, &condition)).await?.len() > 1 {
+            return Err(refusal::of_ambiguity(mapping, before));
+        }
+        let action = match after.map(|after| Image::updated(before, after)) {
+            Some(new) => sql.set_all(&present_fields(mapping, &new).collect::<Vec<_>>()).render(&new)?,
+            None => format!("DELETE FROM {}", mapping.table),
+        };
+        let found = self.target.execute(&sql.on_one_row(&action, &condition)).await?;
+        warn_of_missing(mapping, 1, found);
+        Ok(())
     }
 
     async fn run(&mut self, statement: &Statement<'_>, images: &[&Image<'_>]) -> Result<u64> {

@@ -30,6 +30,7 @@ impl Evolution<'_> {
     /// The `ALTER TABLE` that adds the columns which the target lacks, if it lacks any.
     pub fn plan(&self, server: &dyn Target, target: &TargetTable) -> Result<Option<String>> {
         let places = self.places(target);
+        self.warn_of_guesses(target, &places);
         let lacking = self.table.columns().iter().zip(&places).filter(|(_, place)| place.is_none());
         let added: Vec<_> =
             lacking.map(|(column, _)| column).filter(|column| !self.is_gone(column)).collect();
@@ -65,7 +66,7 @@ impl Evolution<'_> {
         Ok(Some(sql))
     }
 
-    /// The target column of each source column. One that was renamed since goes by its new name.
+    /// The target column of each source column. One that seems renamed since goes by its new name.
     pub fn places(&self, target: &TargetTable) -> Vec<Option<usize>> {
         let mut places = mapping::places(self.options, self.table, target);
         let Some(now) = self.at_open else { return places };
@@ -78,6 +79,24 @@ impl Evolution<'_> {
             }
         }
         places
+    }
+
+    /// A column that was dropped, with another added in its place, looks just like a renamed one.
+    fn warn_of_guesses(&self, target: &TargetTable, places: &[Option<usize>]) {
+        let by_name = mapping::places(self.options, self.table, target);
+        for ((column, place), named) in self.table.columns().iter().zip(places).zip(by_name) {
+            if let (Some(place), None) = (*place, named) {
+                tracing::warn!(
+                    "column {old} of {table} seems to have been renamed, so its values go to column {new} of {}. \
+                     If {old} was dropped and {new} added instead, those values are wrong: run \
+                     `gauss-cdc resnapshot JOB {table}`",
+                    target.name,
+                    old = column.name,
+                    new = target.columns[place].name,
+                    table = self.table.name(),
+                );
+            }
+        }
     }
 
     /// Whether the column belongs to an old shape, and the source has dropped or renamed it since.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::target::{Flavor, Target, TargetName, TargetTable};
 use super::value::Codec;
 use crate::job::JdbcSink;
-use crate::model::{Error, Result, Table};
+use crate::model::{Error, Result, Spelling, Table};
 
 /// One shape of a source table, and the target table that it is written to.
 pub struct Mapping {
@@ -24,6 +24,9 @@ pub struct Mapping {
     /// Whether the target has a unique index on just the key.
     pub key_is_unique: bool,
     pub has_other_unique_index: bool,
+    /// Whether the target's other columns may be the source's too: without a schema, a table has
+    /// only those that its messages have named so far.
+    pub may_lack_columns: bool,
 }
 
 /// A source column, and the target column that it is written to.
@@ -69,6 +72,8 @@ impl Mapping {
         let (key_is_unique, has_other_unique_index) =
             target.uniqueness(key.iter().filter_map(|&column| places[column]));
         let stored = columns.iter().copied().filter(|&column| !source.columns()[column].is_metadata);
+        let may_lack_columns = source.columns().iter().any(|column| column.ty.spelling == Spelling::RawJson)
+            && fields.len() < target.columns.iter().filter(|column| !column.is_generated).count();
         Ok(Self {
             identity: if key.is_empty() { stored.collect() } else { key.clone() },
             source: Arc::clone(source),
@@ -80,6 +85,7 @@ impl Mapping {
             key,
             key_is_unique,
             has_other_unique_index,
+            may_lack_columns,
         })
     }
 

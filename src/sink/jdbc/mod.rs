@@ -11,8 +11,8 @@
 //!
 //! A crash between the target's commit and the job's checkpoint replays changes. That is harmless
 //! where every change is "make the row with this key so" and nothing but the key constrains the
-//! table. Everywhere else (no key, a second unique index, a foreign key, a `query`) the sink is
-//! transactional: the checkpoint commits with the data, and nothing is replayed.
+//! table. Everywhere else (no key, a second unique index, a foreign key, a `query`, a moved row) the
+//! sink is transactional: the checkpoint commits with the data, and nothing is replayed.
 
 mod apply;
 mod backlog;
@@ -25,6 +25,7 @@ mod mapping;
 mod query;
 mod reading;
 mod refusal;
+mod runs;
 mod session;
 mod sql;
 mod statement;

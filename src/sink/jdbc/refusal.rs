@@ -1,7 +1,7 @@
 //! Says which row, and which value in it, the target refused.
 
-use super::apply::Step;
 use super::mapping::{Field, Mapping};
+use super::runs::Step;
 use super::target::{Flavor, Target};
 use crate::model::{Datum, Error, Row};
 
@@ -42,9 +42,21 @@ pub fn of_value(cause: Error, mapping: &Mapping, field: &Field, row: Row<'_>) ->
     cause.context(place).advise("Give the column a type that can, and run the job again")
 }
 
+/// The error for an old image that has too few values to tell which row it stands for.
+pub fn of_ambiguity(mapping: &Mapping, row: Row<'_>) -> Error {
+    Error::fatal(format!(
+        "old row {} of table {} has no key and leaves columns out, so it does not tell the rows of {} apart. \
+         Name the key in primary_keys. If there is none, have the source send whole rows, and list their \
+         columns in schema.fields",
+        row.describe_key(),
+        mapping.source.name(),
+        mapping.target.name,
+    ))
+}
+
 /// Completes the error of a change that was refused on its own. Ends the transaction.
 pub async fn explain(target: &mut dyn Target, step: &Step<'_>, error: Error) -> Error {
-    let Step { mapping, change } = step;
+    let Step { mapping, change, .. } = step;
     let Some(row) = change.row() else {
         return error.context(format_args!("cannot empty {}", mapping.target.name));
     };

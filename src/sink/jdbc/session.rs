@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::apply::{self, Step};
+use super::apply;
 use super::checkpoint::CheckpointRow;
 use super::link::Link;
 use super::query;
+use super::runs::Runs;
 use super::tables::Tables;
 use crate::fail_point;
 use crate::job::JdbcSink;
@@ -19,6 +20,7 @@ pub struct Session {
     checkpoint: CheckpointRow,
     /// Whether the checkpoint row exists. Once it does, it is kept up to date for good.
     transactional: bool,
+    has_moved_rows: bool,
 }
 
 impl Session {
@@ -32,7 +34,7 @@ impl Session {
             tables.prepare_known(&mut link).await?;
         }
         let options = Arc::clone(options);
-        let mut session = Self { options, link, tables, checkpoint, transactional };
+        let mut session = Self { options, link, tables, checkpoint, transactional, has_moved_rows: false };
         session.become_transactional_if_needed().await?;
         Ok((session, stored))
     }
@@ -44,7 +46,7 @@ impl Session {
     pub async fn write(&mut self, changes: &[Change<'_>]) -> Result<()> {
         match &self.options.query {
             Some(sql) => query::run(&mut self.link, &self.options, sql, changes).await,
-            None => write_changes(&mut self.link, &mut self.tables, &self.options, changes).await,
+            None => self.write_changes(changes).await,
         }
     }
 
@@ -61,52 +63,46 @@ impl Session {
     }
 
     async fn become_transactional_if_needed(&mut self) -> Result<()> {
-        let needed = self.options.exactly_once || self.options.query.is_some() || self.tables.forbid_replay();
+        let needed = self.options.exactly_once
+            || self.options.query.is_some()
+            || self.tables.forbid_replay()
+            || self.has_moved_rows;
         if needed && !self.transactional {
             self.checkpoint.create(self.link.outside().await?).await?;
             self.transactional = true;
         }
         Ok(())
     }
-}
 
-async fn write_changes(
-    link: &mut Link,
-    tables: &mut Tables,
-    options: &JdbcSink,
-    changes: &[Change<'_>],
-) -> Result<()> {
-    // All DDL comes first, when MySQL is least likely to be inside a transaction.
-    let mut runs: Vec<Vec<Step<'_>>> = Vec::new();
-    let mut run = Vec::with_capacity(changes.len());
-    for &change in changes {
-        let mapping = match tables.mapping(change) {
-            Some(mapping) => mapping,
-            None => {
-                // A run is applied table by table, so it must hold only one shape of each.
-                if tables.is_mapped(change.table()) {
-                    runs.push(std::mem::take(&mut run));
+    async fn write_changes(&mut self, changes: &[Change<'_>]) -> Result<()> {
+        let Self { options, link, tables, has_moved_rows, .. } = self;
+        // All DDL comes first, when MySQL is least likely to be inside a transaction.
+        let mut runs = Runs::default();
+        for &change in changes {
+            let mapping = match tables.mapping(change) {
+                Some(mapping) => mapping,
+                None => {
+                    // A run is applied table by table, so it must hold only one shape of each.
+                    if tables.is_mapped(change.table()) {
+                        runs.end_run();
+                    }
+                    tables.map(link, change).await?
                 }
-                tables.map(link, change).await?
+            };
+            if change.kind() == ChangeKind::Truncate {
+                tables.check_truncate(&mapping)?;
             }
-        };
-        let step = Step { mapping, change };
-        if change.kind() == ChangeKind::Truncate {
-            tables.check_truncate(&step.mapping)?;
+            if change.kind() != ChangeKind::Schema {
+                runs.push(mapping, change);
+            }
         }
-        match change.kind() {
-            ChangeKind::Schema => {}
-            _ if step.stands_alone() => runs.extend([std::mem::take(&mut run), vec![step]]),
-            _ => run.push(step),
+        *has_moved_rows |= runs.has_move();
+        for run in &runs.finish() {
+            apply::apply(link.transaction().await?, options, run).await?;
+            for table in run.chunk_by(|left, right| Arc::ptr_eq(&left.mapping, &right.mapping)) {
+                link.note_written(&table[0].mapping.target.name);
+            }
         }
+        Ok(())
     }
-    runs.push(run);
-    runs.retain(|run| !run.is_empty());
-    for run in &runs {
-        apply::apply(link.transaction().await?, options, run).await?;
-        for table in run.chunk_by(|left, right| Arc::ptr_eq(&left.mapping, &right.mapping)) {
-            link.note_written(&table[0].mapping.target.name);
-        }
-    }
-    Ok(())
 }

@@ -84,9 +84,7 @@ impl<'m> Sql<'m> {
             let row = format!("DELETE FROM {table} WHERE {} LIMIT 1", self.equals(fields));
             return Statement::script(self.mapping, &row);
         }
-        // Rows compare as text: every type has one, NULL equals NULL, and one scan serves all images.
-        let declared = |field: &Field| &self.mapping.target.columns[field.target].declared;
-        let image = join(fields, ", ", |field| format!("{}::{}", slot(field), declared(field)));
+        // As text, one scan serves all images.
         let stored = join(fields, ", ", |field| format!("t.{}", field.name));
         let head = format!(
             "DELETE FROM {table} WHERE (tableoid, ctid) IN (SELECT part, place FROM (\
@@ -97,7 +95,43 @@ impl<'m> Sql<'m> {
         let tail = format!(
             ") AS v(image) GROUP BY image) AS v ON ROW({stored})::text = v.image) AS equal WHERE nth <= copies)"
         );
-        Statement::new(self.mapping, head, &format!("(ROW({image})::text)"), ",", tail)
+        Statement::new(self.mapping, head, &format!("({})", self.row_text(fields)), ",", tail)
+    }
+
+    /// Holds for a row that has an image's values in these fields, NULLs included.
+    pub fn row_condition(&self, fields: &[&Field]) -> Statement<'m> {
+        let condition = match self.is_mysql() {
+            true => self.equals(fields),
+            false => format!("ROW({})::text = {}", names(fields), self.row_text(fields)),
+        };
+        Statement::script(self.mapping, &condition)
+    }
+
+    /// A query that gives two rows if those that meet the condition differ in a column that is, or
+    /// may be, the source's.
+    pub fn variants(&self, known: &[&Field], condition: &str) -> String {
+        let Mapping { target, flavor, fields, may_lack_columns, .. } = self.mapping;
+        let is_unknown = |place: &usize| match fields.iter().find(|field| field.target == *place) {
+            Some(field) => self.mapping.identifies(field) && known.iter().all(|it| it.index != field.index),
+            None => *may_lack_columns && !target.columns[*place].is_generated,
+        };
+        let values = join((0..target.columns.len()).filter(is_unknown), ", ", |place| {
+            let name = flavor.identifier(&target.columns[place].name);
+            if self.is_mysql() { format!("CAST({name} AS BINARY)") } else { format!("ROW({name})::text") }
+        });
+        format!("SELECT DISTINCT {values} FROM {} WHERE {condition} LIMIT 2", self.table)
+    }
+
+    /// Completes an update or a delete so that it takes one of the rows that meet the condition.
+    pub fn on_one_row(&self, action: &str, condition: &str) -> String {
+        let first = format!("WHERE {condition} LIMIT 1");
+        match self.is_mysql() {
+            true => format!("{action} {first}"),
+            false => format!(
+                "{action} WHERE (tableoid, ctid) IN (SELECT tableoid, ctid FROM {} {first})",
+                self.table
+            ),
+        }
     }
 
     pub fn lift(&self) -> Lift<'m> {
@@ -217,6 +251,12 @@ impl<'m> Sql<'m> {
                 _ => format!("{name} <=> {value}"),
             }
         })
+    }
+
+    /// Keyless rows compare as text: every type has one, and NULL equals NULL.
+    fn row_text(&self, fields: &[&Field]) -> String {
+        let declared = |field: &Field| &self.mapping.target.columns[field.target].declared;
+        format!("ROW({})::text", join(fields, ", ", |field| format!("{}::{}", slot(field), declared(field))))
     }
 
     /// The value with its column's type but not its length, to which a cast would cut it silently.

@@ -138,7 +138,8 @@ fn declare_mysql(ty: &ColumnType, room: Room) -> String {
     }
 }
 
-/// The nearest type of PostgreSQL's to one such as `decimal(12,2) unsigned`.
+/// The nearest type of PostgreSQL's to one such as `decimal(12,2) unsigned`. A float's modifier is
+/// the scale that it is rounded to.
 pub fn mysql_type(declared: &str) -> ColumnType {
     let declared = declared.to_ascii_lowercase();
     let mut words = declared.split(['(', ',', ')', ' ']);
@@ -152,8 +153,8 @@ pub fn mysql_type(declared: &str) -> ColumnType {
         "int" => ColumnType::new("int4", -1),
         "bigint" => ColumnType::new("int8", -1),
         "decimal" => numeric(second.unwrap_or(0)),
-        "float" => ColumnType::new("float4", -1),
-        "double" => ColumnType::new("float8", -1),
+        "float" => ColumnType::new("float4", second.unwrap_or(-1)),
+        "double" => ColumnType::new("float8", second.unwrap_or(-1)),
         "datetime" | "timestamp" => ColumnType::new("timestamp", first),
         "time" | "bit" => ColumnType::new(name, first),
         "char" => ColumnType::string("bpchar", first as u32),
@@ -191,8 +192,8 @@ pub fn holds(wide: &ColumnType, narrow: &ColumnType) -> bool {
             let ((whole, scale), (needed_whole, needed_scale)) = (digits(wide), digits(narrow));
             whole >= needed_whole && scale >= needed_scale
         }
-        (Spelling::Float8, Spelling::Float4) | (Spelling::Binary, Spelling::Binary) => true,
-        (Spelling::Timestamp, Spelling::Date) => true,
+        (Spelling::Float8, Spelling::Float4) => wide.modifier < 0,
+        (Spelling::Binary, Spelling::Binary) | (Spelling::Timestamp, Spelling::Date) => true,
         _ => wide.name == narrow.name && is_no_shorter,
     }
 }

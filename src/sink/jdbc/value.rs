@@ -128,7 +128,11 @@ impl Codec {
         let spelling = if is_array || self.to.spelling == Spelling::Binary {
             write_server_text(json, &self.to, &mut text).map(|()| self.to.spelling)
         } else {
-            let spelling = if matches!(json, b"true" | b"false") { Spelling::Bool } else { Spelling::Text };
+            let spelling = match json {
+                b"true" | b"false" => Spelling::Bool,
+                _ if json.iter().all(u8::is_ascii_digit) => Spelling::Integer,
+                _ => Spelling::Text,
+            };
             write_plain(Spelling::RawJson, json, &mut text).map(|()| spelling)
         };
         match spelling.ok_or_else(|| Error::fatal("the message does not spell it as that type"))? {
@@ -156,6 +160,7 @@ impl Codec {
         };
         match self.to.spelling {
             _ if self.to.array_delimiter.is_some() => out.extend_from_slice(text),
+            _ if self.flavor == Flavor::MySql && self.to.name == "bit" => self.write_bits(from, text, out)?,
             Spelling::Integer | Spelling::Numeric => self.write_exact(text, out)?,
             Spelling::Float4 | Spelling::Float8 => self.write_float(text, out)?,
             Spelling::Binary => self.write_binary(from, text, out),
@@ -187,6 +192,11 @@ impl Codec {
             out.extend_from_slice(text);
             return Ok(());
         };
+        if self.flavor == Flavor::MySql
+            && (0..Digits::of(number).scale()).contains(&i64::from(self.to.modifier))
+        {
+            return Err(Error::fatal("it would be rounded"));
+        }
         let single = literal::float::<f32>(text).filter(|_| self.to.spelling == Spelling::Float4);
         let is_same =
             |printed: &str| Decimal::parse(printed.as_bytes()).map(Digits::of) == Some(Digits::of(number));
@@ -200,6 +210,21 @@ impl Codec {
         };
         // MySQL reads every float as a double, and finds a FLOAT equal only to its exact value.
         out.extend_from_slice(format!("{stored:e}").as_bytes());
+        Ok(())
+    }
+
+    /// MySQL's `BIT` is both a string of bits and a number.
+    fn write_bits(&self, from: Spelling, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let radix = match from {
+            Spelling::Text => Some(2),
+            Spelling::Bool | Spelling::Integer | Spelling::Numeric => Some(10),
+            _ => None,
+        };
+        let number = radix
+            .and_then(|radix| u64::from_str_radix(str::from_utf8(text).ok()?, radix).ok())
+            .ok_or_else(|| Error::fatal("it is neither a string of bits nor an unsigned integer"))?;
+        let width = usize::try_from(self.to.modifier).unwrap_or(0);
+        out.extend_from_slice(format!("{number:0width$b}").as_bytes());
         Ok(())
     }
 
@@ -241,6 +266,10 @@ impl Codec {
 
     fn write_string(&self, mut text: &[u8], out: &mut Vec<u8>) -> Result<()> {
         if self.flavor == Flavor::MySql && self.to.name == "bpchar" {
+            let is_padded = self.from.name == "bpchar" || self.from.spelling == Spelling::RawJson;
+            if !is_padded && text.ends_with(b" ") {
+                return Err(Error::fatal("its trailing spaces would be lost"));
+            }
             // MySQL stores it so, and finds it only so.
             text = without_padding(text);
         }

@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
         save_modes_that_forbid_are_obeyed,
         added_columns_are_followed,
         other_schema_changes_stop_with_the_ddl_that_lets_the_job_go_on,
+        a_guessed_rename_is_logged_with_its_remedy,
         primary_keys_gives_a_keyless_table_a_key,
     ];
     cases.extend([
@@ -105,6 +106,20 @@ async fn other_schema_changes_stop_with_the_ddl_that_lets_the_job_go_on(server: 
         job.catch_up().await;
         target.assert_matches(&db, &["t"]).await;
     }
+}
+
+async fn a_guessed_rename_is_logged_with_its_remedy(server: Server, to: To) {
+    let (db, target) = pair(&server, to, "id int PRIMARY KEY, a text").await;
+    let job = target.job(&db, &["t"], "");
+    follow(&db, &target, &job, "INSERT INTO t VALUES (1, 'one')").await;
+    db.execute("INSERT INTO t VALUES (2, 'two')").await;
+    let replace = "ALTER TABLE t DROP COLUMN a, ADD COLUMN b text";
+    db.execute(replace).await;
+    target.execute(replace).await;
+    job.catch_up().await.logged(&["If a was dropped and b added", "resnapshot"]);
+    job.command("resnapshot").args(&["public.t"]).run().await.succeeded();
+    job.catch_up().await;
+    target.assert_matches(&db, &["t"]).await;
 }
 
 async fn primary_keys_gives_a_keyless_table_a_key(server: Server, to: To) {

@@ -9,6 +9,7 @@ pub fn cases() -> Vec<Case> {
     cases.extend([
         case!(every_type_crosses_between_opengauss_and_postgres).opengauss_only(),
         case!(mode_a_takes_an_empty_string_only_on_request).opengauss_only(),
+        case!(an_existing_mysql_table_alters_no_value).needs(MySql::PEER),
         case!(a_value_beyond_mysql_is_an_error).needs(MySql::PEER),
     ]);
     cases
@@ -136,6 +137,25 @@ async fn a_value_that_does_not_fit_names_table_key_and_column(server: Server, to
         db.execute(&format!("DELETE FROM t WHERE id = 1; UPDATE t SET amount = {fits}; UPDATE t SET amount = {too_much} WHERE id = 37")).await;
         job.try_catch_up().await.exited(1).logged(&[&db.qualify("t"), "(id=37)", "amount"]);
         assert_eq!(target.rows("SELECT count(*) FROM t").await, ["50"]);
+    }
+}
+
+async fn an_existing_mysql_table_alters_no_value(server: Server) {
+    for (from, to, fits, shown, stored, altered) in [
+        ("float8", "double(10,2)", "1.1", "odd", "1.10", "1.255"),
+        ("float4", "float(7,2)", "0.1", "odd", "0.10", "0.125"),
+        ("text", "char(4)", "'a'", "odd", "a", "'a '"),
+        ("int", "bit(8)", "10", "odd + 0", "10", "256"),
+    ] {
+        let (db, target) = pair(&server, To::MySql, &format!("id int PRIMARY KEY, odd {from}")).await;
+        target.execute(&format!("CREATE TABLE t (id int PRIMARY KEY, odd {to})")).await;
+        db.execute(&format!("INSERT INTO t VALUES (1, {fits})")).await;
+        let job = target.job(&db, &["t"], "");
+        job.catch_up().await;
+        verify(&job).await.succeeded();
+        db.execute(&format!("INSERT INTO t VALUES (2, {altered})")).await;
+        job.try_catch_up().await.exited(1).logged(&[&db.qualify("t"), "(id=2)", "odd"]);
+        assert_eq!(target.rows(&format!("SELECT {shown} FROM t")).await, [stored]);
     }
 }
 

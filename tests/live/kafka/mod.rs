@@ -6,12 +6,13 @@ mod exactly_once;
 mod examples;
 mod gate;
 mod login;
+mod partial;
 mod routes;
 
 use crate::support::Case;
 
 pub fn cases() -> Vec<Case> {
-    [routes::cases(), exactly_once::cases(), login::cases(), examples::cases()]
+    [routes::cases(), partial::cases(), exactly_once::cases(), login::cases(), examples::cases()]
         .into_iter()
         .flatten()
         .collect()

@@ -1,0 +1,96 @@
+//! Divides changes into runs, each of which can be folded.
+
+use std::sync::Arc;
+
+use super::fold::{Image, changes_key};
+use super::mapping::Mapping;
+use crate::model::{Change, ChangeKind, Datum, Row};
+
+/// A change, and where it goes.
+pub struct Step<'a> {
+    pub mapping: Arc<Mapping>,
+    pub change: Change<'a>,
+    /// The old row of an insert that is the second half of a change of key.
+    vacated: Option<Row<'a>>,
+}
+
+impl<'a> Step<'a> {
+    /// The images of a change of key that leaves values out, which only the old row has.
+    pub fn partial_move(&self) -> Option<(Row<'a>, Image<'a>)> {
+        let (before, after) = self.vacated.or(self.change.before()).zip(self.change.after())?;
+        let moves = self.vacated.is_some() || changes_key(&self.mapping, before, after);
+        let moved = moves.then(|| Image::updated(before, after))?;
+        (self.mapping.may_lack_columns || !moved.is_complete()).then_some((before, moved))
+    }
+
+    /// The old image of an update or a delete that has neither a key nor every value.
+    pub fn partial_match(&self) -> Option<Row<'a>> {
+        let lacks_columns = self.mapping.key.is_empty() && self.mapping.may_lack_columns;
+        self.change.before().filter(|&before| lacks_columns || self.is_keyless_part(before))
+    }
+
+    fn is_keyless_part(&self, row: Row<'_>) -> bool {
+        let Mapping { key, identity, .. } = &*self.mapping;
+        key.is_empty() && identity.iter().any(|&column| row.datum(column) == Datum::Absent)
+    }
+
+    /// A source splits a change of key in two, and gives no other change the very next ordinal.
+    fn completes(&self, earlier: &Self) -> bool {
+        let (first, second) = (earlier.change, self.change);
+        (first.kind(), second.kind()) == (ChangeKind::Delete, ChangeKind::Insert)
+            && Arc::ptr_eq(&earlier.mapping, &self.mapping)
+            && first.position().commit == second.position().commit
+            && first.position().ordinal.checked_add(1) == Some(second.position().ordinal)
+            && !self.mapping.key.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub struct Runs<'a> {
+    ended: Vec<Vec<Step<'a>>>,
+    open: Vec<Step<'a>>,
+    /// Whether the open run inserts part of a keyless row, which folding would not find again.
+    has_partial_insert: bool,
+    has_move: bool,
+}
+
+impl<'a> Runs<'a> {
+    pub fn push(&mut self, mapping: Arc<Mapping>, change: Change<'a>) {
+        let mut step = Step { mapping, change, vacated: None };
+        step.vacated =
+            self.open.last().filter(|last| step.completes(last)).and_then(|last| last.change.before());
+        let moves = step.partial_move().is_some();
+        if moves && step.vacated.is_some() {
+            self.open.pop();
+        }
+        self.has_move |= moves;
+        let stands_alone = moves || change.kind() == ChangeKind::Truncate || step.partial_match().is_some();
+        let is_keyless_removal = step.mapping.key.is_empty() && change.before().is_some();
+        if stands_alone || self.has_partial_insert && is_keyless_removal {
+            self.end_run();
+        }
+        self.has_partial_insert |= change.kind() == ChangeKind::Insert
+            && change.after().is_some_and(|row| step.is_keyless_part(row));
+        self.open.push(step);
+        if stands_alone {
+            self.end_run();
+        }
+    }
+
+    pub fn end_run(&mut self) {
+        if !self.open.is_empty() {
+            self.ended.push(std::mem::take(&mut self.open));
+        }
+        self.has_partial_insert = false;
+    }
+
+    /// Whether a row is moved. Replayed, that would move whichever row has its old key by then.
+    pub fn has_move(&self) -> bool {
+        self.has_move
+    }
+
+    pub fn finish(mut self) -> Vec<Vec<Step<'a>>> {
+        self.end_run();
+        self.ended
+    }
+}
