@@ -115,7 +115,7 @@ impl JdbcSink {
             create_key: flag("create_index", true),
             native_upsert: flag("enable_upsert", true) && has_upsert,
             batch_size: options.get("batch_size").number(1..=1_000_000).unwrap_or(1000),
-            exactly_once: flag("is_exactly_once", false) || inherited.exactly_once,
+            exactly_once: exactly_once(options, inherited),
             empty_as_null: flag("empty_as_null", false),
             schema_save_mode: (options.get("schema_save_mode").choice(&SCHEMA_SAVE_MODES))
                 .unwrap_or(SchemaSaveMode::Create),
@@ -128,6 +128,15 @@ impl JdbcSink {
     pub fn fixed_schema(&self) -> Option<&str> {
         self.schema.as_ref().map(Template::as_str).filter(|text| !text.contains("${"))
     }
+}
+
+fn exactly_once(options: &Options, inherited: &Inherited) -> bool {
+    let setting = options.get("is_exactly_once");
+    let asked = setting.boolean();
+    if inherited.exactly_once && asked == Some(false) {
+        setting.ignored("the source's `exactly_once` turns it on");
+    }
+    inherited.exactly_once || asked == Some(true)
 }
 
 fn query(options: &Options) -> Option<Template> {

@@ -49,7 +49,7 @@ impl KafkaSource {
     pub(super) fn parse(options: &Options, inherited: &mut Inherited) -> Option<Self> {
         let client = KafkaClient::parse(options);
         let topics = KafkaTopics::parse(options);
-        let group = options.get("consumer.group").name();
+        let group = group(options);
         let commits = options.get("commit_on_checkpoint").boolean().unwrap_or(true);
         let start = KafkaStart::parse(options);
         let discovery = match options.get("partition-discovery.interval-millis").number(-1..=i32::MAX) {
@@ -79,6 +79,17 @@ impl KafkaSource {
             truncates,
         })
     }
+}
+
+fn group(options: &Options) -> Option<String> {
+    let group = options.get("consumer.group");
+    if !group.is_given() {
+        group.warn(
+            "is not given, so this job shares its checkpoint's name and its group's offsets with any other \
+             such job on the same topics. Give each job a group of its own",
+        );
+    }
+    group.name()
 }
 
 /// A short name of safe characters. A checksum stands in for whatever it leaves out of `text`.

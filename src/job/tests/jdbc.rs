@@ -67,6 +67,17 @@ fn a_mysql_url_gives_host_database_and_tls() {
 }
 
 #[test]
+fn exactly_once_on_the_source_overrides_the_sinks_with_a_warning() {
+    assert!(!sink(&format!("{POSTGRES}, is_exactly_once = false")).exactly_once);
+    let text = one_table(
+        "exactly_once = true",
+        &format!("sink {{ Jdbc {{ {POSTGRES}, is_exactly_once = false }} }}"),
+    );
+    assert_warned(&text, "`is_exactly_once` has no effect");
+    assert!(matches!(&accepted(&text).sinks[0].kind, SinkKind::Jdbc(sink) if sink.exactly_once));
+}
+
+#[test]
 fn what_cannot_be_honoured_is_refused_or_warned_of() {
     assert_refused(&job("url = \"jdbc:oracle://h/d\""), "must start with jdbc:postgresql://");
     assert_refused(&job("user = u"), "`url` is required");

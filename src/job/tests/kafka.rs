@@ -98,8 +98,9 @@ fn a_schema_keeps_its_order_however_it_is_written() {
         r#"schema.fields.z = int, schema.fields { "a.b" = string, nested = "map<string, int>" }"#,
         r#"schema.columns = [{ name = z, type = int }, { name = "a.b", type = date }, { name = nested, type { x = int } }]"#,
     ] {
-        let job =
-            without_warnings(&reading(&format!("topic = t, {schema}, schema.primaryKey.columnNames = [z]")));
+        let job = without_warnings(&reading(&format!(
+            "topic = t, consumer.group = g, {schema}, schema.primaryKey.columnNames = [z]"
+        )));
         let SourceSpec::Kafka(source) = job.source else { panic!("not Kafka") };
         assert!(source.read.fields.iter().map(|field| field.name()).eq(["z", "a.b", "nested"]), "{schema}");
     }
@@ -121,6 +122,12 @@ fn the_state_is_named_after_the_group_or_else_the_topics() {
         (r#"topic = "a, b""#, "kafka-topic-ab-2cd913df"),
         (r#"topic = ogg, consumer.group = "../x""#, "kafka-group-..x-1fb8ad98"),
     ] {
-        assert_eq!(without_warnings(&reading(options)).id(), id);
+        assert_eq!(accepted(&reading(options)).id(), id);
     }
+}
+
+#[test]
+fn a_source_without_a_group_is_warned_of() {
+    assert_warned(&reading("topic = t"), "`consumer.group` is not given");
+    without_warnings(&reading("topic = t, consumer.group = g"));
 }

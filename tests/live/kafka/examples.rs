@@ -160,7 +160,9 @@ async fn the_guides_job_fills_mysql() {
           }}
         }}"#
     ));
-    assert!(!job.catch_up().await.stderr.contains("job.conf:"));
+    let log = job.catch_up().await.stderr;
+    let warnings: Vec<_> = log.lines().filter(|line| line.contains("job.conf:")).collect();
+    assert!(matches!(warnings[..], [only] if only.contains("`consumer.group` is not given")), "{log}");
     assert_eq!(mysql.query("SELECT * FROM ogg").await, ["2|kite|NULL|5.15"]);
 }
 
