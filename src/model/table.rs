@@ -100,6 +100,11 @@ impl Table {
         Self { id, name, columns, key, shape: shape.finalize() }
     }
 
+    /// A table of which only the name is known.
+    pub(crate) fn named(name: &TableName) -> Self {
+        Self::new(name.clone(), Vec::new(), Vec::new())
+    }
+
     pub(crate) fn with_more_columns(&self, more: Vec<Column>) -> Self {
         Self::new(self.name.clone(), [self.columns.clone(), more].concat(), self.key.clone())
     }

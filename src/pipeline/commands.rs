@@ -39,7 +39,8 @@ pub async fn resnapshot(job: &Job, table: &str) -> Result<()> {
 }
 
 /// Removes the job's slot, its publication, the checkpoints in its sinks and its state. Delivered
-/// data stays. The next run starts from nothing.
+/// data stays. The next run reads a database from the start. It reads Kafka from where `start_mode`
+/// says: by default the consumer group's offsets, which stay. `start_mode = earliest` starts over.
 ///
 /// # Errors
 ///
@@ -67,6 +68,16 @@ pub async fn drop_job(job: &Job) -> Result<()> {
     if lock.is_some() {
         state.remove()?;
         tracing::info!("removed {}", state.describe());
+    }
+    #[cfg(feature = "kafka")]
+    if let crate::job::SourceSpec::Kafka(source) = &job.source
+        && source.start == crate::job::KafkaStart::GroupOffsets
+    {
+        tracing::warn!(
+            "consumer group {} keeps its offsets, and the next run goes on from them. To read the topics \
+             from the start, set `start_mode = earliest`",
+            source.group
+        );
     }
     Ok(())
 }

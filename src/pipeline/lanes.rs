@@ -171,6 +171,13 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
         Ok(())
     }
 
+    #[cfg(feature = "kafka")]
+    async fn recall(&mut self, index: usize, tables: &[crate::model::TableName]) -> Result<()> {
+        let named = &mut self.lanes[index].named;
+        let outcome = patiently(&named.id, named.sink.recall(tables)).await;
+        self.blame(index, outcome)
+    }
+
     fn lanes(&mut self) -> &mut [P] {
         &mut self.progress
     }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use crate::job::MetadataKey;
 use crate::model::{
     Batch, BatchBuilder, Change, ChangeKind, Checkpoint, Column, ColumnType, Datum, Error, Result, Row,
-    RowId, Table, TableCache,
+    RowId, Table, TableCache, TableName,
 };
 use crate::sink::{Sink, SinkContext};
 
@@ -94,6 +94,10 @@ impl Sink for WithMetadata {
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
         let context = self.context(context)?;
         self.sink.open(&context).await
+    }
+
+    async fn recall(&mut self, tables: &[TableName]) -> Result<()> {
+        self.sink.recall(tables).await
     }
 
     fn is_transactional(&self) -> bool {

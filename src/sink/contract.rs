@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::model::{Batch, Checkpoint, Result, Table};
+use crate::model::{Batch, Checkpoint, Result, Table, TableName};
 
 /// A destination for changes.
 ///
@@ -18,6 +18,12 @@ pub trait Sink: Send {
     /// Connects or reconnects. A transactional sink discards what it has not committed, and returns
     /// the checkpoint of its last commit; the job goes on from there. Other sinks return `None`.
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>>;
+
+    /// Follows each `open` if the source is Kafka, which has no list of tables. Names those that the
+    /// sink has had changes of, up to the checkpoint that the job goes on from. Any other is new to it.
+    async fn recall(&mut self, _tables: &[TableName]) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether `commit` stores the changes and the checkpoint in one atomic step, with nothing
     /// visible before it. Such a sink gets each change exactly once across any crash; another may

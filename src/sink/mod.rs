@@ -3,6 +3,7 @@
 mod console;
 mod contract;
 mod conveyor;
+mod earlier;
 pub mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;

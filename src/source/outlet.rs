@@ -32,6 +32,10 @@ pub trait Outlet<P>: Send {
     /// one of [`Scope::Plain`], so a sink that shows what it was given is not given it again.
     async fn open(&mut self, tables: &[Arc<Table>]) -> Result<()>;
 
+    /// Tells a lane's sink which tables its progress covers, where `open` could list none.
+    #[cfg(feature = "kafka")]
+    async fn recall(&mut self, lane: usize, tables: &[crate::model::TableName]) -> Result<()>;
+
     /// The progress of every lane.
     fn lanes(&mut self) -> &mut [P];
 

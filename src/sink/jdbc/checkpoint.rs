@@ -89,7 +89,8 @@ impl CheckpointRow {
         if target.execute(&sql).await? != 1 {
             return Err(Error::fatal(format!(
                 "another process has changed the checkpoint of {id} in {name}, so this one has rolled back. \
-                 Run each job once at a time, and give different jobs different slots"
+                 Run each job once at a time, and give different jobs different slots, or with a Kafka \
+                 source a different `consumer.group`"
             )));
         }
         self.commits += 1;

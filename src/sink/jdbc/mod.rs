@@ -6,8 +6,9 @@
 //!                       schema changes    on each key      per kind       if transactional
 //! ```
 //!
-//! One target transaction runs from one [`Sink::commit`] to the next, so readers see whole source
-//! transactions. Within it the backlog is written out whenever it fills, so memory is bounded.
+//! One target transaction runs from one [`Sink::commit`] to the next, so readers see whole
+//! transactions of a source database. Within it the backlog is written out whenever it fills, so
+//! memory is bounded.
 //!
 //! A crash between the target's commit and the job's checkpoint replays changes. That is harmless
 //! where every change is "make the row with this key so" and nothing but the key constrains the
@@ -50,7 +51,7 @@ pub use self::target::{Flavor, Target, TargetName, connect, scan_copy};
 pub use self::value::without_padding;
 use super::{Sink, SinkContext};
 use crate::job::JdbcSink;
-use crate::model::{Batch, Checkpoint, Error, Result};
+use crate::model::{Batch, Checkpoint, Error, Result, TableName};
 
 /// Applies changes to a database.
 pub struct Jdbc {
@@ -96,6 +97,13 @@ impl Sink for Jdbc {
         self.is_transactional = session.is_transactional();
         self.session = Some(session);
         Ok(stored)
+    }
+
+    async fn recall(&mut self, tables: &[TableName]) -> Result<()> {
+        let mut session = self.take_session().await?;
+        session.recall(tables);
+        self.session = Some(session);
+        Ok(())
     }
 
     fn is_transactional(&self) -> bool {

@@ -10,7 +10,7 @@ use super::runs::Runs;
 use super::tables::Tables;
 use crate::fail_point;
 use crate::job::JdbcSink;
-use crate::model::{Change, ChangeKind, Checkpoint, Result};
+use crate::model::{Change, ChangeKind, Checkpoint, Result, TableName};
 use crate::sink::SinkContext;
 
 pub struct Session {
@@ -37,6 +37,10 @@ impl Session {
         let mut session = Self { options, link, tables, checkpoint, transactional, has_moved_rows: false };
         session.become_transactional_if_needed().await?;
         Ok((session, stored))
+    }
+
+    pub fn recall(&mut self, names: &[TableName]) {
+        self.tables.recall(self.link.target(), names);
     }
 
     pub fn is_transactional(&self) -> bool {

@@ -12,10 +12,14 @@ use super::target::{Target, TargetName, TargetTable};
 use super::{query, types};
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Change, ChangeKind, Error, Result, Table, TableName};
+use crate::sink::earlier::Earlier;
 
 pub struct Tables {
     options: Arc<JdbcSink>,
-    first_run: bool,
+    /// Whether the save modes act, on what earlier runs have not written to.
+    applies_modes: bool,
+    earlier_targets: Earlier<TargetName>,
+    earlier_custom_sql: Earlier<String>,
     opened: SystemTime,
     /// The source's tables as they were at `opened`.
     known: Vec<Arc<Table>>,
@@ -37,7 +41,9 @@ impl Tables {
     pub fn new(options: &Arc<JdbcSink>, known: &[Arc<Table>], first_run: bool) -> Self {
         Self {
             options: Arc::clone(options),
-            first_run,
+            applies_modes: first_run,
+            earlier_targets: Earlier::default(),
+            earlier_custom_sql: Earlier::default(),
             opened: SystemTime::now(),
             known: known.to_vec(),
             targets: HashMap::new(),
@@ -46,6 +52,18 @@ impl Tables {
             custom_sql_done: HashSet::new(),
             forbid_replay: false,
         }
+    }
+
+    /// Makes this the first run of every table but these.
+    pub fn recall(&mut self, target: &dyn Target, names: &[TableName]) {
+        self.applies_modes = true;
+        self.earlier_targets =
+            Earlier::new(names, |table| target_name(&self.options, target, table, &[]).ok());
+        if let DataSaveMode::Custom(template) = &self.options.data_save_mode {
+            self.earlier_custom_sql = Earlier::new(names, |table| Some(template.fill(table)));
+        }
+        // Rows that were committed ahead of the checkpoint that names their table would pass for another's.
+        self.forbid_replay |= self.options.data_save_mode == DataSaveMode::RequireEmpty;
     }
 
     /// Whether a table has been seen that replayed changes could damage, or be refused by.
@@ -152,8 +170,11 @@ impl Tables {
             }
         };
         self.forbid_replay |= forbids_replay(&self.options, table, &key, &target);
-        let empty = || Destination { table: Arc::clone(&target), sources: BTreeSet::new() };
-        let sources = &mut self.targets.entry(name).or_insert_with(empty).sources;
+        let as_left = |name: &TargetName| Destination {
+            table: Arc::clone(&target),
+            sources: self.earlier_targets.tables_in(name),
+        };
+        let sources = &mut self.targets.entry(name).or_insert_with_key(as_left).sources;
         if sources.insert(table.name().clone()) && sources.len() == 2 {
             let both = join(&*sources, " and ", TableName::to_string);
             tracing::warn!("{both} both go to {}, where equal keys overwrite each other", target.name);
@@ -170,7 +191,8 @@ impl Tables {
     ) -> Result<Arc<TargetTable>> {
         let target = link.outside().await?;
         let existing = target.describe(name).await?;
-        let recreates = self.first_run && self.options.schema_save_mode == SchemaSaveMode::Recreate;
+        let is_first = self.applies_modes && !self.earlier_targets.includes(table, name);
+        let recreates = is_first && self.options.schema_save_mode == SchemaSaveMode::Recreate;
         let existing = match existing {
             Some(existing) if !recreates => without_foreign_keys(link, existing).await?,
             _ => {
@@ -184,17 +206,18 @@ impl Tables {
             }
         };
         match self.options.data_save_mode {
-            DataSaveMode::Drop if self.first_run => link.outside().await?.clear(&existing).await?,
-            DataSaveMode::RequireEmpty if self.first_run => {
-                require_empty(link.outside().await?, name).await?
-            }
+            DataSaveMode::Drop if is_first => link.outside().await?.clear(&existing).await?,
+            DataSaveMode::RequireEmpty if is_first => require_empty(link.outside().await?, name).await?,
             _ => {}
         }
         Ok(Arc::new(existing))
     }
 
     async fn run_custom_sql(&mut self, link: &mut Link, table: &Table) -> Result<()> {
-        if let (DataSaveMode::Custom(template), true) = (&self.options.data_save_mode, self.first_run) {
+        if let DataSaveMode::Custom(template) = &self.options.data_save_mode
+            && self.applies_modes
+            && !self.earlier_custom_sql.includes(table, &template.fill(&Table::named(table.name())))
+        {
             let sql = query::fill(template, table)?;
             if !self.custom_sql_done.contains(&sql) {
                 link.outside()

@@ -7,7 +7,8 @@ use crate::job::{Partitioning, topic_name};
 use crate::model::{Error, Result};
 use crate::server::kafka::Cluster;
 
-/// A topic keeps the number of partitions that it had when first used, so that keys stay put.
+/// A topic keeps the number of partitions that it had when first used, so that keys stay put until
+/// the sink reconnects.
 pub struct Topics {
     cluster: Cluster,
     needed: usize,

@@ -62,6 +62,11 @@ impl Layout {
         filled.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect()
     }
 
+    /// The folder of every table, if `path` has no placeholder.
+    pub fn fixed_folder(&self) -> Option<String> {
+        self.folder.as_str().is_empty().then(String::new)
+    }
+
     /// The name that a file is published under, relative to the root.
     pub fn name(&self, folder: &str, number: u64) -> String {
         format!("{folder}{number:0DIGITS$}{}", self.suffix)

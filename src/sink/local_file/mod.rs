@@ -28,7 +28,7 @@ use store::Store;
 use super::conveyor::Conveyor;
 use super::{Sink, SinkContext};
 use crate::job::LocalFileSink;
-use crate::model::{Batch, Checkpoint, Error, Result};
+use crate::model::{Batch, Checkpoint, Error, Result, TableName};
 
 /// Writes rolling files, and commits them together with the checkpoint.
 pub struct LocalFile {
@@ -70,6 +70,15 @@ impl Sink for LocalFile {
         // A conveyor that has failed stays failed.
         self.conveyor.take_if(|_| outcome.is_err());
         outcome
+    }
+
+    async fn recall(&mut self, tables: &[TableName]) -> Result<()> {
+        let tables = tables.to_vec();
+        let recall = move |store: &mut Store| {
+            store.recall(&tables);
+            Ok(())
+        };
+        self.conveyor()?.call(recall).await
     }
 
     fn is_transactional(&self) -> bool {

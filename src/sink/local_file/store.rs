@@ -13,8 +13,9 @@ use crate::durable::{self, file_error};
 use crate::fail_point;
 use crate::format::Delimited;
 use crate::job::LocalFileSink;
-use crate::model::{Checkpoint, Error, Result, Table, TableCache};
+use crate::model::{Checkpoint, Error, Result, Table, TableCache, TableName};
 use crate::sink::conveyor::{Output, Piece};
+use crate::sink::earlier::Earlier;
 
 /// The sink's files. Every method blocks.
 pub struct Store {
@@ -22,6 +23,8 @@ pub struct Store {
     layout: Layout,
     lock: Option<File>,
     committed_checkpoint: Option<String>,
+    /// Present if each other folder has to be found empty when its first change comes.
+    earlier: Option<Earlier<String>>,
     next_number: u64,
     routes: TableCache<Arc<Route>>,
     /// The files of the next commit, in the order of their numbers.
@@ -58,6 +61,7 @@ impl Store {
             layout,
             lock: None,
             committed_checkpoint: None,
+            earlier: None,
             next_number: 0,
             routes: TableCache::default(),
             files: Vec::new(),
@@ -75,6 +79,11 @@ impl Store {
         Ok(self.committed_checkpoint.clone().map(Checkpoint::from_stored))
     }
 
+    pub fn recall(&mut self, names: &[TableName]) {
+        let earlier = || Earlier::new(names, |table| Some(self.layout.folder(table)));
+        self.earlier = self.options.must_start_empty.then(earlier);
+    }
+
     /// Finds what `open` or the first write would refuse, and changes nothing.
     pub fn check(&self, tables: &[Arc<Table>]) -> Result<()> {
         durable::check_writable(&self.layout.private)?;
@@ -87,7 +96,8 @@ impl Store {
     }
 
     fn directories(&self, tables: &[Arc<Table>]) -> impl Iterator<Item = PathBuf> {
-        let folders: BTreeSet<_> = tables.iter().map(|table| self.layout.folder(table)).collect();
+        let folders: BTreeSet<_> =
+            tables.iter().map(|table| self.layout.folder(table)).chain(self.layout.fixed_folder()).collect();
         folders.into_iter().map(|folder| self.layout.resolve(&folder))
     }
 
@@ -155,7 +165,7 @@ impl Store {
         }
         // It may be waiting out an outage, and then a standby instance must go back to standing by.
         Err(Error::transient(format!(
-            "another run of this job is writing to {}. Stop it, or give this one its own slot or path",
+            "another run of this job is writing to {}. Stop it, or give this one its own slot, `consumer.group` or path",
             self.layout.resolve("").display()
         )))
     }
@@ -197,8 +207,13 @@ impl Store {
         let options = &self.options;
         let header = || Delimited::new(&options.format).header(table, &options.row_delimiter);
         let prepare = || {
+            let folder = self.layout.folder(table);
+            let is_new = self.earlier.as_ref().is_some_and(|earlier| !earlier.includes(table, &folder));
+            if is_new && !self.folders.contains_key(&folder) {
+                expect_no_data(&self.layout.resolve(&folder))?;
+            }
             let header = if options.header { header() } else { Vec::new() };
-            Ok(Arc::new(Route { folder: self.layout.folder(table), header }))
+            Ok(Arc::new(Route { folder, header }))
         };
         self.routes.get(table, prepare).cloned()
     }

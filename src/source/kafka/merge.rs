@@ -231,8 +231,11 @@ impl Merge {
         if !self.batch.is_empty() {
             let screened =
                 self.batch.finish().and_then(|all| screen(all, &mut self.progress.truncated, self.truncates));
-            self.ready
-                .extend(Some(screened.inspect_err(|_| self.torn = true)?).filter(|batch| !batch.is_empty()));
+            let batch = screened.inspect_err(|_| self.torn = true)?;
+            if !batch.is_empty() {
+                self.progress.note_tables(&batch);
+                self.ready.push(batch);
+            }
         }
         Ok(())
     }

@@ -55,6 +55,10 @@ pub async fn run(source: &KafkaSource, outlet: &mut dyn Outlet<Offsets>, control
         return Ok(());
     };
     outlet.open(&[]).await?;
+    for lane in 0..outlet.lanes().len() {
+        let tables = outlet.lanes()[lane].tables();
+        outlet.recall(lane, &tables).await?;
+    }
     require(source, &topics, outlet.lanes())?;
     let mut attempt = Attempt {
         source,

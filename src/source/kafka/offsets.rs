@@ -1,10 +1,10 @@
 //! A lane's progress. Checkpoints store it, so its fields' names are fixed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Position;
+use crate::model::{Batch, Position, TableName};
 
 /// How far a sink has got in the topics.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub struct Offsets {
     pub(super) topics: BTreeMap<String, TopicProgress>,
     /// The last truncate that was delivered, by table.
     pub(super) truncated: BTreeMap<String, Truncated>,
+    /// The database, schema and name of each table that a change was delivered of.
+    pub(super) tables: BTreeSet<[String; 3]>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +42,18 @@ pub struct Truncated {
     pub position: Position,
     /// The commit time, in microseconds since the Unix epoch.
     pub time: i64,
+}
+
+impl Offsets {
+    pub(super) fn note_tables(&mut self, batch: &Batch) {
+        let names = batch.tables().iter().map(|table| table.name());
+        self.tables
+            .extend(names.map(|name| [name.database(), name.schema(), name.table()].map(str::to_owned)));
+    }
+
+    pub(super) fn tables(&self) -> Vec<TableName> {
+        self.tables.iter().map(|[database, schema, table]| TableName::new(database, schema, table)).collect()
+    }
 }
 
 impl Pending {
@@ -73,5 +87,6 @@ mod tests {
         assert_eq!(serde_json::to_string(&offsets).unwrap(), stored);
         let topic = &offsets.topics["ogg"];
         assert_eq!([topic.restart_point(0), topic.restart_point(1)], [Some(4), Some(3)]);
+        assert_eq!(offsets.tables(), [TableName::new("d", "s", "t")]);
     }
 }

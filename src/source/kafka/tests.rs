@@ -6,7 +6,7 @@ use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Refusal};
 
 use super::*;
 use crate::job::{Job, SourceSpec};
-use crate::model::{Batch, ChangeKind, Table};
+use crate::model::{Batch, ChangeKind, Table, TableName};
 use crate::server::kafka::Broadcast;
 use crate::server::kafka::testing::Mock;
 
@@ -84,6 +84,10 @@ impl Sinks {
 impl Outlet<Offsets> for Sinks {
     async fn open(&mut self, _: &[Arc<Table>]) -> Result<()> {
         self.progress.clone_from(&self.durable);
+        Ok(())
+    }
+
+    async fn recall(&mut self, _: usize, _: &[TableName]) -> Result<()> {
         Ok(())
     }
 
@@ -254,6 +258,14 @@ async fn another_programs_truncate_is_handled_as_the_job_says() {
     assert_eq!(Sinks::new().catch_up(&mock, &options("skip")).await, [1]);
     let error = Sinks::new().run(&mock, &options("fail"), true).await.unwrap_err();
     assert!(error.to_string().contains("table d.s.t was truncated"), "{error}");
+}
+
+#[tokio::test]
+async fn the_progress_names_only_the_tables_that_were_delivered() {
+    let (mock, mut sinks) = (Mock::with(&[("in", 1)]), Sinks::new());
+    send(&mock, "in", 0, [ogg("skipped", 'T', 1, 0), ogg("t", 'I', 2, 0)]);
+    sinks.catch_up(&mock, "topic = in, truncate.handling.mode = skip").await;
+    assert_eq!(sinks.durable[0].tables(), [TableName::new("d", "s", "t")]);
 }
 
 #[tokio::test]

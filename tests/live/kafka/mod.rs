@@ -7,13 +7,21 @@ mod examples;
 mod gate;
 mod login;
 mod partial;
+mod restarts;
 mod routes;
 
 use crate::support::Case;
 
 pub fn cases() -> Vec<Case> {
-    [routes::cases(), partial::cases(), exactly_once::cases(), login::cases(), examples::cases()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        routes::cases(),
+        partial::cases(),
+        restarts::cases(),
+        exactly_once::cases(),
+        login::cases(),
+        examples::cases(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
