@@ -78,17 +78,19 @@ impl Wire {
     pub async fn transfer(&mut self) -> Result<()> {
         poll_fn(|cx| {
             let sent = self.poll_send(cx);
-            // What the server said before it hung up explains more than a failed write does.
-            match poll_receive(&mut self.transport, &mut self.inbox, cx) {
-                Poll::Pending => sent.map_err(connection_lost),
-                received => received,
+            match (poll_receive(&mut self.transport, &mut self.inbox, cx), sent) {
+                // What the server said before it hung up explains more than a failed write does, and
+                // the runtime is about to notice that there is something to read.
+                (Poll::Pending, Poll::Ready(Err(cause))) if is_hang_up(&cause) => Poll::Pending,
+                (Poll::Pending, sent) => sent.map_err(connection_lost),
+                (received, _) => received,
             }
         })
         .await
     }
 
     /// Pending if there is nothing to send.
-    pub fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !self.has_unsent() {
             return Poll::Pending;
         }
@@ -132,6 +134,10 @@ impl Wire {
     }
 }
 
+fn is_hang_up(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
+}
+
 /// Reads exactly one byte, so that nothing sent in the clear can pass for encrypted.
 async fn offers_tls(socket: &mut Socket) -> Result<bool> {
     let mut request = BytesMut::new();
@@ -143,5 +149,33 @@ async fn offers_tls(socket: &mut Socket) -> Result<bool> {
         other => Err(bare_refusal(other).unwrap_or_else(|| {
             Error::invalid_job("what answers is not an openGauss or PostgreSQL server. Check the port")
         })),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::TcpListener;
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Nothing is awaited between the reset and the write, so the runtime has not seen the last words.
+    async fn ask_after_a_reset(last_words: &[u8]) -> Error {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let host = Host { name: "127.0.0.1".into(), port: listener.local_addr().unwrap().port() };
+        let mut wire = Wire::connect(&host, None).await.unwrap();
+        let (mut server, _) = listener.accept().unwrap();
+        server.write_all(last_words).unwrap();
+        socket2::SockRef::from(&server).set_linger(Some(Duration::ZERO)).unwrap();
+        drop(server);
+        wire.ask("SELECT 1").await.err().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_failed_write_does_not_hide_why_the_server_hung_up() {
+        let refusal = ask_after_a_reset(b"E\0\0\0\x1cSFATAL\0C28000\0Mgo away\0\0").await;
+        assert_eq!(refusal.sqlstate(), Some("28000"), "{refusal}");
+        assert!(ask_after_a_reset(b"").await.is_retryable());
     }
 }
