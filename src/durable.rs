@@ -3,17 +3,14 @@
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::model::{Error, Result};
 
 /// Gives `path` these contents in one step: after a crash it holds the old bytes or the new.
 /// Blocks. Callers that could race hold a [`try_lock`].
 pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut draft = OsString::from(".");
-    draft.push(path.file_name().unwrap_or_default());
-    draft.push(".new");
-    let draft = path.with_file_name(draft);
+    let draft = draft_of(path);
     let replace = || {
         let mut file = File::create(&draft)?;
         file.write_all(bytes)?;
@@ -22,6 +19,21 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
     };
     replace().map_err(|error| file_error("write", path, error))?;
     sync_directory(parent(path))
+}
+
+/// Where a file's next contents are written before they take its name.
+pub fn draft_of(path: &Path) -> PathBuf {
+    let mut draft = OsString::from(".");
+    draft.push(path.file_name().unwrap_or_default());
+    draft.push(".new");
+    path.with_file_name(draft)
+}
+
+pub fn remove_if_there<'a>(path: &'a Path, remove: fn(&'a Path) -> io::Result<()>) -> Result<()> {
+    match remove(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(file_error("remove", path, error)),
+        _ => Ok(()),
+    }
 }
 
 /// Makes the names that were created, renamed or removed in a directory durable.

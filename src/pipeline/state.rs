@@ -9,9 +9,12 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
 use super::ledger::Ledger;
-use crate::durable::{check_writable, create_directory, file_error, replace_file, try_lock};
+use crate::durable::{
+    check_writable, create_directory, draft_of, file_error, remove_if_there, replace_file, try_lock,
+};
 use crate::model::{Checkpoint, Error, Result};
 use crate::source::Report;
+use crate::source::database::Rereads;
 
 /// Keeps a job's checkpoint, in place of its state directory.
 ///
@@ -29,7 +32,6 @@ pub trait CheckpointStore: Send {
 const CHECKPOINT: &str = "checkpoint";
 const REPORT: &str = "report.json";
 const LOCK: &str = "lock";
-const REQUESTS: &str = "resnapshot";
 
 /// Enough for a process that was just killed, or for `status`, to let go of the lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -96,9 +98,9 @@ impl StateDirectory {
 
     /// Nothing depends on the report, so it is not synced, and a failure is left to the next checkpoint.
     pub fn publish(&self, report: &Report) {
-        let draft = self.0.join(format!(".{REPORT}.new"));
-        let json = serde_json::to_vec(report).unwrap_or_default();
-        let _ = fs::write(&draft, json).and_then(|()| fs::rename(&draft, self.0.join(REPORT)));
+        let (path, json) = (self.0.join(REPORT), serde_json::to_vec(report).unwrap_or_default());
+        let draft = draft_of(&path);
+        let _ = fs::write(&draft, json).and_then(|()| fs::rename(&draft, path));
     }
 
     pub fn report(&self) -> Option<Report> {
@@ -107,16 +109,10 @@ impl StateDirectory {
 
     /// Removes the job's files, and the directory unless it holds others.
     pub fn remove(&self) -> Result<()> {
-        let drafts = [CHECKPOINT, REPORT].map(|name| format!(".{name}.new"));
-        for name in [REQUESTS, CHECKPOINT, REPORT, LOCK].into_iter().chain(drafts.iter().map(String::as_str))
-        {
-            let path = self.0.join(name);
-            match if name == REQUESTS { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    return Err(file_error("remove", &path, error));
-                }
-                _ => {}
-            }
+        Rereads::of(Some(&self.0)).remove()?;
+        let [checkpoint, report, lock] = [CHECKPOINT, REPORT, LOCK].map(|name| self.0.join(name));
+        for path in [draft_of(&checkpoint), draft_of(&report), checkpoint, report, lock] {
+            remove_if_there(&path, fs::remove_file)?;
         }
         let _ = fs::remove_dir(&self.0);
         Ok(())

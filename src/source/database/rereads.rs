@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::durable::{create_directory, file_error, replace_file, seal, unseal};
+use crate::durable::{create_directory, file_error, remove_if_there, replace_file, seal, unseal};
 use crate::model::{Error, Result, TableName};
 
 const KIND: &str = "gauss-cdc-resnapshot";
@@ -45,6 +45,10 @@ impl Rereads {
         let finished = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
         finished.map(|entry| Request::read(entry.path())).collect()
     }
+
+    pub fn remove(&self) -> Result<()> {
+        self.0.as_deref().map_or(Ok(()), |directory| remove_if_there(directory, fs::remove_dir_all))
+    }
 }
 
 impl Request {
@@ -68,4 +72,16 @@ fn parse(text: &str) -> Result<TableName> {
     let (VERSION, json) = unseal(KIND, text)? else { return Err(Error::fatal("a later release wrote it")) };
     let [database, schema, table]: [String; 3] = serde_json::from_str(json).map_err(Error::fatal)?;
     Ok(TableName::new(&database, &schema, &table))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_opens_whole_and_a_later_one_is_refused() {
+        let table = parse(include_str!("resnapshot-v1.txt")).unwrap();
+        assert_eq!(table, TableName::new("shop", "public", "订单"));
+        assert!(parse(&seal(KIND, 2, "[]")).unwrap_err().to_string().contains("later release"));
+    }
 }
