@@ -1,3 +1,7 @@
+/// The last way out of a checkpoint that cannot be followed.
+pub const START_OVER: &str =
+    "To start over, run `gauss-cdc drop`, discard what the sinks hold, and run the job again";
+
 /// How far a sink has got: one line of versioned, checksummed text, to be stored and given back
 /// unchanged. It holds no password.
 #[derive(Clone, Debug, PartialEq, Eq)]

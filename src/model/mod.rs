@@ -20,7 +20,7 @@ pub use batch::Batch;
 pub use batch_builder::{BatchBuilder, RowId};
 pub use calendar::{Date, Time, Timestamp};
 pub use change::{Change, ChangeKind, Datum, Origin, Relayed, Row, describe_values};
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, START_OVER};
 pub use error::{Error, ErrorKind, Result};
 pub use pattern::Pattern;
 pub use position::{Lsn, Position};

@@ -15,7 +15,7 @@ use super::sinks::{self, NamedSink};
 use super::throttle::Throttle;
 use crate::fail_point;
 use crate::job::Job;
-use crate::model::{Batch, Error, ErrorKind, Result, Table};
+use crate::model::{Batch, Error, ErrorKind, Result, START_OVER, Table};
 use crate::source::{Control, Outlet, Scope};
 
 /// A sink that takes this long is reported as what the job is waiting for.
@@ -116,7 +116,7 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
             (None, Some(stored)) if stored.in_sink && lane.is_transactional => {
                 return Err(Error::fatal(format!(
                     "{place} has lost its checkpoint, so what it holds is unknown. If its destination has changed, \
-                     change it back. To start over, run `gauss-cdc drop`, discard what the sinks hold, and run the job again"
+                     change it back. {START_OVER}"
                 )));
             }
             (own, stored) => own.or(stored),
@@ -174,7 +174,7 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
     #[cfg(feature = "kafka")]
     async fn recall(&mut self, index: usize, tables: &[crate::model::TableName]) -> Result<()> {
         let named = &mut self.lanes[index].named;
-        let outcome = patiently(&named.id, named.sink.recall(tables)).await;
+        let outcome = patiently(&named.id, named.sink.recall(crate::sink::Delivered(tables))).await;
         self.blame(index, outcome)
     }
 

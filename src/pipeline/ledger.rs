@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::durable::{seal, unseal};
-use crate::model::{Checkpoint, Error, Result};
+use crate::model::{Checkpoint, Error, Result, START_OVER};
 
 const KIND: &str = "gauss-cdc-checkpoint";
 const VERSION: u32 = 1;
@@ -38,9 +38,9 @@ impl Ledger {
     /// Reads a checkpoint of this job. Messages say that it is from `place`.
     pub fn open(checkpoint: &Checkpoint, job: &str, place: &str) -> Result<Self> {
         let ledger = Self::parse(checkpoint.as_str()).map_err(|error| {
-            error.context(format_args!("cannot use the checkpoint in {place}")).advise(
-                "Restore it, or start over: run `gauss-cdc drop`, discard what the sinks hold, and run the job again",
-            )
+            error
+                .context(format_args!("cannot use the checkpoint in {place}"))
+                .advise(format_args!("Restore it if you can. {START_OVER}"))
         })?;
         if ledger.job != job {
             return Err(Error::invalid_job(format!(

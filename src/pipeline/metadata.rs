@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use crate::job::MetadataKey;
 use crate::model::{
     Batch, BatchBuilder, Change, ChangeKind, Checkpoint, Column, ColumnType, Datum, Error, Result, Row,
-    RowId, Table, TableCache, TableName,
+    RowId, Table, TableCache,
 };
-use crate::sink::{Sink, SinkContext};
+use crate::sink::{Delivered, Sink, SinkContext};
 
 /// A sink that gets the extra columns.
 pub struct WithMetadata {
@@ -96,7 +96,7 @@ impl Sink for WithMetadata {
         self.sink.open(&context).await
     }
 
-    async fn recall(&mut self, tables: &[TableName]) -> Result<()> {
+    async fn recall(&mut self, tables: Delivered<'_>) -> Result<()> {
         self.sink.recall(tables).await
     }
 

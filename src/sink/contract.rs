@@ -19,9 +19,10 @@ pub trait Sink: Send {
     /// the checkpoint of its last commit; the job goes on from there. Other sinks return `None`.
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>>;
 
-    /// Follows each `open` if the source is Kafka, which has no list of tables. Names those that the
-    /// sink has had changes of, up to the checkpoint that the job goes on from. Any other is new to it.
-    async fn recall(&mut self, _tables: &[TableName]) -> Result<()> {
+    /// Follows each `open` if the source is Kafka, which has no list of tables. No part of the API:
+    /// other crates cannot name the argument.
+    #[doc(hidden)]
+    async fn recall(&mut self, _tables: Delivered<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -50,6 +51,9 @@ pub trait Sink: Send {
         Ok(())
     }
 }
+
+/// The tables that a sink has had changes of, up to the checkpoint that the job goes on from.
+pub struct Delivered<'a>(pub &'a [TableName]);
 
 /// What a [`Sink`] is told when it is opened.
 #[derive(Clone, Debug)]

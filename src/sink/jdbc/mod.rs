@@ -49,9 +49,9 @@ pub use self::reading::{Digits, Moment};
 use self::session::Session;
 pub use self::target::{Flavor, Target, TargetName, connect, scan_copy};
 pub use self::value::without_padding;
-use super::{Sink, SinkContext};
+use super::{Delivered, Sink, SinkContext};
 use crate::job::JdbcSink;
-use crate::model::{Batch, Checkpoint, Error, Result, TableName};
+use crate::model::{Batch, Checkpoint, Error, Result};
 
 /// Applies changes to a database.
 pub struct Jdbc {
@@ -99,9 +99,9 @@ impl Sink for Jdbc {
         Ok(stored)
     }
 
-    async fn recall(&mut self, tables: &[TableName]) -> Result<()> {
+    async fn recall(&mut self, tables: Delivered<'_>) -> Result<()> {
         let mut session = self.take_session().await?;
-        session.recall(tables);
+        session.recall(tables.0);
         self.session = Some(session);
         Ok(())
     }

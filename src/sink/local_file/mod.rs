@@ -26,9 +26,9 @@ use layout::Layout;
 use store::Store;
 
 use super::conveyor::Conveyor;
-use super::{Sink, SinkContext};
+use super::{Delivered, Sink, SinkContext};
 use crate::job::LocalFileSink;
-use crate::model::{Batch, Checkpoint, Error, Result, TableName};
+use crate::model::{Batch, Checkpoint, Error, Result};
 
 /// Writes rolling files, and commits them together with the checkpoint.
 pub struct LocalFile {
@@ -72,8 +72,8 @@ impl Sink for LocalFile {
         outcome
     }
 
-    async fn recall(&mut self, tables: &[TableName]) -> Result<()> {
-        let tables = tables.to_vec();
+    async fn recall(&mut self, tables: Delivered<'_>) -> Result<()> {
+        let tables = tables.0.to_vec();
         let recall = move |store: &mut Store| {
             store.recall(&tables);
             Ok(())

@@ -1,11 +1,8 @@
 //! Makes sure that the server and the slot go on exactly where the checkpoints end.
 
 use super::progress::{Owner, Progress};
-use crate::model::{Error, Result};
+use crate::model::{Error, Result, START_OVER};
 use crate::server::{Connection, Replication, Slot, catalog};
-
-const START_OVER: &str =
-    "To start over, run `gauss-cdc drop`, discard what the sinks hold, and run the job again";
 
 /// Refuses the state of another job, server or slot.
 pub fn check_owner(lanes: &[Progress], current: &Owner) -> Result<()> {
