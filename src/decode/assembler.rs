@@ -57,7 +57,6 @@ struct Layout {
     /// Where each value goes: the old image's columns come first, then the new one's.
     slots: Vec<usize>,
     has_old: bool,
-    has_new: bool,
 }
 
 impl<N: Names> Assembler<N> {
@@ -131,7 +130,7 @@ impl<N: Names> Assembler<N> {
         let index = match found {
             Some(index) => index,
             None => {
-                let layout = Layout::read::<N>(table, &self.signature, whole, self.charset)?;
+                let layout = Layout::read::<N>(kind, table, &self.signature, whole, self.charset)?;
                 add_layout(layouts, layout)
             }
         };
@@ -147,8 +146,8 @@ impl<N: Names> Assembler<N> {
         }
         let (old, new) = self.fields.split_at(width);
         let old = layout.has_old.then_some(Tuple { text: &self.text, fields: old });
-        let new =
-            (layout.has_new || kind == ChangeKind::Insert).then_some(Tuple { text: &self.text, fields: new });
+        // The new image is empty if wal2json has left out every value as unchanged.
+        let new = (kind != ChangeKind::Delete).then_some(Tuple { text: &self.text, fields: new });
         Ok(Event::Row(RowChange { kind, relation: &layout.relation, old, new }))
     }
 
@@ -196,7 +195,13 @@ fn add_layout(layouts: &mut Vec<Layout>, mut layout: Layout) -> usize {
 }
 
 impl Layout {
-    fn read<N: Names>(table: &[u8], signature: &[u8], whole: bool, charset: Charset) -> Result<Self> {
+    fn read<N: Names>(
+        kind: ChangeKind,
+        table: &[u8],
+        signature: &[u8],
+        whole: bool,
+        charset: Charset,
+    ) -> Result<Self> {
         let mut reader = Reader::new(signature);
         let mut named = Vec::new();
         while !reader.rest().is_empty() && named.len() <= MAX_VALUES {
@@ -222,9 +227,16 @@ impl Layout {
         };
         let slots = named.iter().map(slot).collect();
         let (schema, name) = N::table(table, charset)?;
-        // A plugin names no column for a row that it cannot print.
-        let complete = whole && !columns.is_empty();
+        // mppdb_decoding names no column for a row that it cannot print.
+        let lacks_row = whole && new == 0 && (kind == ChangeKind::Insert || kind == ChangeKind::Update && old > 0);
+        if lacks_row {
+            tracing::warn!(
+                "the decoding plugin sends rows of {schema}.{name} without their values. If the job captures \
+                 this table, run `gauss-cdc resnapshot` for it"
+            );
+        }
+        let complete = whole && !lacks_row && !columns.is_empty();
         let relation = Arc::new(Relation { oid: None, schema, name, columns, complete, identity: None });
-        Ok(Self { signature: signature.into(), whole, relation, slots, has_old: old > 0, has_new: new > 0 })
+        Ok(Self { signature: signature.into(), whole, relation, slots, has_old: old > 0 })
     }
 }

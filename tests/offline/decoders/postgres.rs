@@ -72,6 +72,14 @@ fn a_relation_is_shared_until_its_table_is_altered() {
 }
 
 #[test]
+fn an_update_of_nothing_but_unchanged_toast_values_keeps_its_new_image() {
+    let frame = br#"{"action":"U","xid":7,"schema":"s","table":"t","columns":[],"identity":[{"name":"body","type":"text","typeoid":25,"value":"long"}]}"#;
+    let frames = vec![(Default::default(), frame.to_vec())];
+    let recording = Recording { plugin: Plugin::Wal2json, opengauss: false, frames };
+    assert_eq!(recording.decode().unwrap().changes, ["Update s.t (body='long') ()"]);
+}
+
+#[test]
 fn wal2json_gives_up_only_the_option_that_the_server_names() {
     let option = "numeric-data-types-as-string";
     let mut decoder = Recording::of_postgres(Plugin::Wal2json).decoder(Charset::UTF8);
