@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 
+pub use crate::format::Skipped;
 use crate::format::{Encoder, Format, MessageReader, Messages, ReadOptions, Splitter};
 use crate::job::{Inherited, Options, read_pairs};
 use crate::model::{Batch, BatchBuilder, Error, ErrorKind, Origin, Result};
@@ -30,16 +31,6 @@ pub struct Reader {
     /// The number of messages so far, which is the position of one that has none.
     count: u64,
     warnings: Vec<String>,
-}
-
-/// What was passed over because the options say to ignore errors. Each is also logged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Skipped {
-    /// Messages, or operations within one, that could not be read.
-    pub messages: u64,
-    /// Values that did not fit their type, and were read as null.
-    pub fields: u64,
 }
 
 impl Reader {
@@ -78,8 +69,7 @@ impl Reader {
 
     /// What has been passed over so far.
     pub fn skipped(&self) -> Skipped {
-        let fields = self.messages.nulled_fields();
-        Skipped { messages: self.messages.skipped() - fields, fields }
+        self.messages.skipped_by_kind()
     }
 
     /// The changes of one message, such as the value of a Kafka record. It may hold any number of

@@ -6,7 +6,7 @@ use chrono::DateTime;
 
 use super::Charset;
 use super::reader::{Reader, malformed};
-use crate::model::Result;
+use crate::model::{ColumnType, Result};
 
 /// Reads a name as `quote_identifier` prints it.
 pub(super) fn identifier(reader: &mut Reader<'_>, charset: Charset) -> Result<String> {
@@ -43,7 +43,6 @@ pub(super) fn commit_time(text: &[u8]) -> Result<i64> {
 
 /// The `atttypmod` of a type as `format_type` prints it, where the text alone tells it.
 pub(super) fn type_modifier(text: &[u8]) -> Option<i32> {
-    const LENGTH_WORD: i32 = 4;
     let text = str::from_utf8(text).ok()?;
     let Some((name, rest)) = text.split_once('(') else {
         // `interval day` has a modifier, though no brackets.
@@ -53,10 +52,9 @@ pub(super) fn type_modifier(text: &[u8]) -> Option<i32> {
     match name {
         "numeric" => {
             let (precision, scale) = arguments.split_once(',')?;
-            let (precision, scale) = (precision.parse::<i16>().ok()?, scale.parse::<i32>().ok()?);
-            Some((i32::from(precision) << 16 | scale & 0x7FF) + LENGTH_WORD)
+            Some(ColumnType::numeric(precision.parse().ok()?, scale.parse().ok()?).modifier)
         }
-        "character" | "character varying" => arguments.parse::<i32>().ok()?.checked_add(LENGTH_WORD),
+        "character" | "character varying" => Some(ColumnType::string(name, arguments.parse().ok()?).modifier),
         "bit" | "bit varying" | "time" | "timestamp" => arguments.parse().ok(),
         _ => None,
     }

@@ -24,5 +24,5 @@ pub use object::JsonObject;
 pub use options::{
     BinaryMode, DebeziumOptions, DecimalMode, Format, FormatOptions, IntervalMode, OggStyle, TimePrecision,
 };
-pub use read::{Field, MessageReader, OnError, ReadOptions, Splitter, write_server_text};
+pub use read::{Field, MessageReader, OnError, ReadOptions, Skipped, Splitter, write_server_text};
 pub use value::{Separator, write_array, write_json, write_plain};

@@ -1,7 +1,6 @@
 //! The one place that spells values. Each function appends to `out`, and gives `None` if the
 //! server's text does not fit the type.
 
-use std::borrow::Cow;
 use std::str::FromStr;
 
 use base64::Engine;
@@ -188,7 +187,11 @@ pub fn write_base64(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
 
 fn write_raw_json<const JSON: bool>(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     if !JSON && text.starts_with(b"\"") {
-        out.extend_from_slice(serde_json::from_slice::<Cow<'_, str>>(text).ok()?.as_bytes());
+        // Only a string with an escape needs a copy.
+        match memchr::memchr(b'\\', text) {
+            None => out.extend_from_slice(serde_json::from_slice::<&str>(text).ok()?.as_bytes()),
+            Some(_) => out.extend_from_slice(serde_json::from_slice::<String>(text).ok()?.as_bytes()),
+        }
         return Some(());
     }
     serde_json::from_slice::<IgnoredAny>(text).ok()?;

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::JsonObject;
-use super::value::{Separator, write_json};
+use super::value::{Separator, write_json, write_plain};
 use crate::model::sample::{insert, table};
 use crate::model::{Datum, Result, Spelling};
 
@@ -178,4 +178,13 @@ fn binary_values_of_any_length_are_one_base64_string() {
 fn relayed_json_keeps_its_digits_and_stays_on_one_line() {
     assert_eq!(scalar(Spelling::RawJson, "[1.50,\r\n 1e400]").unwrap(), "[1.50, 1e400]");
     assert_eq!(scalar(Spelling::RawJson, "[1,"), None);
+}
+
+#[test]
+fn a_relayed_string_loses_its_quotes_and_escapes_as_plain_text() {
+    for (json, expected) in [(r#""a b""#, "a b"), (r#""\u8ba2\"""#, "订\""), ("1.50", "1.50")] {
+        let mut out = Vec::new();
+        write_plain(Spelling::RawJson, json.as_bytes(), &mut out).unwrap();
+        assert_eq!(out, expected.as_bytes());
+    }
 }

@@ -28,7 +28,7 @@ impl Date {
         (1..=length).contains(&day).then_some(Self { year, month, day })
     }
 
-    fn from_unix_days(days: i64) -> Self {
+    pub(crate) fn from_unix_days(days: i64) -> Self {
         let days = days + DAYS_TO_EPOCH;
         let (cycle, day) = (days.div_euclid(DAYS_IN_CYCLE), days.rem_euclid(DAYS_IN_CYCLE));
         let year = (day - day / 1460 + day / 36_524 - day / 146_096) / 365;
@@ -74,6 +74,11 @@ impl Date {
         } else {
             out.extend_from_slice(format!("{:+05}", self.year).as_bytes());
         }
+        self.write_month_and_day(out);
+    }
+
+    #[inline]
+    pub(super) fn write_month_and_day(&self, out: &mut Vec<u8>) {
         let ([m0, m1], [d0, d1]) = (pair(self.month), pair(self.day));
         out.extend_from_slice(&[b'-', m0, m1, b'-', d0, d1]);
     }

@@ -3,12 +3,10 @@
 use std::fmt::LowerExp;
 use std::io::{self, Write};
 
-use chrono::{Datelike, NaiveDate};
-
 use super::proto::{Point, Value};
 use crate::decode::POSTGRES_EPOCH;
 use crate::decode::reader::malformed;
-use crate::model::Result;
+use crate::model::{Date, Result, literal};
 
 const BYTEA: u32 = 17;
 const MONEY: u32 = 790;
@@ -28,7 +26,10 @@ pub fn value(type_oid: u32, value: &Value, out: &mut Vec<u8>) -> Result<()> {
         (DATE, &Value::Int32(days)) => match days.wrapping_sub((POSTGRES_EPOCH / DAY) as i32) {
             i32::MAX => out.write_all(b"infinity"),
             i32::MIN => out.write_all(b"-infinity"),
-            days => date(days.into(), out).and_then(|era| out.write_all(era)),
+            days => {
+let era = date(days.into(), out);
+out.write_all(era)
+}
         },
         (TIMESTAMP | TIMESTAMPTZ, Value::Int64(i64::MAX)) => out.write_all(b"infinity"),
         (TIMESTAMP | TIMESTAMPTZ, Value::Int64(i64::MIN)) => out.write_all(b"-infinity"),
@@ -41,7 +42,10 @@ pub fn value(type_oid: u32, value: &Value, out: &mut Vec<u8>) -> Result<()> {
                 .and_then(|()| out.write_all(b"+00"))
         }
         (MONEY, &Value::Int64(cents)) => money(cents, out),
-        (BYTEA, Value::Bytes(bytes)) => bytea(bytes, out),
+        (BYTEA, Value::Bytes(bytes)) => {
+literal::write_bytea(bytes, out);
+Ok(())
+}
         (_, Value::String(text) | Value::Bytes(text)) => out.write_all(text),
         (_, &Value::Int32(number)) => out.write_all(itoa::Buffer::new().format(number).as_bytes()),
         (_, &Value::Int64(number)) => out.write_all(itoa::Buffer::new().format(number).as_bytes()),
@@ -55,27 +59,19 @@ pub fn value(type_oid: u32, value: &Value, out: &mut Vec<u8>) -> Result<()> {
 }
 
 /// Writes the date so many days after 2000-01-01, and returns what must end the value.
-fn date(days: i64, out: &mut Vec<u8>) -> io::Result<&'static [u8]> {
-    // The server's years outrun chrono's, but the calendar repeats every 400 years.
-    const CYCLE: i64 = 146_097;
-    let in_cycle = NaiveDate::from_yo_opt(2000, 1).expect("a valid date")
-        + chrono::Days::new(days.rem_euclid(CYCLE) as u64);
-    let year = i64::from(in_cycle.year()) + 400 * days.div_euclid(CYCLE);
-    let (year, era): (_, &[u8]) = if year > 0 { (year, b"") } else { (1 - year, b" BC") };
-    write!(out, "{year:04}-{:02}-{:02}", in_cycle.month(), in_cycle.day())?;
-    Ok(era)
+fn date(days: i64, out: &mut Vec<u8>) -> &'static [u8] {
+    literal::write_date(Date::from_unix_days(days + POSTGRES_EPOCH / DAY), out)
 }
 
 fn time(micros: i64, out: &mut Vec<u8>) -> io::Result<()> {
     let seconds = micros / SECOND;
     write!(out, "{:02}:{:02}:{:02}.{:06}", seconds / 3600, seconds / 60 % 60, seconds % 60, micros % SECOND)?;
-    while out.pop_if(|last| *last == b'0').is_some() {}
-    out.pop_if(|last| *last == b'.');
+    literal::trim_fraction(out);
     Ok(())
 }
 
 fn timestamp(micros: i64, zone: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    let era = date(micros.div_euclid(DAY), out)?;
+    let era = date(micros.div_euclid(DAY), out);
     out.push(b' ');
     time(micros.rem_euclid(DAY), out)?;
     out.write_all(zone)?;
@@ -92,13 +88,6 @@ fn money(cents: i64, out: &mut Vec<u8>) -> io::Result<()> {
         out.write_all(group)?;
     }
     write!(out, ".{:02}", cents.unsigned_abs() % 100)
-}
-
-fn bytea(bytes: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
-    out.write_all(br"\x")?;
-    let start = out.len();
-    out.resize(start + 2 * bytes.len(), 0);
-    hex::encode_to_slice(bytes, &mut out[start..]).map_err(io::Error::other)
 }
 
 fn point(&Point { x, y }: &Point, out: &mut Vec<u8>) -> io::Result<()> {
@@ -142,6 +131,7 @@ mod tests {
             (DATE, Value::Int32(19_782), "2024-02-29"),
             (DATE, Value::Int32(-719_163), "0001-12-31 BC"),
             (DATE, Value::Int32(i32::MAX.wrapping_add(10_957)), "infinity"),
+            (DATE, Value::Int32(2_145_042_905), "5874897-12-31"),
             (TIME, Value::Int64(DAY), "24:00:00"),
             (TIME, Value::Int64(10 * SECOND + 250_000), "00:00:10.25"),
             (TIMESTAMP, Value::Int64(-500), "1969-12-31 23:59:59.9995"),

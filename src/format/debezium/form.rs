@@ -220,13 +220,7 @@ fn write_timestamp(text: &[u8], unit: Unit, workspace: &mut Workspace, out: &mut
 fn write_zoned_time(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     out.push(b'"');
     literal::time_tz(text)?.write(out);
-    trim_fraction(out);
+    literal::trim_fraction(out);
     out.extend_from_slice(b"Z\"");
     Some(())
-}
-
-/// Takes the zeros off the fraction that `out` ends with, and the point if nothing else is left.
-pub fn trim_fraction(out: &mut Vec<u8>) {
-    while out.pop_if(|last| *last == b'0').is_some() {}
-    out.pop_if(|last| *last == b'.');
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::form::{Workspace, trim_fraction, write_bytes, write_integer};
+use super::form::{Workspace, write_bytes, write_integer};
 use crate::format::IntervalMode;
 use crate::format::json_text::{write_escape, write_string};
 use crate::format::value::{self, Separator};
@@ -36,7 +36,7 @@ pub fn write_interval(
             let micros = micros % (60 * SECOND);
             let sign = if micros < 0 { "-" } else { "" };
             write!(out, "{sign}{}.{:06}", micros.abs() / SECOND, micros.abs() % SECOND).ok()?;
-            trim_fraction(out);
+            literal::trim_fraction(out);
             out.extend_from_slice(b"S\"");
         }
         (Bounded::Infinity, IntervalMode::Numeric) => write_integer(i64::MAX, out),

@@ -1,9 +1,8 @@
 //! Debezium's values: times as counts, decimals as bytes, and a placeholder for what was not sent.
 
-use std::fmt::Write;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use num_bigint::BigInt;
 
 use super::ReadOptions;
 use super::json::{Json, Object};
@@ -150,21 +149,6 @@ pub fn variable_scale_decimal(json: Json<'_>) -> Option<String> {
 pub fn decimal(base64: &str, scale: i32) -> Option<String> {
     // Enough for 2,400 digits. The work grows with the square of the length.
     const MAX_BYTES: usize = 1024;
-    const LIMB: u64 = 1_000_000_000;
-    let bytes = BASE64_STANDARD.decode(base64).ok().filter(|bytes| bytes.len() <= MAX_BYTES)?;
-    let negative = *bytes.first()? >= 0x80;
-    // Least significant first. A negative number's magnitude is its complement plus one.
-    let mut limbs = vec![0];
-    let steps = bytes.iter().map(|&byte| (256, if negative { !byte } else { byte }));
-    for (factor, addend) in steps.chain([(1, u8::from(negative))]) {
-        let mut carry = u64::from(addend);
-        for limb in &mut limbs {
-            let sum = *limb * factor + carry;
-            (*limb, carry) = (sum % LIMB, sum / LIMB);
-        }
-        limbs.extend((carry > 0).then_some(carry));
-    }
-    let mut text = String::from(if negative { "-" } else { "" });
-    limbs.iter().rev().try_for_each(|limb| write!(text, "{limb:09}")).ok()?;
-    Some(format!("{text}E{}", scale.checked_neg()?))
+    let bytes = BASE64_STANDARD.decode(base64).ok().filter(|bytes| (1..=MAX_BYTES).contains(&bytes.len()))?;
+    Some(format!("{}E{}", BigInt::from_signed_bytes_be(&bytes), scale.checked_neg()?))
 }

@@ -49,10 +49,14 @@ pub struct MessageReader {
     skipped: Skipped,
 }
 
-#[derive(Default)]
-struct Skipped {
-    messages: u64,
-    fields: u64,
+/// What was passed over because the options say to ignore errors. Each is also logged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Messages, or operations within one, that could not be read.
+    pub messages: u64,
+    /// Values that did not fit their type, and were read as null.
+    pub fields: u64,
 }
 
 /// A message in the course of being read.
@@ -110,9 +114,8 @@ impl MessageReader {
         self.skipped.messages + self.skipped.fields
     }
 
-    /// How many of those were fields.
-    pub fn nulled_fields(&self) -> u64 {
-        self.skipped.fields
+    pub fn skipped_by_kind(&self) -> Skipped {
+        self.skipped
     }
 
     /// Whether messages of this format can have positions of their own.

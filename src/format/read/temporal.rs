@@ -1,11 +1,9 @@
 //! Dates and times as GoldenGate, SeaTunnel and this crate spell them.
 
-use std::io::Write;
-
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
-use crate::model::{Date, Spelling, Time, Timestamp};
+use crate::model::{Date, Spelling, Time, Timestamp, literal};
 
 /// A reading of a clock, and how many seconds that clock is ahead of UTC, if that is known.
 #[derive(Clone, Copy)]
@@ -70,8 +68,7 @@ pub fn write(moment: Moment, spelling: Spelling, zone: Tz, out: &mut Vec<u8>) ->
         time.write(out);
         return Some(());
     }
-    let year = if date.year() > 0 { date.year() } else { 1 - date.year() };
-    write!(out, "{year:04}-{:02}-{:02}", date.month(), date.day()).ok()?;
+    let era = literal::write_date(date, out);
     if spelling != Spelling::Date {
         out.push(b' ');
         time.write(out);
@@ -79,7 +76,7 @@ pub fn write(moment: Moment, spelling: Spelling, zone: Tz, out: &mut Vec<u8>) ->
         return None;
     }
     out.extend_from_slice(if spelling == Spelling::TimestampTz { b"+00" } else { b"" });
-    out.extend_from_slice(if date.year() > 0 { b"" } else { b" BC" });
+    out.extend_from_slice(era);
     Some(())
 }
 

@@ -85,13 +85,11 @@ fn write_scalar(
         (Spelling::RawJson, _) => out.extend_from_slice(json.raw().as_bytes()),
         (Spelling::Text, _) => out.extend_from_slice(text.as_bytes()),
         (Spelling::Bool, _) => {
-            let value = literal::boolean(trimmed.to_ascii_lowercase().as_bytes())?;
+            let value = literal::boolean(trimmed.as_bytes())
+.or_else(|| literal::boolean(trimmed.to_ascii_lowercase().as_bytes()))?;
             out.push(if value { b't' } else { b'f' });
         }
-        (Spelling::Binary, _) => {
-            out.extend_from_slice(b"\\x");
-            out.extend_from_slice(hex::encode(BASE64_STANDARD.decode(trimmed).ok()?).as_bytes());
-        }
+        (Spelling::Binary, _) => literal::write_bytea(&BASE64_STANDARD.decode(trimmed).ok()?, out),
         (Spelling::Integer | Spelling::Numeric | Spelling::Float4 | Spelling::Float8, _) => match encoding {
             Encoding::Unscaled(scale) if json.is_string() => {
                 write_number(&connect::decimal(trimmed, scale)?, ty, out)?;

@@ -5,12 +5,14 @@ mod array;
 mod binary;
 mod interval;
 mod number;
+mod print;
 mod temporal;
 
 pub use array::{ArrayReader, Token};
 pub use binary::{decode_hex, hex_digits};
 pub use interval::{Interval, interval};
 pub use number::{Decimal, NonFinite, float, is_integer};
+pub use print::{trim_fraction, write_bytea, write_date};
 pub use temporal::{Bounded, date, time, time_tz, timestamp, timestamp_tz};
 
 use super::{Datum, Error, Row};
