@@ -4,6 +4,7 @@ use num_bigint::{BigInt, Sign};
 
 use super::form::{Workspace, write_bytes, write_integer};
 use crate::format::DecimalMode;
+use crate::format::json_text::write_string;
 use crate::format::value::{self, Separator};
 use crate::model::Spelling;
 use crate::model::literal::{Decimal, NonFinite};
@@ -24,6 +25,13 @@ pub enum Form {
 
 /// The most digits that a server stores before the point, and so the most zeros worth adding.
 const MAX_ZEROS: usize = 131_072;
+
+/// What `decimal.handling.mode = string` calls the numbers that have no digits.
+pub const NON_FINITE_NAMES: [(NonFinite, &str); 3] = [
+    (NonFinite::NaN, "NAN"),
+    (NonFinite::Infinity, "POSITIVE_INFINITY"),
+    (NonFinite::NegativeInfinity, "NEGATIVE_INFINITY"),
+];
 
 const REMEDY: &str = "Such values are null unless decimal.handling.mode is string or double";
 
@@ -91,9 +99,10 @@ impl Form {
     fn write_non_finite(self, text: &[u8], workspace: &mut Workspace, out: &mut Vec<u8>) -> Option<()> {
         match (self, NonFinite::parse(text)?) {
             (Self::Double, _) => value::write_json(Spelling::Float8, Separator::T, text, out)?,
-            (Self::String, NonFinite::NaN) => out.extend_from_slice(br#""NAN""#),
-            (Self::String, NonFinite::Infinity) => out.extend_from_slice(br#""POSITIVE_INFINITY""#),
-            (Self::String, NonFinite::NegativeInfinity) => out.extend_from_slice(br#""NEGATIVE_INFINITY""#),
+            (Self::String, value) => {
+                let (_, name) = NON_FINITE_NAMES.into_iter().find(|&(known, _)| known == value)?;
+                write_string(name.as_bytes(), out);
+            }
             (Self::Fixed { .. } | Self::Variable, _) => workspace.give_up(REMEDY, out),
         }
         Some(())

@@ -10,6 +10,7 @@ mod structured;
 #[cfg(test)]
 mod tests;
 
+pub(super) use decimal::NON_FINITE_NAMES;
 pub(super) use form::{INFINITY, NEGATIVE_INFINITY};
 pub(super) use stand_in::placeholders;
 

@@ -8,8 +8,9 @@ use super::ReadOptions;
 use super::json::{Json, Object};
 use super::tables::Shape;
 use super::temporal::Moment;
-use crate::format::debezium::{INFINITY, NEGATIVE_INFINITY, placeholders};
-use crate::model::{ColumnType, Date, Spelling, Time, Timestamp};
+use crate::format::debezium::{INFINITY, NEGATIVE_INFINITY, NON_FINITE_NAMES, placeholders};
+use crate::model::literal::NonFinite;
+use crate::model::{Column, Date, Spelling, Time, Timestamp};
 
 /// How a column's values may be written, besides as text.
 #[derive(Clone, Copy)]
@@ -38,6 +39,7 @@ pub struct Encodings {
     placeholders: Option<Vec<Vec<u8>>>,
     schema: String,
     columns: Vec<Option<Encoding>>,
+    has_guessed: bool,
 }
 
 impl Encodings {
@@ -73,16 +75,35 @@ impl Encodings {
     }
 
     /// Without a schema in the message, the unit is the one that Debezium picks for the declared type.
-    pub fn of(&self, index: usize, ty: &ColumnType) -> Encoding {
+    pub fn of(&mut self, index: usize, column: &Column, json: Json<'_>) -> Encoding {
         if self.placeholders.is_none() {
             return Encoding::Plain;
         }
-        self.columns.get(index).copied().flatten().unwrap_or(match (ty.spelling, ty.modifier) {
-            (Spelling::Date, _) => Encoding::Count(Some(Unit::Days)),
-            (_, 0..=3) => Encoding::Count(Some(Unit::Millis)),
-            (Spelling::Time, _) | (_, 4..) => Encoding::Count(Some(Unit::Micros)),
-            _ => Encoding::Count(None),
-        })
+        if let Some(&Some(described)) = self.columns.get(index) {
+            return described;
+        }
+        let unit = match (column.ty.spelling, column.ty.modifier) {
+            (Spelling::Date, _) => Unit::Days,
+            (Spelling::Time | Spelling::Timestamp | Spelling::TimestampTz, 0..=3) => Unit::Millis,
+            (Spelling::Time, _) | (Spelling::Timestamp | Spelling::TimestampTz, 4..) => Unit::Micros,
+            (Spelling::Timestamp | Spelling::TimestampTz, _) if !json.raw().contains('"') => {
+                self.warn_of_guess(column);
+                return Encoding::Count(None);
+            }
+            _ => return Encoding::Plain,
+        };
+        Encoding::Count(Some(unit))
+    }
+
+    fn warn_of_guess(&mut self, column: &Column) {
+        if !std::mem::replace(&mut self.has_guessed, true) {
+            tracing::warn!(
+                "column {} is a count in a message without a schema, so its unit is guessed from its size, which \
+                 is wrong for some dates. Declare each such column as timestamp(3) for milliseconds or \
+                 timestamp(6) for microseconds",
+                column.name(),
+            );
+        }
     }
 }
 
@@ -119,13 +140,15 @@ pub fn infinity(count: i64, spelling: Spelling) -> Option<&'static str> {
     both.into_iter().find(|&(days, micros, _)| stands_for(days, micros)).map(|(.., text)| text)
 }
 
-/// The moment that a count stands for. A count of no known unit is judged by its size, which is
-/// right for every timestamp after 1973 and before 5138.
+/// The moment that a count stands for. A count of no known unit is judged by its size, in favour of
+/// microseconds, which are Debezium's unit for a plain `timestamp`.
 pub fn moment(count: i64, unit: Option<Unit>, spelling: Spelling) -> Option<Moment> {
     const SECOND: i128 = 1_000_000_000;
+    const YEAR_2286_IN_MILLIS: u64 = 10_000_000_000_000;
+    const YEAR_10000_IN_MICROS: u64 = 253_402_300_800_000_000;
     let unit = unit.unwrap_or(match count.unsigned_abs() {
-        ..100_000_000_000_000 => Unit::Millis,
-        100_000_000_000_000..100_000_000_000_000_000 => Unit::Micros,
+        ..YEAR_2286_IN_MILLIS => Unit::Millis,
+        YEAR_2286_IN_MILLIS..YEAR_10000_IN_MICROS => Unit::Micros,
         _ => Unit::Nanos,
     });
     let (nanos, day) = (i128::from(count) * unit as i128, Unit::Days as i128);
@@ -137,6 +160,11 @@ pub fn moment(count: i64, unit: Option<Unit>, spelling: Spelling) -> Option<Mome
     let seconds = range.contains(&nanos).then(|| nanos.div_euclid(SECOND) as i64)?;
     let wall = Timestamp::from_unix(seconds, nanos.rem_euclid(SECOND) as u32);
     Some(Moment { wall, offset: (spelling == Spelling::TimestampTz).then_some(0) })
+}
+
+/// Reads the names that `decimal.handling.mode = string` has for numbers without digits.
+pub fn non_finite(text: &str) -> Option<NonFinite> {
+    NON_FINITE_NAMES.into_iter().find(|&(_, name)| name == text).map(|(value, _)| value)
 }
 
 /// Reads `{"scale":1,"value":"GQ=="}` as `25E-1`.

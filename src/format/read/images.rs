@@ -52,7 +52,7 @@ impl Images {
                     Some(json) if json.is_null() => Cell::Null,
                     Some(json) if self.encodings.is_placeholder(json) => Cell::Absent,
                     Some(json) => {
-                        let encoding = self.encodings.of(index, &column.ty);
+                        let encoding = self.encodings.of(index, column, json);
                         match value::write(json, &column.ty, encoding, options.time_zone, &mut self.text) {
                             Some(()) => Cell::Text(start..self.text.len()),
                             None => bad_field(misfit(json, shape, index, options)).map(|()| Cell::Null)?,

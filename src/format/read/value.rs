@@ -75,7 +75,9 @@ fn write_scalar(
     if json.is_nested() {
         return match ty.spelling {
             Spelling::Text | Spelling::RawJson => json.write_compact(out),
-            Spelling::Numeric => number::write_plain(&connect::variable_scale_decimal(json)?, out),
+            Spelling::Integer | Spelling::Numeric | Spelling::Float4 | Spelling::Float8 => {
+write_number(&connect::variable_scale_decimal(json)?, ty, out)
+}
             _ => None,
         };
     }
@@ -119,7 +121,7 @@ fn write_number(text: &str, ty: &ColumnType, out: &mut Vec<u8>) -> Option<()> {
         return fits.then(|| out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes()));
     }
     let mut digits = ryu::Buffer::new();
-    let spelled = match (NonFinite::parse(text.as_bytes()), ty.spelling) {
+    let spelled = match (NonFinite::parse(text.as_bytes()).or_else(|| connect::non_finite(text)), ty.spelling) {
         (Some(value), _) => value.name(),
         (None, Spelling::Float4) => digits.format(literal::float::<f32>(text.as_bytes())?),
         (None, Spelling::Float8) => digits.format(literal::float::<f64>(text.as_bytes())?),

@@ -123,12 +123,20 @@ fn debeziums_counts_and_bytes_follow_its_schema_or_else_the_declared_type() {
         ("time(3)", "", "1500", r#""00:00:01.500000""#),
         ("timestamp", "", "1709971500250", r#""2024-03-09T08:05:00.250000""#),
         ("timestamp", "", "1709971500250000", r#""2024-03-09T08:05:00.250000""#),
+        ("timestamp", "", "63072000000000", r#""1972-01-01T00:00:00.000000""#),
+        ("timestamp", "", "-63158400000000", r#""1968-01-01T00:00:00.000000""#),
+        ("timestamp", "", "253402300799999999", r#""9999-12-31T23:59:59.999999""#),
+        ("timestamp", "", "1709971500250000001", r#""2024-03-09T08:05:00.250000001""#),
         ("timestamp(6)", "", "-1", r#""1969-12-31T23:59:59.999999""#),
         ("timestamp", r#""name":"io.debezium.time.MicroTimestamp","#, "1", r#""1970-01-01T00:00:00.000001""#),
         ("decimal(9,2)", decimal, r#""/wA=""#, "-2.56"),
         ("decimal(9,2)", decimal, "2.50", "2.50"),
         ("decimal(38,2)", decimal, r#""AQAAAAAAAAAA""#, "184467440737095516.16"),
         ("decimal", "", r#"{"scale":1,"value":"GQ=="}"#, "2.5"),
+        ("double", "", r#"{"scale":1,"value":"GQ=="}"#, "2.5"),
+        ("bigint", "", r#"{"scale":0,"value":"5w=="}"#, "-25"),
+        ("decimal", "", r#""NAN""#, r#""NaN""#),
+        ("decimal", "", r#""NEGATIVE_INFINITY""#, r#""-Infinity""#),
     ];
     for (ty, described, value, expected) in cases {
         let schema = format!(r#"{{"fields":[{{"field":"after","fields":[{{{described}"field":"v"}}]}}]}}"#);
