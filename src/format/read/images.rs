@@ -64,6 +64,11 @@ impl Images {
         Ok(())
     }
 
+    /// The length of the values that were just read.
+    pub fn text_size(&self) -> usize {
+        self.text.len()
+    }
+
     /// Adds the operation that was just read, as two changes if it changes the key.
     pub fn push(&mut self, kind: ChangeKind, table: &Arc<Table>, ordinal: u64, batch: &mut BatchBuilder) {
         let moves = kind == ChangeKind::Update && self.complete_keys(table);

@@ -37,8 +37,8 @@ use crate::model::{BatchBuilder, Error, Origin, Position, Result};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// The memory that one message's changes may take beyond their text. A short operation on a wide
-/// table takes far more than its length.
+/// The memory that one message's changes may take beyond twice its length. A short operation on a
+/// wide table takes far more than its length, and so does a number with an exponent.
 const MAX_OVERHEAD: usize = 512 << 20;
 
 /// Turns the messages of one format into changes.
@@ -66,7 +66,9 @@ struct Reading<'a> {
     origin: Origin,
     /// The ordinal of the next operation, if it has no position of its own.
     ordinal: u64,
-    overhead: usize,
+    /// The memory that its changes take so far, and the most that they may.
+    size: usize,
+    max_size: usize,
     batch: &'a mut BatchBuilder,
 }
 
@@ -99,7 +101,8 @@ impl MessageReader {
         origin: Origin,
         batch: &mut BatchBuilder,
     ) -> Result<()> {
-        let mut reading = Reading { topic, place, origin, ordinal: 0, overhead: 0, batch };
+        let max_size = MAX_OVERHEAD + 2 * message.as_ref().map_or(0, |message| message.len());
+        let mut reading = Reading { topic, place, origin, ordinal: 0, size: 0, max_size, batch };
         let outcome = message.and_then(|message| self.read_items(message, &mut reading));
         self.forgive(outcome, place).map_err(|error| {
             let format = self.options.format;
@@ -156,7 +159,7 @@ impl MessageReader {
     }
 
     fn read_object(&mut self, members: Result<Object<'_>>, reading: &mut Reading<'_>) -> Result<()> {
-        if reading.overhead > MAX_OVERHEAD {
+        if reading.size > reading.max_size {
             let most = MAX_OVERHEAD >> 20;
             return Err(Error::fatal(format!(
                 "the message's changes take over {most} MiB. Send fewer in each"
@@ -165,7 +168,7 @@ impl MessageReader {
         let made = self.tables.made();
         let outcome = members.and_then(|members| self.read_operation(members, reading));
         reading.ordinal += 2;
-        reading.overhead += 256 * (1 + self.tables.made() - made);
+        reading.size += 256 * (1 + self.tables.made() - made);
         self.forgive(outcome, reading.place)
     }
 
@@ -193,7 +196,7 @@ impl MessageReader {
             None => operation.key.iter().map(|name| &**name).collect(),
         };
         let shape = tables.shape(name, operation.names(), &key, options)?;
-        reading.overhead += 16 * shape.table.columns().len();
+        reading.size += 16 * shape.table.columns().len();
         let mut bad_field = |error| {
             if options.on_error != OnError::NullField {
                 return Err(error);
@@ -203,6 +206,7 @@ impl MessageReader {
             Ok(())
         };
         images.read(&operation, shape, options, &mut bad_field)?;
+        reading.size += images.text_size();
         let mut origin = reading.origin.clone();
         if let Some(time) = operation.time {
             set_time(&mut origin, time, options).map_or_else(|| bad_field(bad_time(time)), Ok)?;

@@ -14,6 +14,9 @@ use crate::model::{ColumnType, Spelling};
 /// As many as the servers allow.
 const MAX_DIMENSIONS: usize = 6;
 
+/// What an array may gain beyond four times its length. `1e1000` grows far more when spelled out.
+const MAX_GROWTH: usize = 4 << 20;
+
 /// As [`write()`], for a value as this crate's own formats spell it.
 pub fn write_server_text(json: &[u8], ty: &ColumnType, out: &mut Vec<u8>) -> Option<()> {
     write(serde_json::from_slice(json).ok()?, ty, Encoding::Plain, Tz::UTC, out)
@@ -35,8 +38,12 @@ fn write_array(
     out: &mut Vec<u8>,
 ) -> Option<()> {
     let (inner_dimensions, mut element) = (dimensions.checked_sub(1)?, Vec::new());
+    let longest = out.len() + 4 * json.raw().len() + MAX_GROWTH;
     out.push(b'{');
     for (index, item) in json.list()?.into_iter().enumerate() {
+        if out.len() > longest {
+            return None;
+        }
         if index > 0 {
             out.push(b',');
         }
