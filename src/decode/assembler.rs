@@ -228,7 +228,8 @@ impl Layout {
         let slots = named.iter().map(slot).collect();
         let (schema, name) = N::table(table, charset)?;
         // mppdb_decoding names no column for a row that it cannot print.
-        let lacks_row = whole && new == 0 && (kind == ChangeKind::Insert || kind == ChangeKind::Update && old > 0);
+        let lacks_row =
+            whole && new == 0 && (kind == ChangeKind::Insert || kind == ChangeKind::Update && old > 0);
         if lacks_row {
             tracing::warn!(
                 "the decoding plugin sends rows of {schema}.{name} without their values. If the job captures \

@@ -27,9 +27,9 @@ pub fn value(type_oid: u32, value: &Value, out: &mut Vec<u8>) -> Result<()> {
             i32::MAX => out.write_all(b"infinity"),
             i32::MIN => out.write_all(b"-infinity"),
             days => {
-let era = date(days.into(), out);
-out.write_all(era)
-}
+                let era = date(days.into(), out);
+                out.write_all(era)
+            }
         },
         (TIMESTAMP | TIMESTAMPTZ, Value::Int64(i64::MAX)) => out.write_all(b"infinity"),
         (TIMESTAMP | TIMESTAMPTZ, Value::Int64(i64::MIN)) => out.write_all(b"-infinity"),
@@ -43,9 +43,9 @@ out.write_all(era)
         }
         (MONEY, &Value::Int64(cents)) => money(cents, out),
         (BYTEA, Value::Bytes(bytes)) => {
-literal::write_bytea(bytes, out);
-Ok(())
-}
+            literal::write_bytea(bytes, out);
+            Ok(())
+        }
         (_, Value::String(text) | Value::Bytes(text)) => out.write_all(text),
         (_, &Value::Int32(number)) => out.write_all(itoa::Buffer::new().format(number).as_bytes()),
         (_, &Value::Int64(number)) => out.write_all(itoa::Buffer::new().format(number).as_bytes()),

@@ -117,7 +117,8 @@ fn unscaled_decimals_read_back_as_the_same_number() {
     for unscaled in powers.flat_map(|number: BigInt| [-&number, number]) {
         let scale = random.i32(-3..45);
         let text = format!("{unscaled}e{}", -scale);
-        let value = spell(&options, ColumnType::numeric(99, scale), Datum::Text(text.as_bytes())).unwrap().unwrap();
+        let value =
+            spell(&options, ColumnType::numeric(99, scale), Datum::Text(text.as_bytes())).unwrap().unwrap();
         let bytes = BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap();
         assert_eq!(bytes, unscaled.to_signed_bytes_be(), "{text}");
     }
@@ -163,7 +164,10 @@ fn text_that_does_not_fit_its_type_is_an_error() {
 #[test]
 fn a_value_without_room_is_null_only_where_null_is_allowed() {
     let write = |nullable| {
-        records(&options(|_| ()), &insert(&holding(ColumnType::numeric(5, 2), nullable), &[Datum::Text(b"NaN")]))
+        records(
+            &options(|_| ()),
+            &insert(&holding(ColumnType::numeric(5, 2), nullable), &[Datum::Text(b"NaN")]),
+        )
     };
     assert_eq!(write(true).unwrap()[0].2["after"], json!({"v": null}));
     assert!(write(false).unwrap_err().to_string().contains("decimal.handling.mode"));

@@ -83,8 +83,8 @@ fn write_scalar(
         return match ty.spelling {
             Spelling::Text | Spelling::RawJson => json.write_compact(out),
             Spelling::Integer | Spelling::Numeric | Spelling::Float4 | Spelling::Float8 => {
-write_number(&connect::variable_scale_decimal(json)?, ty, out)
-}
+                write_number(&connect::variable_scale_decimal(json)?, ty, out)
+            }
             _ => None,
         };
     }
@@ -95,7 +95,7 @@ write_number(&connect::variable_scale_decimal(json)?, ty, out)
         (Spelling::Text, _) => out.extend_from_slice(text.as_bytes()),
         (Spelling::Bool, _) => {
             let value = literal::boolean(trimmed.as_bytes())
-.or_else(|| literal::boolean(trimmed.to_ascii_lowercase().as_bytes()))?;
+                .or_else(|| literal::boolean(trimmed.to_ascii_lowercase().as_bytes()))?;
             out.push(if value { b't' } else { b'f' });
         }
         (Spelling::Binary, _) => literal::write_bytea(&BASE64_STANDARD.decode(trimmed).ok()?, out),
@@ -128,7 +128,8 @@ fn write_number(text: &str, ty: &ColumnType, out: &mut Vec<u8>) -> Option<()> {
         return fits.then(|| out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes()));
     }
     let mut digits = ryu::Buffer::new();
-    let spelled = match (NonFinite::parse(text.as_bytes()).or_else(|| connect::non_finite(text)), ty.spelling) {
+    let spelled = match (NonFinite::parse(text.as_bytes()).or_else(|| connect::non_finite(text)), ty.spelling)
+    {
         (Some(value), _) => value.name(),
         (None, Spelling::Float4) => digits.format(literal::float::<f32>(text.as_bytes())?),
         (None, Spelling::Float8) => digits.format(literal::float::<f64>(text.as_bytes())?),

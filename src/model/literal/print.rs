@@ -4,7 +4,8 @@ use crate::model::Date;
 
 /// Appends `0044-03-15`, and gives what must end the value: ` BC` or nothing.
 pub fn write_date(date: Date, out: &mut Vec<u8>) -> &'static [u8] {
-    let (year, era): (_, &[u8]) = if date.year() > 0 { (date.year(), b"") } else { (1 - date.year(), b" BC") };
+    let (year, era): (_, &[u8]) =
+        if date.year() > 0 { (date.year(), b"") } else { (1 - date.year(), b" BC") };
     let mut digits = itoa::Buffer::new();
     let year = digits.format(year).as_bytes();
     out.extend(std::iter::repeat_n(b'0', 4_usize.saturating_sub(year.len())));

@@ -76,7 +76,9 @@ fn text_booleans_bytes_and_collections() {
 
 #[test]
 fn an_array_cannot_grow_without_bound_as_its_numbers_are_spelled_out() {
-    let length = |count| read("array<decimal>", &format!("[{}]", vec!["1e999"; count].join(","))).map(|text| text.len());
+    let length = |count| {
+        read("array<decimal>", &format!("[{}]", vec!["1e999"; count].join(","))).map(|text| text.len())
+    };
     assert_eq!([length(100), length(5000)], [Some(100_101), None]);
 }
 
