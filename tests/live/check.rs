@@ -10,6 +10,7 @@ pub fn cases() -> Vec<Case> {
         case!(every_problem_of_the_server_is_told_at_once)
             .postgres_only()
             .alone_with("wal_level = replica\nmax_replication_slots = 0\nmax_wal_senders = 0"),
+        case!(a_refused_login_is_told_without_its_password),
         case!(a_server_that_is_not_there_does_not_hide_a_bad_sink),
         case!(a_long_transaction_is_named_by_check_and_by_a_waiting_job).alone(),
     ]
@@ -66,6 +67,13 @@ async fn every_problem_of_the_server_is_told_at_once(server: Server) {
         "cannot load mppdb_decoding",
     ];
     assert_finds(&job.source("decoding.plugin.name", "mppdb_decoding"), 2, &fixes).await;
+}
+
+async fn a_refused_login_is_told_without_its_password(server: Server) {
+    let ((_db, job), user) = (one_table(&server).await, server.create_user("REPLICATION").await);
+    let report = job.via(&user).source("password", "Wrong@1357").command("check").run().await.exited(2);
+    assert!(report.stdout.contains("password") && report.stdout.contains(&user.user), "{report}");
+    assert!(!(report.stdout + &report.stderr).contains("1357"));
 }
 
 async fn a_server_that_is_not_there_does_not_hide_a_bad_sink(server: Server) {

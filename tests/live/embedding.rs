@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use gauss_cdc::{ChangeStream, DataType, ErrorKind, Event, Phase, Pipeline, Value};
 
@@ -50,10 +51,19 @@ fn pipeline(db: &Database, job: &Job) -> Pipeline {
     Pipeline::new(built.unwrap().with_state_dir(job.state()))
 }
 
+/// Cancels the wait for an event over and over, which must lose none.
+async fn next_impatiently(events: &mut ChangeStream) -> Option<gauss_cdc::Result<Event>> {
+    loop {
+        if let Ok(event) = tokio::time::timeout(Duration::from_millis(1), events.next()).await {
+            return event;
+        }
+    }
+}
+
 /// The ids of all rows to the stream's end.
 async fn acknowledge_all(mut events: ChangeStream) -> Vec<String> {
     let mut ids = Vec::new();
-    while let Some(event) = within("an event", events.next()).await {
+    while let Some(event) = within("an event", next_impatiently(&mut events)).await {
         match event.unwrap() {
             Event::Batch(batch) => {
                 ids.extend(batch.changes().map(|it| it.after().unwrap().get(0).unwrap().to_string()))
@@ -73,8 +83,9 @@ async fn the_example_prints_changes(server: Server) {
     running
         .wait_for_output(&format!("Update {} (id=2, price=NULL) (id=2, price=3.00)", db.qualify("t")))
         .await;
-    db.wait_until_confirmed(&job.slot).await;
-    running.kill().await;
+    running.wait_until_confirmed(&db, &job.slot).await;
+    running.signal(Signal::Terminate);
+    assert!(running.finish().await.crashed(), "the library must leave signals to the program");
 }
 
 async fn the_example_keeps_a_view_and_starts_afresh_each_run(server: Server) {
@@ -89,7 +100,9 @@ async fn the_example_keeps_a_view_and_starts_afresh_each_run(server: Server) {
     running.wait_for_output("[id=7 price=0.50]").await;
     running.signal(Signal::Interrupt);
     running.finish().await.succeeded();
-    assert!(db.slots().await.is_empty() && !job.path(".gauss-cdc").exists());
+    assert!(db.confirmed(&job.slot).await.is_none() && !job.path(".gauss-cdc").exists());
+    // The server drops the snapshot's temporary slot in its own time.
+    eventually("every slot to go", async || db.slots().await.is_empty()).await;
 }
 
 async fn the_example_sink_goes_on_from_its_own_checkpoint(server: Server) {
@@ -99,8 +112,9 @@ async fn the_example_sink_goes_on_from_its_own_checkpoint(server: Server) {
             serde_json::from_slice(&std::fs::read(job.path("row-counts.json")).unwrap()).unwrap();
         counts["rows"][db.qualify("t")].as_i64()
     };
-    example("custom_sink", &db, &job).run().await.succeeded();
+    let first = example("custom_sink", &db, &job).run().await.succeeded();
     assert_eq!(count(), Some(2));
+    assert_eq!(first.stdout + &first.stderr, "", "the library must print nothing");
 
     std::fs::remove_dir_all(job.path(".gauss-cdc")).unwrap();
     db.execute("INSERT INTO t VALUES (3, 1), (4, 1); DELETE FROM t WHERE id = 1").await;
@@ -120,11 +134,13 @@ async fn batches_come_again_until_they_are_acknowledged(server: Server) {
     assert_eq!(row.get_by_name("price").unwrap(), Value::Decimal("0.25".into()));
     assert_eq!(row.table().columns()[1].data_type(), DataType::Decimal { precision: 6, scale: 2 });
     drop(dropped);
+    db.wait_until_released(&job.slot).await;
 
     let mut refusing = stream();
     assert!(matches!(refusing.next().await, Some(Ok(Event::Batch(_)))));
     assert!(matches!(refusing.next().await, Some(Ok(Event::Checkpoint(_)))));
     assert_eq!(refusing.next().await.unwrap().unwrap_err().kind(), ErrorKind::Fatal);
+    db.wait_until_released(&job.slot).await;
 
     assert_eq!(acknowledge_all(stream()).await, ["3"]);
     assert!(acknowledge_all(stream()).await.is_empty());

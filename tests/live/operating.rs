@@ -1,4 +1,4 @@
-//! `status`, `drop`, and a user with the least rights.
+//! `status`, `drop`, the systemd unit, and a user with the least rights.
 
 use serde_json::{Value, json};
 
@@ -9,6 +9,7 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(status_follows_a_job_through_its_phases),
         case!(drop_removes_everything_but_not_under_a_running_job),
+        case!(the_systemd_units_command_runs_a_job).postgres_only(),
         case!(the_set_up_script_makes_a_user_that_can_do_the_job, "pgoutput"),
         case!(the_set_up_script_makes_a_user_that_can_do_the_job, "mppdb_decoding").opengauss_only(),
     ]
@@ -70,6 +71,21 @@ async fn drop_removes_everything_but_not_under_a_running_job(server: Server) {
     }
     job.catch_up().await;
     assert_eq!(job.files().lines().count(), 2, "the old file stays, and the new run starts from nothing");
+}
+
+async fn the_systemd_units_command_runs_a_job(server: Server) {
+    let (_db, job) = one_table(&server).await;
+    std::fs::write(job.path("orders.conf"), job.text()).unwrap();
+    let unit = include_str!("../../deploy/gauss-cdc@.service");
+    let command = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
+    let command = command.replace("/etc/gauss-cdc", ".").replace("%S", "lib").replace("%i", "orders");
+    let command = command.replace("$OPTIONS", "--until-caught-up");
+    let arguments: Vec<_> = command.split(' ').skip(1).collect();
+    assert_eq!(
+        gauss_cdc(&arguments).in_folder(&job.path("")).run().await.succeeded().changes(),
+        inserts([1])
+    );
+    assert!(job.path("lib/gauss-cdc/orders/checkpoint").exists());
 }
 
 async fn the_set_up_script_makes_a_user_that_can_do_the_job(server: Server, plugin: &str) {

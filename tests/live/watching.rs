@@ -59,6 +59,10 @@ async fn metrics_count_and_health_notices_a_dead_stream(server: Server) {
     ] {
         monitor.wait_for("/metrics", &format!("\ngauss_cdc_{sample}")).await;
     }
+    let words = include_str!("../../deploy/alerts.yml").split(|c: char| c != '_' && !c.is_alphanumeric());
+    for alerted_on in words.filter(|word| word.starts_with("gauss_cdc_")) {
+        monitor.wait_for("/metrics", &format!("# TYPE {alerted_on} ")).await;
+    }
     monitor.wait_for("/health", "200 OK").await;
     assert!(monitor.get("/other").await.starts_with("HTTP/1.1 404"));
 
@@ -111,6 +115,7 @@ async fn a_password_may_come_from_anywhere_and_shows_nowhere(server: Server) {
     let bare = job.clone().source("password", ());
     let with_variable = job.text().replace(&format!("{password:?}"), "${SECRET}");
     std::fs::write(job.path("variable.conf"), with_variable).unwrap();
+    let copying = Target::new(&server, To::Same).await.job(&db, &["t"], "is_exactly_once = true");
     let mut seen = String::new();
     for invocation in [
         job.command("run"),
@@ -121,6 +126,7 @@ async fn a_password_may_come_from_anywhere_and_shows_nowhere(server: Server) {
             .env("SECRET", password),
         bare.command("run").env("PGPASSWORD", password),
         bare.command("run").env("PGPASSFILE", &pgpass),
+        copying.command("run"),
     ] {
         let mut process = invocation.args(&["--metrics", "0", "--log-level", "trace"]).start();
         seen += &Monitor::of(&mut process).await.get("/metrics").await;
@@ -129,6 +135,8 @@ async fn a_password_may_come_from_anywhere_and_shows_nowhere(server: Server) {
     for (invocation, code) in [
         (job.command("check"), 0),
         (job.command("status"), 0),
+        (copying.command("check"), 0),
+        (copying.command("verify"), 0),
         (job.clone().source("pasword", &**password).command("check"), 0),
         (job.clone().source("password", vec![&**password]).command("run"), 2),
         (job.clone().sink(format!("Console {{ password = {password} {{")).command("run"), 2),
@@ -142,14 +150,16 @@ async fn a_password_may_come_from_anywhere_and_shows_nowhere(server: Server) {
         let output = invocation.run().await.exited(code);
         seen += &(output.stdout + &output.stderr);
     }
-    seen += &read_files(job.state());
+    seen += &(read_files(job.state()) + &read_files(copying.state()));
     for secret in [password, db.url().split([':', '@']).nth(2).unwrap()] {
         assert_eq!(seen.lines().find(|line| line.contains(secret)), None);
     }
 }
 
 async fn help_has_examples_and_completions_load() {
-    for command in ["run", "check", "plan", "status", "resnapshot", "drop", "completions"] {
+    for command in
+        ["run", "check", "plan", "status", "verify", "resnapshot", "drop", "convert", "completions"]
+    {
         let help = gauss_cdc(&[command, "--help"]).run().await.succeeded().stdout;
         assert!(help.split_once("Example").unwrap().1.contains(&format!("gauss-cdc {command} ")), "{help}");
     }

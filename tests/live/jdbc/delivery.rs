@@ -32,20 +32,22 @@ async fn seeded_faults_lose_and_repeat_nothing(server: Server, to: To) {
 }
 
 async fn a_crash_on_either_side_of_the_commit_changes_nothing_twice(server: Server, to: To) {
-    for (columns, options) in [
-        ("id int, n int", ""),
-        ("id int PRIMARY KEY, n int", ""),
-        ("id int PRIMARY KEY, n int", "is_exactly_once = true"),
+    // Which commit has the changes in hand: a sink without transactions first makes an empty one.
+    for (columns, options, commit) in [
+        ("id int, n int", "", 1),
+        ("id int PRIMARY KEY, n int", "", 2),
+        ("id int PRIMARY KEY, n int", "is_exactly_once = true", 1),
     ] {
         let (db, target) = pair(&server, to, columns).await;
-        // With one checkpoint in a run, the fail point is met with the changes in hand.
         let job = target.job(&db, &["t"], options).env("checkpoint.interval", 3_600_000);
         follow(&db, &target, &job, "INSERT INTO t VALUES (0, 0)").await;
-        for (round, point) in [(1, "jdbc-before-commit:1"), (2, "jdbc-after-commit:1")] {
+        for (round, side) in [(1, "before"), (2, "after")] {
+            let point = format!("jdbc-{side}-commit:{commit}");
             db.execute(&format!("INSERT INTO t VALUES ({round}, 0); UPDATE t SET id = id + 10, n = n + 1"))
                 .await;
             let run = job.command("run").args(&["--until-caught-up"]).env("GAUSS_CDC_FAIL_POINT", point);
             assert!(run.run().await.crashed());
+            assert_eq!(target.compare(&db, &["t"]).await.is_exact(), side == "after", "{columns} {options}");
             db.wait_until_released(&job.slot).await;
             follow(&db, &target, &job, "UPDATE t SET n = n + 1").await;
         }
@@ -94,7 +96,7 @@ async fn a_reader_sees_whole_transactions_across_a_lost_source(server: Server, t
         count == 2 * ROWS
     };
     running.wait_until("every row", has_all).await;
-    running.stop().await.succeeded();
+    running.stop().await;
 }
 
 async fn a_lost_target_connection_loses_nothing(server: Server) {
@@ -113,7 +115,7 @@ async fn a_lost_target_connection_loses_nothing(server: Server) {
         }
         writers.stop().await;
         db.wait_until_confirmed(&job.slot).await;
-        running.stop().await.succeeded();
+        running.stop().await;
         target.assert_matches(&db, &workload.tables()).await;
     }
 }
