@@ -63,7 +63,7 @@ fn adopt(job: &Job, owner: &Job) -> Job {
 }
 
 async fn the_state_of_another_server_is_refused(server: Server) {
-    let ((db, job), stranger) = (behind(&server).await, Server::unrelated());
+    let ((db, job), stranger) = (behind(&server).await, Server::own_postgres());
     stranger.session().execute(&format!("CREATE DATABASE {}", db.name)).await;
     let table = "CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t REPLICA IDENTITY FULL";
     Session::new(stranger.endpoint(&db.name)).execute(table).await;

@@ -35,9 +35,7 @@ async fn a_strict_replay_notices_each_kind_of_fault(server: Server) {
 async fn writers_change_every_table(server: Server) {
     let db = server.database().await;
     let workload = Workload::create(&db, Shape::ALL, 100).await;
-    let mut writers = workload.write(&db, 4, 1).await;
-    writers.advance(200).await;
-    writers.stop().await;
+    workload.commit(&db, 4, 1, 200).await;
     for table in workload.tables() {
         assert!(db.value::<u32>(&format!("SELECT count(*) FROM {table} WHERE n > 0")).await > 0, "{table}");
     }

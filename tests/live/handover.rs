@@ -92,9 +92,7 @@ async fn ogg_positions_rise_and_are_the_same_when_replayed(server: Server, plugi
     let workload = Workload::create(&db, &[Shape::Integer, Shape::Keyless], 50).await;
     let job = db.job(&workload.tables()).source("decoding.plugin.name", plugin).printing("ogg_json");
     let snapshot = job.catch_up().await.messages();
-    let mut writers = workload.write(&db, 4, 3).await;
-    writers.advance(60).await;
-    writers.stop().await;
+    workload.commit(&db, 4, 3, 60).await;
 
     // A crash before the first checkpoint with changes in it makes the next run replay them.
     let mut process = job.clone().env("checkpoint.interval", 3_600_000).start();

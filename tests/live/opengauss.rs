@@ -114,6 +114,6 @@ async fn what_the_server_leaves_out_is_said_at_start_up(server: Server) {
     let job = db.job(&workload.tables()).source("decoding.plugin.name", "mppdb_decoding");
     let output = job.source("parallel-decode-num", 2).catch_up().await;
     let output = output.logged(&["DROP or EXCHANGE PARTITION", "parallel decoding drops every row"]);
-    let is_old = server.major_version().await < 6;
+    let is_old = !server.streams_truncates().await;
     assert_eq!(output.stderr.contains("version does not stream TRUNCATE"), is_old, "{output}");
 }

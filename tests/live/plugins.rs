@@ -60,12 +60,11 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn where_it_exists(plugin: Plugin, case: Case) -> Case {
-    match plugin {
-        "pgoutput" => case,
-        "mppdb_decoding" | "parallel" => case.opengauss_only(),
-        "decoderbufs" => case.needs(Peer::Plugin("decoderbufs")),
-        _ => case.needs(Peer::Plugin("wal2json")),
-    }
+    case.with_plugin(match plugin {
+        "parallel" => "mppdb_decoding",
+        _ if WAL2JSON_ALIASES.contains(&plugin) => "wal2json",
+        _ => plugin,
+    })
 }
 
 fn through(plugin: Plugin, job: Job) -> Job {
@@ -152,7 +151,7 @@ async fn every_type_arrives_as_in_a_snapshot(server: Server, setup: Setup) {
     let warns = |text| output.stderr.contains(text);
     let (loses_nan, loses_zones, loses_truncate) =
         (warns("NaN"), warns("time with time zone"), warns("TRUNCATE"));
-    let is_old = server.major_version().await < server.pick(11, 6);
+    let is_old = !server.streams_truncates().await;
     assert_eq!(warns("after a DDL statement"), setup.plugin == "parallel", "{output}");
     assert_eq!(warns("no replica identity"), setup.plugin.starts_with("wal2json"), "{output}");
     assert!(!loses_nan || setup.plugin.starts_with("wal2json"), "{output}");

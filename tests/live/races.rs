@@ -40,6 +40,8 @@ async fn a_commit_that_is_logged_but_not_yet_visible_arrives_once(server: Server
     db.execute("ALTER SYSTEM SET synchronous_standby_names = 'nobody'").await;
     server.restart().await;
     db.disconnect().await;
+    // Commits wait for a standby only once the checkpointer has started and read that setting.
+    db.execute("CHECKPOINT").await;
 
     let writer = db.session();
     let release = async {
@@ -64,8 +66,8 @@ async fn a_snapshot_outlives_the_sessions_that_hold_it(server: Server) {
     let mut process =
         job.via(&proxy.server).command("run").args(&["--until-caught-up"]).stall_after(1).start();
     process.wait_for_lines(1).await;
-    proxy.cut();
     db.execute("UPDATE t SET v = 'new' WHERE id IN (1, 30000)").await;
+    proxy.cut();
     let output = process.finish().await.succeeded().logged(&["retry 1"]);
     assert_eq!(output.line_count, 30_002, "only the row that was read is updated");
     db.assert_replays(&["t"], &output.stdout).await;

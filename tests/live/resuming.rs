@@ -43,9 +43,7 @@ const KEYS: [(&str, &str); 13] = [
 
 async fn every_kind_of_key_resumes(server: Server, identity: &str) {
     let db = server.database().await;
-    let collation = "SELECT quote_ident(coalesce(max(collname::text), 'C')) FROM pg_collation
-                     WHERE collname IN ('en-x-icu', 'en_US.utf8')";
-    let collation: String = db.value(collation).await;
+    let collation = format!("\"{}\"", db.linguistic_collation().await);
     db.execute("CREATE TYPE size AS ENUM ('small', 'medium', 'large')").await;
     let simple =
         KEYS.map(|(ty, value)| (format!("k {} PRIMARY KEY", ty.replace('%', &collation)), "k", value));

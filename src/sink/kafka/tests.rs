@@ -133,8 +133,9 @@ async fn a_truncate_goes_to_every_partition_that_rows_can_go_to() {
 #[tokio::test]
 async fn retries_neither_repeat_nor_reorder() {
     let mock = Mock::with(&[("out", 1)]);
-    let mut sink =
-        opened(&mock, "topic = out, kafka.config { batch.num.messages = 10, retry.backoff.ms = 1 }").await;
+    // The mock checks no sequence numbers. Full batches go one at a time, which a small one would not.
+    let batches = "batch.num.messages = 10, linger.ms = 60000, retry.backoff.ms = 1";
+    let mut sink = opened(&mock, &format!("topic = out, kafka.config {{ {batches} }}")).await;
     let passing = [
         Refusal::RD_KAFKA_RESP_ERR_NOT_ENOUGH_REPLICAS,
         Refusal::RD_KAFKA_RESP_ERR_NO_ERROR,

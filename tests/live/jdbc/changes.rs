@@ -29,9 +29,7 @@ async fn busy_tables_end_equal_with_each_kind_of_upsert(server: Server, to: To) 
         job.catch_up().await;
         jobs.push((target, job));
     }
-    let mut writers = workload.write(&db, 4, 1).await;
-    writers.advance(600).await;
-    writers.stop().await;
+    workload.commit(&db, 4, 1, 600).await;
     for (target, job) in jobs {
         assert!(!job.catch_up().await.stderr.contains("found no row"));
         target.assert_matches(&db, &workload.tables()).await;

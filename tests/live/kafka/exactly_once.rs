@@ -45,9 +45,7 @@ async fn a_standby_takes_over_from_the_checkpoint_in_kafka(server: Server) {
     let job =
         db.job(&workload.tables()).source("slot.standby", true).sink(ogg_block(&mock, "out", EXACTLY_ONCE));
     let write = async |seed| {
-        let mut writers = workload.write(&db, 2, seed).await;
-        writers.advance(20).await;
-        writers.stop().await;
+        workload.commit(&db, 2, seed, 20).await;
         db.wait_until_confirmed(&job.slot).await;
     };
     let first = job.start();
@@ -89,7 +87,7 @@ async fn replay_committed(mock: &Mock, db: &Database, workload: &Workload) -> us
     let logs: Vec<_> =
         (0..PARTITIONS).map(|partition| committed::read(&mock.servers, "out", partition)).collect();
     let committed = logs.iter().flat_map(|log| &log.committed).map(String::as_str);
-    Replica::strict(db, &workload.tables()).await.apply(&in_order(committed)).assert_matches(db).await;
+    db.assert_replays(&workload.tables(), &in_order(committed)).await;
     logs.iter().map(|log| log.uncommitted).sum()
 }
 
@@ -116,7 +114,7 @@ async fn a_killed_job_goes_on_from_the_brokers_checkpoint(server: Server) {
         lines.sort_by_key(|line| position(line));
         lines.dedup_by_key(|line| position(line));
     }
-    Replica::strict(&db, &workload.tables()).await.apply(&in_order(lines)).assert_matches(&db).await;
+    db.assert_replays(&workload.tables(), &in_order(lines)).await;
 
     job.command("drop").run().await.succeeded();
     let checkpoints = broker.messages(CHECKPOINTS);

@@ -30,7 +30,7 @@ async fn mariadb_equals_the_source_after_kills_of_both_jobs(server: Server) {
     let (db, broker, target) =
         (server.database().await, Broker::start().await, Target::new(&server, To::MySql).await);
     let (workload, topic) = (Workload::create(&db, Shape::KEYED, 1000).await, broker.topic(8).await);
-    let (tables, can_truncate) = (workload.tables(), server.major_version().await >= server.pick(11, 6));
+    let (tables, can_truncate) = (workload.tables(), server.streams_truncates().await);
     let writer = db.job(&tables).source("snapshot.split.size", 100).sink(ogg_block(&broker, &topic, ""));
     let reader = JobFile::of(&ogg_block(&broker, &topic, ""), &target.sink(""));
     let mut writers = workload.write(&db, 2, 4).await;
@@ -43,8 +43,7 @@ async fn mariadb_equals_the_source_after_kills_of_both_jobs(server: Server) {
         }
         // Most kills strike a job at work, and the rest one that is still starting.
         if round % 3 > 0 {
-            let end = Some(db.wal_end().await);
-            writing.wait_until("a checkpoint", async |_| db.confirmed(&writer.slot).await >= end).await;
+            writing.wait_until_confirmed(&db, &writer.slot).await;
             reading.wait_for_log("reading 8 partitions").await;
             writers.advance(random.u64(1..20)).await;
         }
@@ -70,9 +69,7 @@ async fn a_table_with_no_key_gets_each_change_once_from_a_killed_reader(server: 
     let writer = db.job(&workload.tables()).sink(ogg_block(&broker, &topic, ""));
     let reader = JobFile::of(&ogg_block(&broker, &topic, ""), &target.sink(""));
     for (seed, point) in (7..).zip(["jdbc-after-commit:2", "jdbc-before-commit:1", "jdbc-after-commit:1"]) {
-        let mut writers = workload.write(&db, 2, seed).await;
-        writers.advance(20).await;
-        writers.stop().await;
+        workload.commit(&db, 2, seed, 20).await;
         writer.catch_up().await;
         let ended = reader.command("run").env("GAUSS_CDC_FAIL_POINT", point).run().await;
         assert!(ended.crashed(), "{ended}");
@@ -133,36 +130,35 @@ async fn a_relay_keeps_every_messages_content(server: Server) {
     .await;
     let writer = db.job(&[workload.tables(), vec!["typed"]].concat()).sink(ogg_block(&broker, &topic, ""));
     writer.catch_up().await;
-    let mut writers = workload.write(&db, 2, 3).await;
-    writers.advance(50).await;
-    writers.stop().await;
+    workload.commit(&db, 2, 3, 50).await;
     writer.catch_up().await;
 
     JobFile::of(&ogg_block(&broker, &topic, ""), &ogg_block(&broker, &copy, "")).catch_up().await;
-    assert!(broker.contents(&topic).len() > 300);
-    assert_eq!(broker.contents(&copy), broker.contents(&topic));
+    let original = broker.contents(&topic);
+    assert!(["I", "U", "D"].iter().all(|op| original.iter().any(|message| message["op_type"] == *op)));
+    assert_eq!(broker.contents(&copy), original);
 }
 
 async fn an_outage_of_the_broker_loses_and_repeats_nothing(server: Server) {
     let (db, mock) = (server.database().await, Mock::with(&[("t", 1)]));
     let workload = Workload::create(&db, Shape::ALL, 100).await;
-    let (job, mut writers) =
-        (db.job(&workload.tables()).sink(ogg_block(&mock, "t", "")), workload.write(&db, 2, 6).await);
+    let job = db.job(&workload.tables()).sink(ogg_block(&mock, "t", ""));
     let reader = JobFile::of(&ogg_block(&mock, "t", ""), "Console {}");
     let (mut writing, mut reading) = (job.start(), reader.start());
-    db.wait_until_confirmed(&job.slot).await;
     reading.wait_for_lines(1).await;
+    // No batch may be under way: unlike Kafka, the mock stores one again whose answer it has lost.
+    workload.commit(&db, 2, 5, 30).await;
+    writing.wait_until_confirmed(&db, &job.slot).await;
 
     mock.cluster.broker_down(1).unwrap();
-    writers.advance(30).await;
-    writers.stop().await;
+    workload.commit(&db, 2, 6, 30).await;
     writing.wait_for_log("refused").await;
     reading.wait_for_log("refused").await;
     mock.cluster.broker_up(1).unwrap();
-    db.wait_until_confirmed(&job.slot).await;
+    writing.wait_until_confirmed(&db, &job.slot).await;
     writing.stop().await;
     let output = reading.stop().await.stdout + &reader.catch_up().await.stdout;
-    Replica::strict(&db, &workload.tables()).await.apply(&output).assert_matches(&db).await;
+    db.assert_replays(&workload.tables(), &output).await;
 }
 
 async fn an_oversized_row_stops_the_job_until_the_limit_is_raised(server: Server) {
@@ -180,7 +176,7 @@ async fn an_oversized_row_stops_the_job_until_the_limit_is_raised(server: Server
         "max.request.size",
     ]);
     job.sink(ogg_block(&broker, &topic, "")).catch_up().await;
-    Replica::strict(&db, &["t"]).await.apply(&broker.lines(&topic)).assert_matches(&db).await;
+    db.assert_replays(&["t"], &broker.lines(&topic)).await;
 }
 
 async fn debezium_messages_have_their_own_topic_key_and_tombstone(server: Server) {

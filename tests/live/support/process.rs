@@ -177,8 +177,10 @@ impl Running {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap_or_default();
         let kilobytes =
             status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
-        self.peak_memory =
-            self.peak_memory.max(kilobytes.map_or(0, |text| text.parse::<u64>().unwrap() << 10));
+        // The latest figure counts, not the highest: just after the spawn it can still be our own.
+        if let Some(kilobytes) = kilobytes {
+            self.peak_memory = kilobytes.parse::<u64>().unwrap() << 10;
+        }
         self.peak_memory
     }
 

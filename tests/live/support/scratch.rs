@@ -1,12 +1,14 @@
 //! Folders and ports for throwaway servers.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use tokio::net::TcpSocket;
 
 const NOBODY: u32 = 65534;
 
@@ -91,7 +93,11 @@ impl Drop for Scratch {
 /// It lies below the ephemeral range, so no outgoing connection takes it while its server restarts.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(fastrand::u32(..7000)));
-    let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+    // The probe does not listen: a process that another case forks meanwhile would keep the port busy.
+    let is_free = |port| {
+        let probe = TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).and_then(|()| probe.bind((Ipv4Addr::LOCALHOST, port).into())).is_ok()
+    };
     std::iter::repeat_with(|| 10_000 + 2 * (NEXT.fetch_add(1, Ordering::Relaxed) % 7000) as u16)
         .find(|&port| is_free(port) && is_free(port + 1))
         .unwrap()

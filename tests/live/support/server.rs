@@ -100,9 +100,13 @@ impl Server {
         self.session().value(&format!("SELECT substring({version} FROM '^[0-9]+')")).await
     }
 
+    pub async fn streams_truncates(&self) -> bool {
+        self.major_version().await >= self.pick(11, 6)
+    }
+
     /// SQL that empties these tables in a way that this version streams.
     pub async fn emptying(&self, tables: &[&str]) -> String {
-        match self.major_version().await >= self.pick(11, 6) {
+        match self.streams_truncates().await {
             true => format!("TRUNCATE {}", tables.join(", ")),
             false => tables.iter().map(|table| format!("DELETE FROM {table}")).collect::<Vec<_>>().join("; "),
         }
@@ -173,11 +177,6 @@ impl Server {
     /// A streaming standby of [`Server::cluster`], with these further settings.
     pub fn standby(&self, settings: &str) -> Self {
         Self::postgres(Arc::new(self.cluster().standby(settings)), true)
-    }
-
-    /// A new PostgreSQL cluster that has nothing to do with any other.
-    pub fn unrelated() -> Self {
-        Self::postgres(Arc::new(Cluster::create("")), true)
     }
 
     /// Shuts down in order and starts again. The case must be marked `restarts`.

@@ -80,13 +80,15 @@ impl Storm {
             .source("snapshot.split.size", rng.u8(30..200))
             .source("snapshot.fetch.size", rng.u8(10..60))
             .source("table-discovery.interval.ms", 100);
-        let writers = workload.write(db, 3, self.seed).await;
+        let mut writers = workload.write(db, 3, self.seed).await;
         let tables = workload.tables();
         let mut siege =
             Siege { storm: self, db, tables, proxy, job: exposed, rng, aftermath: Aftermath::default() };
 
-        if self.defect.is_none() && siege.rng.bool() {
+        // A defect needs changes between the slot and the snapshot to show, wherever the other faults fall.
+        if self.defect.is_some() || siege.rng.bool() {
             siege.die_at("after-create-slot", 1).await;
+            writers.advance(100).await;
         }
         while siege.faults_left() > 0 {
             siege.live_once().await;

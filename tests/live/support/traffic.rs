@@ -126,6 +126,13 @@ impl Workload {
         .await;
         writers
     }
+
+    /// Runs `count` writers until they have made this many transactions.
+    pub async fn commit(&self, db: &Database, count: u32, seed: u64, transactions: u64) {
+        let mut writers = self.write(db, count, seed).await;
+        writers.advance(transactions).await;
+        writers.stop().await;
+    }
 }
 
 #[derive(Default)]
