@@ -4,8 +4,8 @@
 --   gsql -d shop -v ON_ERROR_STOP=1 -v user=cdc -v password='…' -v slot=orders \
 --        -v schemas=sales -v tables='sales.orders, sales.items' -f setup-opengauss.sql
 --
--- `slot` is the job's slot.name, which also names the publication. The server needs these
--- settings too, and a restart after the first:
+-- `slot` also names the publication, so give the job the same one, as --slot or slot.name.
+-- The server needs these settings too, and a restart after the first:
 --
 --   gs_guc set -D "$PGDATA" -c "wal_level = logical"
 --   gs_guc reload -D "$PGDATA" -h "host all cdc 10.0.0.0/8 sha256"

@@ -4,9 +4,9 @@
 --   psql -d shop -v ON_ERROR_STOP=1 -v user=cdc -v password='…' -v slot=orders \
 --        -v schemas=sales -v tables='sales.orders, sales.items' -f setup-postgresql.sql
 --
--- `slot` is the job's slot.name, which also names the publication. The server needs
--- `wal_level = logical` (ALTER SYSTEM SET wal_level = logical, then a restart), and pg_hba.conf
--- must let the user into this database.
+-- `slot` also names the publication, so give the job the same one, as --slot or slot.name.
+-- The server needs `wal_level = logical` (ALTER SYSTEM SET wal_level = logical, then a restart),
+-- and pg_hba.conf must let the user into this database.
 START TRANSACTION;
 
 CREATE USER :"user" REPLICATION PASSWORD :'password';
