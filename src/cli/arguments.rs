@@ -31,10 +31,17 @@ Examples:
 
 The first SIGINT or SIGTERM checkpoints and exits. A second exits at once.";
 
+const RESNAPSHOT_EXAMPLES: &str = "\
+Examples:
+  gauss-cdc resnapshot orders.conf public.orders
+  gauss-cdc resnapshot --url opengauss://cdc@db/shop --table public.orders public.orders
+
+A truncate comes before the rows. A format that cannot mark one stops the job.";
+
 const CONVERT_EXAMPLES: &str = "\
 Examples:
   gauss-cdc convert --from ogg_json --to rows changes.json
-  gauss-cdc convert --from ogg_json --to csv -o schema.fields.id=int -o schema.fields.placed=timestamp";
+  gauss-cdc convert --from ogg_json --to csv -o schema.fields.id=int -o schema.fields.placed=timestamp changes.json";
 
 /// Change data capture for openGauss and PostgreSQL: a snapshot of the tables, then every change.
 #[derive(Parser)]
@@ -87,10 +94,10 @@ pub enum Command {
         #[command(flatten)]
         job: JobArguments,
     },
-    /// Have the job read one table again
+    /// Have the job read one table again, now or when it next runs
     // Beside --url, the table lands in the place of JOB.
     #[command(mut_arg("file", |file| file.index(1).conflicts_with(clap::builder::Resettable::Reset)))]
-    #[command(after_help = "Example:\n  gauss-cdc resnapshot orders.conf public.orders")]
+    #[command(after_help = RESNAPSHOT_EXAMPLES)]
     Resnapshot {
         #[command(flatten)]
         job: JobArguments,

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueHint};
 use gauss_cdc::{Converter, Error, Format, Result, Skipped};
 
+use crate::choices::{FORMATS, READABLE_FORMATS, offering};
 use crate::job_arguments::pair;
 
 #[derive(Args)]
 pub struct ConvertArguments {
-    /// ogg_json, debezium_json, compatible_debezium_json or json
-    #[arg(long, value_name = "FORMAT")]
+    /// The format to read
+    #[arg(long, value_name = "FORMAT", value_parser = offering::<Format>(READABLE_FORMATS))]
     from: Format,
-    /// One of those, or rows, csv or text
-    #[arg(long, value_name = "FORMAT")]
+    /// The format to write
+    #[arg(long, value_name = "FORMAT", value_parser = offering::<Format>(FORMATS))]
     to: Format,
     /// An option of either format, or a column's type as schema.fields.NAME=TYPE; repeat for more
     #[arg(short = 'o', long = "option", value_name = "OPTION=VALUE")]

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
-use gauss_cdc::{Error, Job, Result};
+use gauss_cdc::{Error, Format, Job, Result};
+
+use crate::choices::{FORMATS, offering};
 
 #[derive(Args)]
 pub struct JobArguments {
-    /// A SeaTunnel job file, in HOCON or JSON
+    /// A SeaTunnel job file, in HOCON or JSON; or give --url instead
     #[arg(value_name = "JOB", required_unless_present = "url", value_hint = ValueHint::FilePath)]
     #[arg(conflicts_with_all = ["url", "tables", "slot", "format", "options"])]
     file: Option<PathBuf>,
@@ -28,9 +30,9 @@ pub struct JobArguments {
     /// The replication slot [default: gauss_cdc]
     #[arg(long, value_name = "NAME", help_heading = WITHOUT_A_FILE)]
     slot: Option<String>,
-    /// rows, ogg_json, compatible_debezium_json, debezium_json, json, csv or text [default: rows]
-    #[arg(long, help_heading = WITHOUT_A_FILE)]
-    format: Option<String>,
+    /// How changes are written [default: rows]
+    #[arg(long, value_parser = offering::<Format>(FORMATS), help_heading = WITHOUT_A_FILE)]
+    format: Option<Format>,
     /// Any source, format or env option of a job file; repeat for more
     #[arg(short = 'o', long = "option", value_name = "OPTION=VALUE", help_heading = WITHOUT_A_FILE)]
     options: Vec<String>,
@@ -101,8 +103,8 @@ impl JobArguments {
         if let Some(slot) = &self.slot {
             builder = builder.slot(slot);
         }
-        if let Some(format) = &self.format {
-            builder = builder.format(format.parse()?);
+        if let Some(format) = self.format {
+            builder = builder.format(format);
         }
         builder.build()
     }

@@ -6,14 +6,17 @@ use clap::{Args, ValueEnum};
 use indicatif::MultiProgress;
 use tracing::Level;
 
+use crate::choices::{LOG_LEVELS, offering};
+
 #[derive(Args)]
 #[command(next_help_heading = "Logs")]
 pub struct LogArguments {
     /// How logs are written to standard error
     #[arg(long, global = true, value_name = "FORMAT", env = "GAUSS_CDC_LOG_FORMAT", default_value = "plain")]
     log_format: LogFormat,
-    /// The least severe logs to write: error, warn, info, debug or trace
+    /// The least severe logs to write
     #[arg(long, global = true, value_name = "LEVEL", env = "GAUSS_CDC_LOG_LEVEL", default_value = "info")]
+    #[arg(value_parser = offering::<Level>(LOG_LEVELS))]
     log_level: Level,
 }
 

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod check;
+mod choices;
 mod convert;
 mod job_arguments;
 mod logging;
