@@ -57,6 +57,7 @@ struct Layout {
     /// Where each value goes: the old image's columns come first, then the new one's.
     slots: Vec<usize>,
     has_old: bool,
+    has_new: bool,
 }
 
 impl<N: Names> Assembler<N> {
@@ -146,8 +147,10 @@ impl<N: Names> Assembler<N> {
         }
         let (old, new) = self.fields.split_at(width);
         let old = layout.has_old.then_some(Tuple { text: &self.text, fields: old });
-        // The new image is empty if wal2json has left out every value as unchanged.
-        let new = (kind != ChangeKind::Delete).then_some(Tuple { text: &self.text, fields: new });
+        // No new column means that wal2json left out every value as unchanged, or that mppdb_decoding,
+        // which names them all, could not print the row.
+        let has_new = kind != ChangeKind::Delete && (layout.has_new || !whole);
+        let new = has_new.then_some(Tuple { text: &self.text, fields: new });
         Ok(Event::Row(RowChange { kind, relation: &layout.relation, old, new }))
     }
 
@@ -227,17 +230,8 @@ impl Layout {
         };
         let slots = named.iter().map(slot).collect();
         let (schema, name) = N::table(table, charset)?;
-        // mppdb_decoding names no column for a row that it cannot print.
-        let lacks_row =
-            whole && new == 0 && (kind == ChangeKind::Insert || kind == ChangeKind::Update && old > 0);
-        if lacks_row {
-            tracing::warn!(
-                "the decoding plugin sends rows of {schema}.{name} without their values. If the job captures \
-                 this table, run `gauss-cdc resnapshot` for it"
-            );
-        }
-        let complete = whole && !lacks_row && !columns.is_empty();
+        let complete = whole && (new > 0 || kind == ChangeKind::Delete) && !columns.is_empty();
         let relation = Arc::new(Relation { oid: None, schema, name, columns, complete, identity: None });
-        Ok(Self { signature: signature.into(), whole, relation, slots, has_old: old > 0 })
+        Ok(Self { signature: signature.into(), whole, relation, slots, has_old: old > 0, has_new: new > 0 })
     }
 }

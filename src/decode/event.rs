@@ -79,7 +79,8 @@ pub struct RowChange<'a> {
     pub relation: &'a Arc<Relation>,
     /// The old image, if one was sent. Columns that it does not cover are absent, never null.
     pub old: Option<Tuple<'a>>,
-    /// The new image, which only a delete lacks. An unchanged TOAST value is absent.
+    /// The new image, unless this is a delete or the plugin could not print it. An unchanged TOAST
+    /// value is absent.
     pub new: Option<Tuple<'a>>,
 }
 

@@ -1,6 +1,6 @@
 //! `tests/fixtures/opengauss/scenario-changes.sql`, as openGauss 6.0.2 sent it.
 
-use gauss_cdc::internals::{Charset, Event, Plugin};
+use gauss_cdc::internals::{Charset, Plugin};
 
 use super::{PARALLEL, Recording};
 
@@ -126,12 +126,4 @@ fn a_gbk_trail_byte_that_the_server_escaped_as_a_backslash_is_one_character() {
     let recording = Recording { frames: vec![(Default::default(), frame.to_vec())], ..serial() };
     let decoded = recording.decode_from(Charset::for_server_encoding("GBK").unwrap()).unwrap();
     assert_eq!(decoded.changes, [r"Insert s.昞 (昞='昞n\昞')"]);
-}
-
-#[test]
-fn an_update_that_the_server_cannot_print_neither_deletes_the_row_nor_narrows_the_table() {
-    let frame = br#"{"table_name":"s.t","op_type":"UPDATE","columns_name":[],"columns_type":[],"columns_val":[],"old_keys_name":["id"],"old_keys_type":["integer"],"old_keys_val":["1"]}"#;
-    let mut decoder = serial().decoder(Charset::UTF8);
-    let Event::Row(row) = decoder.decode(Default::default(), frame).unwrap() else { panic!() };
-    assert!(row.new.is_some() && !row.relation.complete, "{row:?}");
 }

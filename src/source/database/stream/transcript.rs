@@ -95,6 +95,7 @@ impl Transcript {
         let (table, images) = (&route.table, Images { route, old: change.old, new: change.new });
         let columns = || 0..table.columns().len();
         self.truncated.clear();
+        require_new_row(change, table, Lsn(self.origin.commit))?;
         if change.kind == ChangeKind::Insert {
             let after = self.batch.row(columns().map(|column| images.after(column)));
             self.batch.push(ChangeKind::Insert, table, ordinal, None, Some(after));
@@ -191,7 +192,40 @@ impl<'a> Images<'a> {
     }
 }
 
+#[inline]
+fn require_new_row(change: &RowChange<'_>, table: &Table, commit: Lsn) -> Result<()> {
+    if change.new.is_some() || change.kind == ChangeKind::Delete || table.columns().is_empty() {
+        return Ok(());
+    }
+    Err(Error::fatal(format!(
+        "at {commit} the decoding plugin sent a row of {} without its values. Run `gauss-cdc resnapshot` for \
+         the table. If this returns, turn off its row compression",
+        table.name(),
+    )))
+}
+
 #[cold]
 fn out_of_order(what: &str) -> Error {
     Error::fatal(format!("the server sent {what} a transaction"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::decode::{Charset, DecoderSetup, Event, Plugin};
+    use crate::model::sample;
+
+    #[test]
+    fn a_row_that_the_server_cannot_print_stops_the_job() {
+        let setup = DecoderSetup { opengauss: true, charset: Charset::UTF8, publication: String::new() };
+        let (mut decoder, table) = (Plugin::Mppdb.decoder(setup), sample::table("t", &[("id", "int4")]));
+        for (operation, is_refused) in [("INSERT", true), ("UPDATE", true), ("DELETE", false)] {
+            let frame = format!(
+                r#"{{"table_name":"s.t","op_type":"{operation}","columns_name":[],"columns_type":[],"columns_val":[],"old_keys_name":["id"],"old_keys_type":["integer"],"old_keys_val":["1"]}}"#
+            );
+            let Ok(Event::Row(row)) = decoder.decode(Lsn(1), frame.as_bytes()) else { panic!("{frame}") };
+            assert_eq!(require_new_row(&row, &table, Lsn(1)).is_err(), is_refused, "{operation}");
+            assert!(!row.relation.complete, "the key is not the whole table");
+        }
+    }
 }
