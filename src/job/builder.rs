@@ -5,7 +5,7 @@ use super::{
     read_pairs,
 };
 use crate::format::Format;
-use crate::model::Result;
+use crate::model::{Error, Result};
 
 /// Builds a [`Job`] that reads one database. It streams until it is stopped, and writes to standard
 /// output unless it is given another destination.
@@ -57,8 +57,7 @@ impl JobBuilder {
 
     /// Sets where the first run begins, which is [`StartupMode::Initial`] by default.
     pub fn startup(self, mode: StartupMode) -> Self {
-        let names = StartupMode::NAMES.into_iter().filter(|&(_, named)| named == mode);
-        names.fold(self, |builder, (name, _)| builder.option("startup.mode", name))
+        self.option("startup.mode", mode.name())
     }
 
     /// Sets the password, in place of one in the URL, `PGPASSWORD` or `.pgpass`.
@@ -82,9 +81,7 @@ impl JobBuilder {
     pub fn build(mut self) -> Result<Job> {
         if !self.tables.is_empty() {
             if self.options.iter().any(|(name, _)| name == "table-names") {
-                return Err(crate::model::Error::invalid_job(
-                    "tables are given both singly and in `table-names`",
-                ));
+                return Err(Error::invalid_job("tables are given both singly and in `table-names`"));
             }
             self.options.push(("table-names".to_owned(), serde_json::Value::from(self.tables).to_string()));
         }

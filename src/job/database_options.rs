@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    ColumnSelection, DatabaseSource, Endpoint, Form, Inherited, Options, Pattern, PublicationMode,
-    SplitOptions, StartupMode, TableConfig, TableSelection, TruncateMode, table_name,
+    ColumnSelection, DatabaseSource, Endpoint, Form, Inherited, Options, PublicationMode, SplitOptions,
+    StartupMode, TableConfig, TableSelection, TruncateMode, table_name,
 };
 use crate::decode::Plugin;
+use crate::model::Pattern;
 
 /// The longest name that the server keeps whole.
 const MAX_NAME_BYTES: usize = 63;
@@ -23,7 +24,8 @@ impl DatabaseSource {
         // As in SeaTunnel, the `debezium` block has the last word on the slot.
         let slot = options.any(&["debezium.slot.name", "slot.name"]);
         let mode = options.get("startup.mode");
-        let startup = mode.choice(&StartupMode::NAMES).unwrap_or(StartupMode::Initial);
+        let startup =
+            mode.choice(&StartupMode::ALL.map(|mode| (mode.name(), mode))).unwrap_or(StartupMode::Initial);
         if startup == StartupMode::CommittedOffset && !slot.is_given() {
             mode.error("is committed-offset, which needs `slot.name` to name an existing slot");
         }
@@ -42,8 +44,17 @@ impl DatabaseSource {
             ("all_tables", PublicationMode::AllTables),
             ("disabled", PublicationMode::Disabled),
         ];
+        let plugin = plugin(options);
+        let [publication, publication_mode] =
+            ["publication.name", "publication.autocreate.mode"].map(|name| options.debezium(name));
+        if plugin != Plugin::Pgoutput {
+            for setting in [&publication, &publication_mode] {
+                setting.ignored("only pgoutput has publications");
+            }
+        }
         let default_slot = if form == Form::File { "seatunnel" } else { "gauss_cdc" };
         options_without_effect(options);
+        refuse_debezium_filters(options);
 
         Some(Self {
             table_configs,
@@ -51,10 +62,9 @@ impl DatabaseSource {
             startup,
             slot: slot.parse(slot_name).unwrap_or_else(|| default_slot.to_owned()),
             drop_slot_on_stop: options.debezium("slot.drop.on.stop").boolean().unwrap_or(false),
-            plugin: plugin(options),
-            publication: options.debezium("publication.name").parse(publication_name),
-            publication_mode: options
-                .debezium("publication.autocreate.mode")
+            plugin,
+            publication: publication.parse(publication_name),
+            publication_mode: publication_mode
                 .choice(&publication_modes)
                 .unwrap_or(PublicationMode::Filtered),
             split: split(options),
@@ -204,23 +214,28 @@ fn options_without_effect(options: &Options) {
         }
     }
     let readers = options.get("incremental.parallelism");
-    if readers.number(1..=u32::MAX).is_some_and(|readers| readers > 1) {
-        readers.ignored("a slot has one reader; split the tables over several jobs instead");
-    }
+    readers.ignored_above_one("a slot has one reader; split the tables over several jobs instead");
     let always = "added and dropped columns are always followed";
-    let schema_changes = options.get("schema-changes.enabled");
-    if schema_changes.boolean() == Some(false) {
-        schema_changes.ignored(always);
-    }
+    options.get("schema-changes.enabled").ignored_if(false, always);
     options.get("schema-changes.include").ignored(always);
     options.get("schema-changes.exclude").ignored(always);
     options.get("debezium.snapshot.mode").ignored("use `startup.mode`");
     options.get("debezium.include.unknown.datatypes").ignored("every type is captured");
-    // Each of these keeps data from the output, so to ignore it would publish that data.
-    for name in ["table.exclude.list", "schema.exclude.list", "snapshot.select.statement.overrides"] {
-        options.debezium(name).refused("choose tables with `table-names` or `table-pattern`");
+}
+
+/// Each of these keeps data from the output, so to ignore it would publish that data.
+fn refuse_debezium_filters(options: &Options) {
+    for subject in ["table", "schema"] {
+        for list in ["include.list", "exclude.list", "whitelist", "blacklist"] {
+            let setting = options.debezium(&format!("{subject}.{list}"));
+            setting.refused("choose tables with `table-names` or `table-pattern`");
+        }
     }
-    for family in ["debezium.column.mask", "debezium.column.truncate"] {
+    options.debezium("snapshot.select.statement.overrides").refused("every row of a table is read");
+    options
+        .debezium("skipped.operations")
+        .only(&["none"], "every change is delivered, and `truncate.handling.mode` decides on truncates");
+    for family in ["column.mask", "column.truncate", "debezium.column.mask", "debezium.column.truncate"] {
         for (_, setting) in options.map(family) {
             setting.refused("leave the column out with `column.exclude.list`");
         }

@@ -65,13 +65,18 @@ pub enum StartupMode {
 }
 
 impl StartupMode {
-    pub(super) const NAMES: [(&'static str, Self); 5] = [
-        ("initial", Self::Initial),
-        ("earliest", Self::Earliest),
-        ("latest", Self::Latest),
-        ("snapshot-only", Self::SnapshotOnly),
-        ("committed-offset", Self::CommittedOffset),
-    ];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Initial, Self::Earliest, Self::Latest, Self::SnapshotOnly, Self::CommittedOffset];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Initial => "initial",
+            Self::Earliest => "earliest",
+            Self::Latest => "latest",
+            Self::SnapshotOnly => "snapshot-only",
+            Self::CommittedOffset => "committed-offset",
+        }
+    }
 
     /// Whether the job begins with a snapshot.
     pub(crate) fn reads_tables(self) -> bool {

@@ -83,11 +83,7 @@ impl Job {
 
     /// The source, if it is a database.
     pub(crate) fn database(&self) -> Option<&DatabaseSource> {
-        match &self.source {
-            SourceSpec::Database(source) => Some(source),
-            #[cfg(feature = "kafka")]
-            SourceSpec::Kafka(_) => None,
-        }
+        self.source.database()
     }
 
     /// Reads a job's text. Messages call it `file`.
@@ -120,10 +116,7 @@ impl Job {
 
         for block in transforms.iter().chain(sinks) {
             for name in ["parallelism", "multi_table_sink_replica"] {
-                let setting = block.options.get(name);
-                if setting.number(1..=u32::MAX).is_some_and(|count| count > 1) {
-                    setting.ignored("changes are delivered in order, by one writer");
-                }
+                block.options.get(name).ignored_above_one("changes are delivered in order, by one writer");
             }
         }
         let columns: Vec<_> = transforms.iter().map(transform).collect();
@@ -131,12 +124,9 @@ impl Job {
         let specs: Vec<_> = (paths.iter().enumerate())
             .map(|(index, path)| {
                 let metadata = path.iter().flat_map(|&step| columns[step].iter().flatten().cloned());
-                sink(&sinks[index], &sinks[..index], metadata.collect(), &inherited)
+                sink(&sinks[index], &sinks[..index], metadata.collect(), source.as_ref(), &inherited)
             })
             .collect();
-        if inherited.format.is_some() && !inherited.format_is_used.get() {
-            source_options.get("format").ignored("no sink writes that format");
-        }
         Some(Self::new(env, source?, specs.into_iter().collect::<Option<_>>()?, inherited.exactly_once))
     }
 }
@@ -156,6 +146,7 @@ fn sink(
     block: &PluginBlock,
     earlier: &[PluginBlock],
     metadata: Vec<(MetadataKey, String)>,
+    source: Option<&SourceSpec>,
     inherited: &Inherited,
 ) -> Option<SinkSpec> {
     for (index, (_, name)) in metadata.iter().enumerate() {
@@ -167,5 +158,5 @@ fn sink(
         0 => block.name.clone(),
         before => format!("{}-{}", block.name, before + 1),
     };
-    Some(SinkSpec { id, metadata, kind: SinkKind::parse(block, inherited)? })
+    Some(SinkSpec { id, metadata, kind: SinkKind::parse(block, source, inherited)? })
 }

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// How to reach and log in to an openGauss or PostgreSQL database.
@@ -18,6 +18,11 @@ pub struct Endpoint {
     pub application_name: String,
 }
 
+impl Endpoint {
+    pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+    pub(super) const DEFAULT_APPLICATION: &str = "gauss-cdc";
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Host {
     /// A host name, an IP address, or the directory of a Unix socket.
@@ -33,6 +38,14 @@ pub struct TlsOptions {
     pub root_certificate: Option<PathBuf>,
     pub client_certificate: Option<PathBuf>,
     pub client_key: Option<PathBuf>,
+}
+
+impl TlsOptions {
+    /// The mode where none is named. Anyone can get a certificate from the system's roots, so with
+    /// them only the host name proves anything.
+    pub(super) fn default_mode(root_certificate: Option<&Path>) -> SslMode {
+        if root_certificate == Some(Path::new("system")) { SslMode::VerifyFull } else { SslMode::Prefer }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! The options of the `Jdbc` sink.
 
-use super::{Endpoint, Inherited, JdbcAddress, Options, Template};
+use super::jdbc_address::Naming;
+use super::{Endpoint, Inherited, JdbcAddress, Options, SourceSpec, Template};
 
 /// The `Jdbc` sink.
 #[derive(Clone, Debug)]
@@ -91,24 +92,35 @@ const GENERATING: [&str; 13] = [
 ];
 
 impl JdbcSink {
-    pub(super) fn parse(options: &Options, inherited: &Inherited) -> Option<Self> {
+    pub(super) fn parse(
+        options: &Options,
+        source: Option<&SourceSpec>,
+        inherited: &Inherited,
+    ) -> Option<Self> {
         let query = query(options);
         let database = options.get("database").template();
-        let address = JdbcAddress::parse(options, database.as_ref(), inherited.database.as_ref());
-        let (mut schema, table) = target_name(options);
-        if matches!(address, Some(JdbcAddress::MySql(_))) {
-            options.get("schema").ignored("MySQL has no schemas; use `database`");
-            schema = database.or(schema.filter(|_| !options.get("schema").is_given()));
-        }
+        let (schema, (schema_in_table, table)) = (options.get("schema"), target_name(options));
+        let naming = match query {
+            Some(_) => Naming::Query,
+            None if schema.is_given() || schema_in_table.is_some() => Naming::Qualified,
+            None => Naming::Default,
+        };
+        let address = JdbcAddress::parse(options, database.as_ref(), source, naming);
+        let schema = if matches!(address, Some(JdbcAddress::MySql(_))) {
+            schema.ignored("MySQL has no schemas; use `database`");
+            database
+        } else {
+            schema.template()
+        };
         let flag = |name, default| options.get(name).boolean().unwrap_or(default);
         let modes = [("postgresLow", false), ("postgres", true), ("mysql", true)];
         let has_upsert = options.get("compatible_mode").choice(&modes).unwrap_or(true);
         let primary_keys = options.get("primary_keys").list().into_iter().flatten();
         options_without_effect(options);
         Some(Self {
-            source: inherited.database.clone(),
+            source: source.and_then(SourceSpec::database).map(|source| source.endpoint.clone()),
             query,
-            schema,
+            schema: schema.or(schema_in_table),
             table,
             primary_keys: primary_keys.map(Template::new).collect(),
             case: options.get("field_ide").choice(&CASES).unwrap_or(NameCase::Original),
@@ -124,6 +136,11 @@ impl JdbcSink {
         })
     }
 
+    /// Whether the checkpoint commits with the data whatever the tables are like.
+    pub fn keeps_checkpoint(&self) -> bool {
+        self.exactly_once || self.query.is_some()
+    }
+
     /// The schema of every target, if that does not depend on the table.
     pub fn fixed_schema(&self) -> Option<&str> {
         self.schema.as_ref().map(Template::as_str).filter(|text| !text.contains("${"))
@@ -132,11 +149,10 @@ impl JdbcSink {
 
 fn exactly_once(options: &Options, inherited: &Inherited) -> bool {
     let setting = options.get("is_exactly_once");
-    let asked = setting.boolean();
-    if inherited.exactly_once && asked == Some(false) {
-        setting.ignored("the source's `exactly_once` turns it on");
+    if inherited.exactly_once {
+        setting.ignored_if(false, "the source's `exactly_once` turns it on");
     }
-    inherited.exactly_once || asked == Some(true)
+    inherited.exactly_once || setting.boolean() == Some(true)
 }
 
 fn query(options: &Options) -> Option<Template> {
@@ -155,21 +171,24 @@ fn query(options: &Options) -> Option<Template> {
     None
 }
 
-/// The schema and the table. `table` is split before it is filled in, so that a dot in a source
+/// The schema that `table` names, and the table. It is split before it is filled in, so that a dot in a source
 /// table's name stays part of that name.
 fn target_name(options: &Options) -> (Option<Template>, Template) {
     let text = |name| options.get(name).template().map(|template| template.as_str().to_owned());
     let affix = |name| options.get(name).text().filter(|affix| !affix.is_empty()).and_then(|_| text(name));
     let path = text("table").unwrap_or_else(|| "${table_name}".to_owned());
-    let path = path.replace("${table_full_name}", "${schema_name}.${table_name}");
+    let path = (path.replace("${table_full_name}", "${schema_name}.${table_name}"))
+        .replace("${schema_full_name}", "${database_name}.${schema_name}");
+    if path.ends_with('.') {
+        options.get("table").error("must have a table's name after its last dot");
+    }
     let mut in_placeholder = false;
     let mut parts = path.rsplit(move |character| {
         in_placeholder = (in_placeholder || character == '}') && character != '{';
         character == '.' && !in_placeholder
     });
     let table = [affix("tablePrefix"), parts.next().map(str::to_owned), affix("tableSuffix")];
-    let schema = text("schema").or(parts.next().map(str::to_owned));
-    (schema.map(Template::new), Template::new(table.into_iter().flatten().collect::<String>()))
+    (parts.next().map(Template::new), Template::new(table.into_iter().flatten().collect::<String>()))
 }
 
 fn data_save_mode(options: &Options) -> DataSaveMode {
@@ -203,15 +222,17 @@ fn options_without_effect(options: &Options) {
         ("support_upsert_by_insert_only", true, "a row that exists is always updated"),
         ("use_copy_statement", false, "new rows are always loaded in the fastest way"),
     ] {
-        let setting = options.get(name);
-        if setting.boolean() == Some(unwanted) {
-            setting.ignored(why);
-        }
+        options.get(name).ignored_if(unwanted, why);
     }
     for (name, setting) in options.map("properties") {
-        match name.to_lowercase().contains("ssl") && setting.text().is_none_or(|value| value != "false") {
-            true => setting.refused("give TLS settings in `url`"),
-            false => setting.ignored("there is no JDBC driver to pass it to"),
+        let name = name.to_lowercase();
+        let is_for_tls = name.contains("ssl") || name.contains("certificate");
+        if is_for_tls && setting.text().is_none_or(|value| value != "false") {
+            setting.refused("give TLS settings in `url`");
+        } else if name == "currentschema" {
+            setting.refused("name the schema in `schema` or in `query`");
+        } else {
+            setting.ignored("there is no JDBC driver to pass it to");
         }
     }
 }

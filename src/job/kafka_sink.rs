@@ -1,5 +1,5 @@
 use super::kafka_topic::TopicTemplate;
-use super::{Inherited, KafkaClient, Options, Template, topic_name};
+use super::{Inherited, KafkaClient, Options, SourceSpec, Template, topic_name};
 use crate::format::{Format, FormatOptions};
 
 /// The `Kafka` sink.
@@ -36,7 +36,11 @@ pub struct KafkaTransactions {
 pub const CHECKPOINT_TOPIC: &str = "gauss-cdc-checkpoints";
 
 impl KafkaSink {
-    pub(super) fn parse(options: &Options, inherited: &Inherited) -> Option<Self> {
+    pub(super) fn parse(
+        options: &Options,
+        source: Option<&SourceSpec>,
+        inherited: &Inherited,
+    ) -> Option<Self> {
         let client = KafkaClient::parse(options);
         let format = inherited.format(options, &["format"], Format::Json);
         let (topic, keys) = (options.get("topic"), options.get("partition_key_fields"));
@@ -63,11 +67,23 @@ impl KafkaSink {
         };
         let key_fields = key_fields.into_iter().map(Template::new).collect();
         let transactions = KafkaTransactions::parse(options, inherited);
-        let name = options.get("topic");
-        if transactions.as_ref().is_some_and(|mode| name.text().as_ref() == Some(&mode.checkpoint_topic)) {
-            name.error("holds the checkpoints; choose another");
+        let sink = Self { client: client?, topic, format, partitioning, key_fields, transactions };
+        if let Some(why) =
+            sink.topic.as_ref().and_then(TopicTemplate::fixed).and_then(|name| sink.clash(name, source))
+        {
+            options.get("topic").error(format_args!("{why}; choose another"));
         }
-        Some(Self { client: client?, topic, format, partitioning, key_fields, transactions })
+        Some(sink)
+    }
+
+    /// Why the sink must not write changes to this topic.
+    fn clash(&self, topic: &str, source: Option<&SourceSpec>) -> Option<&'static str> {
+        if self.transactions.as_ref().is_some_and(|mode| mode.checkpoint_topic == topic) {
+            return Some("holds the checkpoints");
+        }
+        let SourceSpec::Kafka(source) = source? else { return None };
+        let is_read = source.client.servers == self.client.servers && source.topics.includes(topic).ok()?;
+        is_read.then_some("is read by the job's source, so each message would go round for ever")
     }
 }
 

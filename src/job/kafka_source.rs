@@ -2,9 +2,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::kafka_topic::fits_topic;
-use super::{CHECKPOINT_TOPIC, Inherited, KafkaClient, Options, Pattern, Setting, TruncateMode, topic_name};
+use super::{CHECKPOINT_TOPIC, Inherited, KafkaClient, Options, Setting, TruncateMode, topic_name};
 use crate::format::ReadOptions;
-use crate::model::Result;
+use crate::model::{Pattern, Result};
 
 /// The `Kafka` source.
 #[derive(Clone, Debug)]

@@ -19,9 +19,9 @@ pub enum TopicPart {
 
 impl TopicTemplate {
     pub(super) fn parse(setting: &Setting) -> Option<Self> {
-        let template = Template::new(setting.name()?);
+        let template = setting.open_template()?;
         let text = template.as_str();
-        if !spans(text).all(|span| !matches!(span, Span::Literal(text) if !text.chars().all(fits_topic))) {
+        if spans(text).any(|span| matches!(span, Span::Literal(text) if !text.chars().all(fits_topic))) {
             setting.error(TOPIC_RULE);
         }
         if let Some(column) = template.other_names().next().filter(|_| spans(text).count() > 1) {
@@ -30,6 +30,11 @@ impl TopicTemplate {
             ));
         }
         Some(Self(template))
+    }
+
+    /// The topic of every message, if the template has no `${…}`.
+    pub(super) fn fixed(&self) -> Option<&str> {
+        Some(self.0.as_str()).filter(|text| !text.contains("${"))
     }
 
     pub fn parts(&self, table: &Table) -> Result<Vec<TopicPart>> {

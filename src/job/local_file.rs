@@ -24,10 +24,9 @@ impl LocalFileSink {
             format.field_delimiter = "\u{1}".to_owned();
         }
         let header = options.get("enable_header_write");
-        let (wants_header, has_columns) =
-            (header.boolean().unwrap_or(false), matches!(format.format, Format::Csv | Format::Text));
-        if wants_header && !has_columns {
-            header.ignored("only csv and text have a header");
+        let has_columns = matches!(format.format, Format::Csv | Format::Text);
+        if !has_columns {
+            header.ignored_if(true, "only csv and text have a header");
         }
         let save_mode = options.get("data_save_mode");
         save_mode.only(&["APPEND_DATA", "ERROR_WHEN_DATA_EXISTS"], "published files are never deleted");
@@ -35,7 +34,7 @@ impl LocalFileSink {
         Some(Self {
             format,
             rows_per_file: options.get("batch_size").number(1..=u64::MAX).unwrap_or(1_000_000),
-            header: wants_header && has_columns,
+            header: has_columns && header.boolean() == Some(true),
             row_delimiter: options.get("row_delimiter").name().unwrap_or_else(|| "\n".to_owned()),
             must_start_empty: save_mode.text().is_some_and(|mode| !mode.eq_ignore_ascii_case("APPEND_DATA")),
             path: Template::new(path?.as_str().trim_start_matches("file://")),
@@ -55,15 +54,8 @@ fn options_without_effect(options: &Options) {
     options.get("merge_update_event").ignored("the format decides how an update is written");
 
     let fixed_names = "files are named so that they sort in the order written";
-    for (name, unwanted, why) in [
-        ("is_enable_transaction", false, "files always appear whole"),
-        ("custom_filename", true, fixed_names),
-    ] {
-        let setting = options.get(name);
-        if setting.boolean() == Some(unwanted) {
-            setting.ignored(why);
-        }
-    }
+    options.get("is_enable_transaction").ignored_if(false, "files always appear whole");
+    options.get("custom_filename").ignored_if(true, fixed_names);
     for name in ["file_name_expression", "filename_time_format"] {
         options.get(name).ignored(fixed_names);
     }

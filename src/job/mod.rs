@@ -4,13 +4,14 @@
 //! its block through [`Options`], which gathers every problem before the job is refused.
 
 mod builder;
-mod connection;
 mod console;
 mod database_options;
 mod database_source;
+mod debezium;
 mod definition;
 mod document;
 mod endpoint;
+mod endpoint_options;
 mod env;
 mod file;
 mod inherited;
@@ -30,13 +31,14 @@ mod options;
 mod password;
 mod plugins;
 mod problems;
-mod read;
+mod read_options;
 mod selection;
 mod setting;
 mod syntax;
 mod template;
 #[cfg(test)]
 mod tests;
+mod time_zone;
 mod url;
 mod wiring;
 
@@ -63,7 +65,5 @@ pub use metadata::MetadataKey;
 pub use options::{Options, read_pairs};
 pub use plugins::{SinkKind, SinkSpec, SourceSpec};
 pub use selection::{ColumnSelection, TableSelection, table_name};
-pub use setting::Setting;
+use setting::Setting;
 pub use template::Template;
-
-pub use crate::model::Pattern;

@@ -48,12 +48,14 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// The option of this name. `a.b` is also found as `a { b = … }`.
+    /// The option of this name. `a.b` is also found as `a { b = … }`, and wins over it.
     pub fn get(&self, name: &str) -> Setting<'_> {
         self.known.borrow_mut().push(name.to_owned());
         let mut found = Vec::new();
         claim(&self.entries, name, &mut found);
-        Setting::new(self, name, found.into_iter().find(|entry| !matches!(entry.node.value, Value::Null)))
+        let given = found.into_iter().filter(|entry| !matches!(entry.node.value, Value::Null));
+        let settings = given.map(|entry| Setting::new(self, name, Some(entry)));
+        settings.reduce(Setting::or).unwrap_or_else(|| Setting::new(self, name, None))
     }
 
     /// An option with several spellings, of which the first one given counts.

@@ -2,7 +2,6 @@
 
 use super::document::PluginBlock;
 use super::{ConsoleSink, DatabaseSource, Form, Inherited, JdbcSink, LocalFileSink, MetadataKey};
-use crate::format::Format;
 
 /// A job's one source.
 #[derive(Clone, Debug)]
@@ -13,16 +12,12 @@ pub enum SourceSpec {
 }
 
 impl SourceSpec {
-    pub(super) fn parse(block: &PluginBlock, inherited: &mut Inherited) -> Option<Self> {
+    pub(super) fn parse<'a>(block: &'a PluginBlock, inherited: &mut Inherited<'a>) -> Option<Self> {
         let options = &block.options;
         match block.name.as_str() {
             "opengauss-cdc" | "postgres-cdc" => {
-                let formats =
-                    [("DEFAULT", None), ("COMPATIBLE_DEBEZIUM_JSON", Some(Format::CompatibleDebeziumJson))];
-                inherited.format = options.get("format").choice(&formats).flatten();
-                let source = DatabaseSource::parse(options, inherited, Form::File)?;
-                inherited.database = Some(source.endpoint.clone());
-                Some(Self::Database(Box::new(source)))
+                inherited.read_default_format(options.get("format"));
+                DatabaseSource::parse(options, inherited, Form::File).map(Box::new).map(Self::Database)
             }
             #[cfg(feature = "kafka")]
             "kafka" => {
@@ -31,6 +26,14 @@ impl SourceSpec {
             #[cfg(not(feature = "kafka"))]
             "kafka" => block.unknown("source in this build", "a build with the feature `kafka`"),
             _ => block.unknown("source", "Opengauss-CDC, Postgres-CDC or Kafka"),
+        }
+    }
+
+    pub(super) fn database(&self) -> Option<&DatabaseSource> {
+        match self {
+            Self::Database(source) => Some(source),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(_) => None,
         }
     }
 
@@ -64,14 +67,32 @@ pub enum SinkKind {
 }
 
 impl SinkKind {
-    pub(super) fn parse(block: &PluginBlock, inherited: &Inherited) -> Option<Self> {
+    /// Whether the options make the sink commit its checkpoint with its data.
+    pub fn keeps_checkpoint(&self) -> bool {
+        match self {
+            Self::Console(_) => false,
+            Self::LocalFile(_) => true,
+            Self::Jdbc(sink) => sink.keeps_checkpoint(),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(sink) => sink.transactions.is_some(),
+        }
+    }
+
+    /// `source` is `None` if it has been refused.
+    pub(super) fn parse(
+        block: &PluginBlock,
+        source: Option<&SourceSpec>,
+        inherited: &Inherited,
+    ) -> Option<Self> {
         let options = &block.options;
         match block.name.as_str() {
             "console" => Some(Self::Console(ConsoleSink::parse(options, inherited))),
             "localfile" => LocalFileSink::parse(options, inherited).map(Self::LocalFile),
-            "jdbc" => JdbcSink::parse(options, inherited).map(Box::new).map(Self::Jdbc),
+            "jdbc" => JdbcSink::parse(options, source, inherited).map(Box::new).map(Self::Jdbc),
             #[cfg(feature = "kafka")]
-            "kafka" => super::KafkaSink::parse(options, inherited).map(|sink| Self::Kafka(Box::new(sink))),
+            "kafka" => {
+                super::KafkaSink::parse(options, source, inherited).map(|sink| Self::Kafka(Box::new(sink)))
+            }
             #[cfg(not(feature = "kafka"))]
             "kafka" => block.unknown("sink in this build", "a build with the feature `kafka`"),
             _ => block.unknown("sink", "Console, LocalFile, Jdbc or Kafka"),

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Options, Pattern, Setting};
-use crate::model::{Result, TableName};
+use super::{Options, Setting};
+use crate::model::{Pattern, Result, TableName};
 
 /// `table-names` or `table-pattern`, narrowed by `schema-name`.
 #[derive(Clone, Debug)]
@@ -126,6 +126,9 @@ impl ColumnSelection {
         if include.is_given() && exclude.is_given() {
             exclude.error("and `column.include.list` are both given; keep one");
         }
+        if include.list().is_some_and(|texts| texts.is_empty()) {
+            include.error("must list at least one column; leave it out to capture them all");
+        }
         let includes = include.is_given();
         Self { patterns: column_patterns(if includes { &include } else { &exclude }), includes }
     }
@@ -134,10 +137,17 @@ impl ColumnSelection {
 /// As in Debezium, these ignore case.
 fn column_patterns(setting: &Setting) -> Vec<Pattern> {
     let texts = setting.list().unwrap_or_default();
-    // A bare column name would match nothing, and so let through what it was meant to hide.
-    for text in texts.iter().filter(|text| !text.contains('.')) {
+    // A name that lacks a part would match nothing, and so let through what it was meant to hide.
+    for text in texts.iter().filter(|text| is_too_short(text)) {
         setting.error(format_args!("has `{text}`, but its patterns must match all of schema.table.column"));
     }
     let patterns = texts.iter().map(|text| Pattern::new(&format!("(?i){text}")));
     patterns.filter_map(|pattern| pattern.map_err(|message| setting.error(message)).ok()).collect()
+}
+
+/// Whether a pattern is a column's name, alone or after one other.
+fn is_too_short(pattern: &str) -> bool {
+    let pattern = pattern.replace("\\.", ".");
+    let is_name = |text: &str| text.chars().all(|character| character.is_alphanumeric() || character == '_');
+    pattern.split_once('.').is_none_or(|(table, column)| is_name(table) && is_name(column))
 }

@@ -73,6 +73,20 @@ impl<'a> Setting<'a> {
         }
     }
 
+    /// Warns if the option is this boolean.
+    pub fn ignored_if(&self, unwanted: bool, why: impl Display) {
+        if self.boolean() == Some(unwanted) {
+            self.ignored(why);
+        }
+    }
+
+    /// Warns if the option is a count of more than one.
+    pub fn ignored_above_one(&self, why: impl Display) {
+        if self.number(1..=u32::MAX).is_some_and(|count| count > 1) {
+            self.ignored(why);
+        }
+    }
+
     /// Notes an error if the option is given.
     pub fn refused(&self, why: impl Display) {
         if self.is_given() {
@@ -88,6 +102,22 @@ impl<'a> Setting<'a> {
     }
 
     pub fn text(&self) -> Option<String> {
+        self.as_written().inspect(|text| self.warn_of_unset_variable(text))
+    }
+
+    /// A quoted string keeps a variable that is not set, which is seldom what its author meant.
+    fn warn_of_unset_variable(&self, text: &str) {
+        let at = self.entry.and_then(|entry| entry.node.at);
+        if at.is_some() && Template::new(text).other_names().next().is_some() {
+            let message = format_args!(
+                "`{}` holds a ${{…}} that is used as written; if it is a variable, pass it with -i name=value",
+                self.name
+            );
+            self.options.problems.add(Severity::Misspelling, at, message);
+        }
+    }
+
+    fn as_written(&self) -> Option<String> {
         match &self.entry?.node.value {
             Value::Text(text) if text.contains('\0') => self.fail("must not hold a NUL character"),
             Value::Text(text) => Some(text.clone()),
@@ -109,9 +139,17 @@ impl<'a> Setting<'a> {
         self.text().map(Secret::new)
     }
 
+    /// Text that is not empty, and may hold any `${…}`.
+    pub fn open_template(&self) -> Option<Template> {
+        match self.as_written()? {
+            text if text.is_empty() => self.fail("must not be empty"),
+            text => Some(Template::new(text)),
+        }
+    }
+
     /// Text in which every `${…}` is a table placeholder.
     pub fn template(&self) -> Option<Template> {
-        let template = Template::new(self.name()?);
+        let template = self.open_template()?;
         if let Some(name) = template.other_names().next() {
             return self
                 .fail(format_args!("uses ${{{name}}}, which is not set; pass it with -i {name}=value"));
@@ -146,7 +184,7 @@ impl<'a> Setting<'a> {
             Value::Text(text) => Some(text),
             _ => self.fail("must be a list of single values"),
         });
-        texts.collect()
+        texts.inspect(|text| text.iter().for_each(|text| self.warn_of_unset_variable(text))).collect()
     }
 
     /// A list of blocks, each to be read in its turn.
@@ -168,10 +206,15 @@ impl<'a> Setting<'a> {
         let node = &self.entry?.node;
         Some(match &node.value {
             Value::List(items) => items.clone(),
-            Value::Text(text) => parse_list(text).unwrap_or_else(|| {
+            Value::Text(text) if let Some(items) = parse_list(text) => items,
+            // As a pattern it would be one character's class, and match nothing.
+            Value::Text(text) if is_bracketed(text.trim()) => {
+                return self.fail("is not a valid list; write it as a,b or as [\"a\", \"b\"]");
+            }
+            Value::Text(text) => {
                 let item = |text: &str| Node { at: node.at, value: Value::Text(text.to_owned()) };
                 split_commas(text).map(item).collect()
-            }),
+            }
             _ => vec![node.clone()],
         })
     }
@@ -193,6 +236,16 @@ pub fn choose<T: Clone>(text: &str, choices: &[(&str, T)]) -> Result<T, String> 
             Err(format!("must be one of: {}", names.join(", ")))
         }
     }
+}
+
+/// Whether the text opens with a bracket that only its last character closes.
+fn is_bracketed(text: &str) -> bool {
+    let mut depth = 0;
+    let close = text.find(|character| {
+        depth += i32::from(character == '[') - i32::from(character == ']');
+        depth == 0
+    });
+    text.starts_with('[') && close == Some(text.len() - 1)
 }
 
 /// Splits on commas, except those in quotes or in a pattern's brackets.

@@ -41,8 +41,18 @@ impl Template {
 
     /// The items that this item of a list stands for: `${primary_key}` alone is one for each column.
     pub fn fill_list(&self, table: &Table) -> Vec<String> {
-        let name = self.0.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
-        name.and_then(Placeholder::named).map_or_else(|| vec![self.fill(table)], |only| only.values(table))
+        if let [Span::Reference { reference, .. }] = spans(&self.0).collect::<Vec<_>>()[..]
+            && let Some(placeholder) = Placeholder::named(reference.name)
+        {
+            let values = placeholder.values(table);
+            return match reference.default {
+                Some(default) if values.concat().is_empty() => {
+                    default.split_terminator(',').map(str::to_owned).collect()
+                }
+                _ => values,
+            };
+        }
+        vec![self.fill(table)]
     }
 
     /// The names in every `${…}` that is no table placeholder.

@@ -35,6 +35,8 @@ impl Url {
         if database.contains('@') {
             return Err(format!("has an @ after its host; {ENCODE}"));
         }
+        refuse_stray_password(hosts)?;
+        refuse_stray_password(database)?;
 
         let mut url = Self { scheme: scheme.trim_start_matches("jdbc:").to_owned(), ..Self::default() };
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
@@ -42,6 +44,9 @@ impl Url {
                 .split_once('=')
                 .filter(|(name, _)| !name.contains('@'))
                 .ok_or_else(|| format!("has a parameter that is not name=value; {ENCODE}"))?;
+            if !name.eq_ignore_ascii_case("password") {
+                refuse_stray_password(value)?;
+            }
             // JDBC drivers read a plus as a space, and libpq does not.
             let value = if scheme.starts_with("jdbc:") { value.replace('+', " ") } else { value.to_owned() };
             url.parameters.push(Some((decode(name)?, decode(&value)?)));
@@ -75,6 +80,14 @@ impl Url {
             setting.warn(format_args!("parameter number {number} has no effect{}", hint.unwrap_or_default()));
         }
     }
+}
+
+/// After a wrong separator, a password would become part of a name, and messages show names.
+fn refuse_stray_password(part: &str) -> Result<(), &'static str> {
+    if part.to_ascii_lowercase().contains("password=") {
+        return Err("must have a ? before its first parameter, and an & before each other one");
+    }
+    Ok(())
 }
 
 fn host(text: &str) -> Result<(String, Option<u16>), String> {

@@ -5,7 +5,7 @@ type Result<T> = std::result::Result<T, SyntaxError>;
 
 /// Parses a whole job, with or without braces around it.
 pub fn parse_document(text: &str, variables: &Variables) -> Result<Vec<Entry>> {
-    let mut parser = Parser::new(text, variables);
+    let mut parser = Parser::new(text, Some(variables));
     parser.scanner.skip_blanks();
     let entries = if parser.scanner.sees("{") { parser.block()? } else { parser.entries()? };
     parser.scanner.skip_blanks();
@@ -18,26 +18,23 @@ pub fn parse_document(text: &str, variables: &Variables) -> Result<Vec<Entry>> {
 
 /// The items of a text that is one list, as a variable or a command-line option may be.
 pub fn parse_list(text: &str) -> Option<Vec<Node>> {
-    let variables = Variables::default();
-    let mut parser = Parser::new(text.trim(), &variables);
-    parser.located = false;
+    let mut parser = Parser::new(text.trim(), None);
     let items = parser.scanner.sees("[").then(|| parser.list())?.ok()?;
     parser.scanner.peek().is_none().then_some(items)
 }
 
 struct Parser<'a> {
     scanner: Scanner<'a>,
-    variables: &'a Variables,
+    /// `None` for the text of a value, which has no places in a file and no variables left to fill in.
+    variables: Option<&'a Variables>,
     depth: usize,
     /// How much more text the values may hold.
     room: usize,
-    /// Whether places in the text are places in a file.
-    located: bool,
 }
 
 impl<'a> Parser<'a> {
-    fn new(text: &'a str, variables: &'a Variables) -> Self {
-        Self { scanner: Scanner::new(text), variables, depth: 0, room: MAX_BYTES, located: true }
+    fn new(text: &'a str, variables: Option<&'a Variables>) -> Self {
+        Self { scanner: Scanner::new(text), variables, depth: 0, room: MAX_BYTES }
     }
 
     fn block(&mut self) -> Result<Vec<Entry>> {
@@ -94,11 +91,11 @@ impl<'a> Parser<'a> {
         } else if !self.scanner.sees("{") {
             return Err(end.error("expected `=`, `:` or `{` after the option's name"));
         }
-        Ok(Entry::new(key, self.located.then_some(start.at), self.value()?))
+        Ok(Entry::new(key, self.variables.map(|_| start.at), self.value()?))
     }
 
     fn value(&mut self) -> Result<Node> {
-        let at = self.located.then_some(self.scanner.at);
+        let at = self.variables.map(|_| self.scanner.at);
         let value = match self.scanner.peek() {
             Some('{') => Value::Block(self.block()?),
             Some('[') => Value::List(self.list()?),
@@ -139,15 +136,20 @@ impl<'a> Parser<'a> {
     fn piece(&mut self) -> Result<Option<String>> {
         let start = self.scanner;
         let piece = if self.scanner.sees("\"") {
-            self.variables.expand(&self.scanner.quoted()?, self.room)
+            let text = self.scanner.quoted()?;
+            match self.variables {
+                Some(variables) => variables.expand(&text, self.room),
+                None => Some(text),
+            }
         } else if self.scanner.eat("${") {
             let reference = self.scanner.take_while(|character| !matches!(character, '}' | '\n'));
             if !self.scanner.eat("}") {
                 return Err(start.error("this `${` has no closing `}`"));
             }
-            Some(self.variables.resolve(reference).ok_or_else(|| {
-                start.error("this variable is not set; pass it with -i name=value, or in the environment")
-            })?)
+            let written = || Some(format!("${{{reference}}}"));
+            Some(self.variables.map_or_else(written, |variables| variables.resolve(reference)).ok_or_else(
+                || start.error("this variable is not set; pass it with -i name=value, or in the environment"),
+            )?)
         } else {
             match self.scanner.word() {
                 "" => return Ok(None),

@@ -9,7 +9,7 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { rest: text.strip_prefix('\u{feff}').unwrap_or(text), at: Location { line: 1, column: 1 } }
+        Self { rest: text, at: Location { line: 1, column: 1 } }
     }
 
     pub fn error(&self, message: impl Into<String>) -> SyntaxError {

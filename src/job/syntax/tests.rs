@@ -36,7 +36,7 @@ fn reads_every_separator_and_comment() {
         {"a": "1"}, {"b": "two"}, {"c": [{"d.e": "s.t"}]}, {"f g.h": {"[]": ["1", "2", "3"]}}, {"i": []}
     ]);
     assert_eq!(parse(text, &[]), Ok(expected.clone()));
-    assert_eq!(parse(&format!("\u{feff}{}\r\n", text.replace('\n', "\r\n")), &[]), Ok(expected));
+    assert_eq!(parse(&format!("{}\r\n", text.replace('\n', "\r\n")), &[]), Ok(expected));
 }
 
 #[test]
@@ -56,7 +56,8 @@ fn reads_strings() {
 
 #[test]
 fn repeats_stay_apart_until_they_are_merged() {
-    let entries = parse_document("a { x = 1, y = 1 }\nb = 1\na { y = 2 }\nb = 2", &Variables::default());
+    let entries =
+        parse_document("a { x = 1, y = 1 }\nb = 1\na { y = 2 }\nb = 2", &Variables::new(&[]).unwrap());
     let entries = entries.unwrap();
     assert_eq!(entries.len(), 4);
     assert_eq!(block(&merge_repeats(entries)), json!([{"a": [{"x": "1"}, {"y": "2"}]}, {"b": "2"}]));

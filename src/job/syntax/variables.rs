@@ -4,7 +4,6 @@ use crate::job::template::{Placeholder, Reference, Span, spans};
 use crate::model::{Error, Result};
 
 /// The values given with `-i`. Table placeholders look the same, and are left for the sinks.
-#[derive(Default)]
 pub struct Variables(HashMap<String, String>);
 
 impl Variables {

@@ -31,6 +31,9 @@ fn reads_every_form_of_url() {
         ("OpenGauss://", "me - localhost#5432 me"),
         ("postgres://%2Frun%2Fpg/d", "me - /run/pg#5432 d"),
         ("postgres:///d?host=a,b&port=1,2&user=u", "u - a#1,b#2 d"),
+        ("postgres://h:1/d?port=2", "me - h#2 d"),
+        ("postgres://a:1,b:2/d?host=x,y", "me - x#1,y#2 d"),
+        ("postgres://h/d?password=password=x", "me password=x h#5432 d"),
         ("postgres://:7?host=/tmp&dbname=d", "me - /tmp#7 d"),
         ("jdbc:postgresql://h:1/d?loggerLevel=OFF&user=u&password=a+b@c", "u a b@c h#1 d"),
         ("jdbc:opengauss://[fe80::1]/d?targetServerType=master", "me - fe80::1#5432 d"),
@@ -80,6 +83,9 @@ fn no_message_about_a_url_shows_its_password() {
         ("postgres://u:s3cret", "has a port that is not a number"),
         ("postgres://u:s3cret%ff@h", "is not UTF-8"),
         ("postgres://u:s3cret@[::1/d", "IPv6"),
+        ("jdbc:postgresql://h/d&password=s3cret", "must have a ? before"),
+        ("jdbc:postgresql://h;Password=s3cret", "must have a ? before"),
+        ("jdbc:postgresql://h/d?user=u;password=s3cret", "must have a ? before"),
         ("postgres://u@h?sslmode=s3cret", "must be one of: disable"),
         ("postgres://u@h?channel_binding=require", "is not supported"),
         ("postgres://u@?host=a,b,c&port=1,2", "one for each host"),
@@ -93,6 +99,14 @@ fn no_message_about_a_url_shows_its_password() {
         "`url` parameter number 3 has no effect; did you mean `sslmode`?",
     ];
     assert_eq!(warnings, expected);
+}
+
+#[test]
+fn a_protection_that_the_environment_demands_is_refused() {
+    let environment = [("PGCHANNELBINDING", "require")];
+    let error = parse(&[("url", "postgres://u@h")], &environment).unwrap_err();
+    assert!(error.contains("PGCHANNELBINDING asks for `channel_binding`"), "{error}");
+    parse(&[("url", "postgres://u@h?channel_binding=disable")], &environment).unwrap();
 }
 
 #[cfg(unix)]

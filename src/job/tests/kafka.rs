@@ -57,7 +57,7 @@ fn settings_that_would_lose_or_reorder_messages_have_no_effect() {
 
 #[test]
 fn exactly_once_on_the_source_turns_transactions_on() {
-    let has_transactions = |text: &str| sink(&without_warnings(text)).transactions.is_some();
+    let has_transactions = |text: &str| without_warnings(text).sinks[0].kind.keeps_checkpoint();
     assert!(!has_transactions(&writing("topic = t, semantics = AT_LEAST_ONCE")));
     assert!(has_transactions(&writing("topic = t, semantics = EXACTLY_ONCE")));
     assert!(has_transactions(
@@ -112,6 +112,7 @@ fn a_schema_keeps_its_order_however_it_is_written() {
         &reading("topic = t, schema.columns = [{ name = a, type = int }, { name = a, type = int }]"),
         "earlier",
     );
+    assert_refused(&reading("topic = t, schema.fields.a = int, schema.fields { a = date }"), "earlier");
 }
 
 #[test]
@@ -130,4 +131,21 @@ fn the_state_is_named_after_the_group_or_else_the_topics() {
 fn a_source_without_a_group_is_warned_of() {
     assert_warned(&reading("topic = t"), "`consumer.group` is not given");
     without_warnings(&reading("topic = t, consumer.group = g"));
+}
+
+#[test]
+fn a_relay_does_not_write_what_it_reads() {
+    let relay = |source: &str, cluster: &str| {
+        let sink = format!("sink {{ Kafka {{ {cluster}, format = ogg_json, topic = orders-copy }} }}");
+        reading(&format!("consumer.group = g, {source}")).replace(CONSOLE, &sink)
+    };
+    assert_refused(&relay("topic = orders-copy", CLUSTER), "is read by the job's source");
+    assert_refused(&relay(r#"topic = "orders.*", pattern = true"#, CLUSTER), "is read by the job's source");
+    without_warnings(&relay("topic = orders", CLUSTER));
+    without_warnings(&relay("topic = orders-copy", r#"bootstrap.servers = "other:9092""#));
+}
+
+#[test]
+fn a_column_in_a_topic_is_no_unset_variable() {
+    without_warnings(&writing(r#"topic = "${region}", semantics = EXACTLY_ONCE"#));
 }

@@ -27,11 +27,27 @@ fn options_that_do_nothing_are_never_silent() {
         ("schema-names = [public]", "the option is `schema-name`"),
         ("base-url = \"jdbc:postgresql://other/db\"", "`base-url` has no effect: `url` is given too"),
         ("incremental.parallelism = 2", "a slot has one reader"),
+        (
+            "slot.name = a, slot { name = b }",
+            "job.conf:2:54: `slot.name` has no effect: `slot.name` is given too",
+        ),
+        ("debezium { decimal.handling.mode = string }", "nothing is written as compatible_debezium_json"),
+        ("decoding.plugin.name = wal2json, publication.name = p", "only pgoutput has publications"),
     ] {
         assert_warned(&one_table(options, CONSOLE), expected);
     }
     assert_warned(&one_table("", "env { checkpoint.timeout = 1 }, sink { Console {} }"), "has no effect");
     assert_warned(&one_table("", "transforms {}, sink { Console {} }"), "`transforms` is ignored");
+}
+
+#[test]
+fn a_quoted_variable_that_is_not_set_is_pointed_out() {
+    let expected = "holds a ${…} that is used as written";
+    assert_warned(&one_table(r#"password = "${s3cret}""#, CONSOLE), &format!("`password` {expected}"));
+    assert_warned(&one_table(r#"schema-name = [public, "${other}"]"#, CONSOLE), expected);
+    assert_refused(&one_table(r#"parallelism = "${readers}""#, CONSOLE), expected);
+    let job = Job::builder("postgres://u@h/d").password("${a}").table("a.${b:c}").build().unwrap();
+    assert_eq!((job.warnings(), database(&job).tables.named()[0].table()), (&[][..], "${b:c}"));
 }
 
 #[test]
@@ -51,6 +67,8 @@ fn files_that_are_not_jobs_are_refused() {
     assert!(error(path.clone()).starts_with("cannot read the job file"));
     std::fs::write(&path, b"env {}\n# \xb1\xed\n").unwrap();
     assert!(error(path.clone()).ends_with("line 2 is not UTF-8; save the file in that encoding"));
+    std::fs::write(&path, "\u{feff}").unwrap();
+    assert!(error(path.clone()).ends_with("the job has no source; add source { Opengauss-CDC { … } }"));
     std::fs::write(&path, vec![b' '; (4 << 20) + 1]).unwrap();
     assert!(error(path).ends_with("it is larger than 4 MiB"));
     assert_eq!(error("postgres://u:s3cret@h/d".into()), "a URL is not a job file; pass it with --url");
@@ -61,4 +79,11 @@ fn debug_output_hides_the_password() {
     let builder = Job::builder("postgres://u:s3cret@h/d").password("s3cret").table("a.b");
     let shown = format!("{builder:?} {:?}", builder.clone().build().unwrap());
     assert!(!shown.contains("s3cret"), "{shown}");
+}
+
+#[test]
+fn an_example_names_the_line_of_a_missing_password() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/postgres-to-postgres.conf");
+    let error = Job::from_file(path, &[]).unwrap_err().to_string();
+    assert!(error.contains("this variable is not set"), "{error}");
 }

@@ -2,7 +2,7 @@ use chrono::{Offset, TimeZone};
 
 use super::*;
 use crate::format::{DecimalMode, Format, FormatOptions, OggStyle};
-use crate::job::inherited::time_zone;
+use crate::job::time_zone::time_zone;
 use crate::job::{MetadataKey, SinkKind, Template};
 use crate::model::{Column, ColumnType, Spelling, Table, TableName};
 
@@ -68,7 +68,8 @@ fn the_sources_format_is_every_sinks_default() {
     assert_eq!((first.format, first.debezium.key_schemas), (Format::CompatibleDebeziumJson, false));
     assert_eq!(first.debezium.decimals, DecimalMode::PreciseBase64);
     assert_eq!((second.format, second.ogg_style), (Format::OggJson, OggStyle::SeaTunnel));
-    assert_warned(&one_table(source, "sink { Console { format = rows } }"), "no sink writes that format");
+    let unused = one_table("format = compatible_debezium_json", "sink { Console { format = rows } }");
+    assert_warned(&unused, "`format` has no effect");
 }
 
 #[test]
@@ -128,5 +129,7 @@ fn templates_are_filled_from_the_table() {
     assert_eq!(fill("${schema_full_name} ${table_full_name}"), "db db.${schema_name}");
     assert_eq!(fill("${field_names} ${column} ${"), "a,b,c,d ${column} ${");
     assert_eq!(Template::new("${primary_key}").fill_list(&table), ["c", "a,b"]);
+    assert_eq!(Template::new("${primary_key:id}").fill_list(&table), ["c", "a,b"]);
+    assert_eq!(Template::new("${primary_key:x,y}").fill_list(&Table::named(table.name())), ["x", "y"]);
     assert_eq!(Template::new("x/${database_name}").fill_with(&table, str::to_uppercase), "x/DB");
 }

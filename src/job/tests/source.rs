@@ -103,6 +103,7 @@ fn column_lists_match_whole_names_in_any_case() {
         kept(r#"debezium.column.exclude.list = "public.t.ssn,.*\\.a{1,2}""#),
         [true, false, true, false]
     );
+    assert_eq!(kept(r#"column.exclude.list = "[a-z]+.t.ss[n]""#), [true, false, true, true]);
     assert_eq!(kept("column.include.list = [shop.public.t.id]"), [true, false, false, false]);
 }
 
@@ -131,6 +132,14 @@ fn contradictions_are_refused() {
         ("snapshot.split.size = 0", "must be a number from 1"),
         ("chunk-key.even-distribution.factor.upper-bound = NaN", "must be a number"),
         ("column.exclude.list = ssn", "must match all of schema.table.column"),
+        ("column.exclude.list = t.ssn", "must match all of schema.table.column"),
+        (r#"column.exclude.list = """t\.ssn""""#, "must match all of schema.table.column"),
+        (r#"column.exclude.list = """[public\.t\.c[0-9]]""""#, "is not a valid list"),
+        ("column.include.list = []", "must list at least one column"),
+        ("debezium { table.blacklist = public.t }", "is not supported"),
+        ("debezium { schema.include.list = other }", "is not supported"),
+        ("debezium { skipped.operations = d }", "can only be none"),
+        ("column.truncate.to.4.chars = public.t.ssn", "is not supported"),
         ("debezium { column.mask.with.4.chars = public.t.ssn }", "is not supported"),
         ("table-names-config = [{table = public.t}, {table = shop.public.t}]", "a second time"),
         ("table-names-config = [{table = public.t, primaryKeys = [a, a]}]", "lists a twice"),

@@ -1,14 +1,16 @@
 //! The options for reading messages, which the Kafka source and `convert` share.
 
-use super::inherited::time_zone;
-use super::{Options, Pattern, Setting};
+use super::time_zone::time_zone;
+use super::{Options, Setting, debezium};
 use crate::format::{Field, Format, OnError, ReadOptions};
+use crate::model::Pattern;
 
 impl ReadOptions {
     /// Reads `format` and its settings.
-    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
-    pub fn parse(options: &Options) -> Option<Self> {
-        Self::settings(options, options.get("format").parse(readable_format).unwrap_or(Format::Json))
+    #[cfg(feature = "kafka")]
+    pub(super) fn parse(options: &Options) -> Option<Self> {
+        let readable: Vec<_> = readable_formats().collect();
+        Self::settings(options, options.get("format").choice(&readable).unwrap_or(Format::Json))
     }
 
     /// Reads the settings of a format that is already chosen.
@@ -23,22 +25,22 @@ impl ReadOptions {
         read.fields = fields(options);
         read.key = key(options, &read.fields);
         read.table = options.get("schema.table").name();
-        read.placeholder =
-            options.debezium("unavailable.value.placeholder").name().unwrap_or(read.placeholder);
+        read.placeholder = debezium::placeholder(options).unwrap_or(read.placeholder);
         options.get("debezium_record_include_schema").ignored("messages are read with or without a schema");
-        match readable_format(&format.to_string()) {
-            Ok(_) => Some(read),
-            Err(rule) => {
-                options.error(format_args!("{format} cannot be read; the format {rule}"));
-                None
-            }
+        if !Self::can_read(format) {
+            let names: Vec<_> = readable_formats().map(|(name, _)| name).collect();
+            options.error(format_args!(
+                "{format} cannot be read; the format must be one of: {}",
+                names.join(", ")
+            ));
+            return None;
         }
+        Some(read)
     }
 }
 
-fn readable_format(name: &str) -> Result<Format, &'static str> {
-    let format = name.trim().parse().ok().filter(|&format| ReadOptions::can_read(format));
-    format.ok_or("must be ogg_json, debezium_json, compatible_debezium_json or json")
+fn readable_formats() -> impl Iterator<Item = (&'static str, Format)> {
+    Format::NAMES.into_iter().filter(|&(_, format)| ReadOptions::can_read(format))
 }
 
 fn only_for(setting: Setting<'_>, wanted: Format, format: Format) -> Option<Setting<'_>> {
@@ -51,8 +53,8 @@ fn only_for(setting: Setting<'_>, wanted: Format, format: Format) -> Option<Sett
 fn on_error(options: &Options, format: Format) -> OnError {
     let ways = [("fail", OnError::Fail), ("skip", OnError::SkipMessage)];
     let mut way = options.get("format_error_handle_way").choice(&ways).unwrap_or(OnError::Fail);
-    for each in Format::NAMES.map(|(_, each)| each).into_iter().filter(|&each| ReadOptions::can_read(each)) {
-        let setting = only_for(options.get(&format!("{each}.ignore-parse-errors")), each, format);
+    for (name, each) in readable_formats() {
+        let setting = only_for(options.get(&format!("{name}.ignore-parse-errors")), each, format);
         if setting.and_then(|setting| setting.boolean()) == Some(true) {
             way = OnError::NullField;
         }
@@ -62,25 +64,29 @@ fn on_error(options: &Options, format: Format) -> OnError {
 
 /// `schema.fields { name = type }`, or `schema.columns = [{ name, type }]`.
 fn fields(options: &Options) -> Vec<Field> {
-    let field = |name: &str, ty: &Setting| {
-        if ty.is_block() { Some(Field::nested(name)) } else { ty.parse(|ty| Field::new(name, ty)) }
+    let mut fields: Vec<Field> = Vec::new();
+    let mut add = |name: &str, ty: &Setting| {
+        if fields.iter().any(|earlier| earlier.name() == name) {
+            return ty.error(format_args!("is given for {name}, the name of an earlier column"));
+        }
+        fields.extend(if ty.is_block() {
+            Some(Field::nested(name))
+        } else {
+            ty.parse(|ty| Field::new(name, ty))
+        });
     };
     let (named, listed) = (options.members("schema.fields"), options.get("schema.columns"));
-    let mut fields: Vec<_> = named.iter().filter_map(|(name, ty)| field(name, ty)).collect();
     if !named.is_empty() {
+        named.iter().for_each(|(name, ty)| add(name, ty));
         listed.ignored("`schema.fields` is given too");
         return fields;
     }
     for column in listed.blocks() {
-        let (name, ty) = (column.get("name").required(), column.get("type").required());
+        let (name, ty) = (column.get("name").required().name(), column.get("type").required());
         for unused in ["nullable", "defaultValue", "columnLength", "columnScale", "comment"] {
             column.get(unused).ignored("only a column's name and type are used");
         }
-        let parsed = field(&name.name().unwrap_or_default(), &ty);
-        if parsed.as_ref().is_some_and(|new| fields.iter().any(|old| old.name() == new.name())) {
-            name.error("is that of an earlier column");
-        }
-        fields.extend(parsed);
+        name.inspect(|name| add(name, &ty));
     }
     fields
 }

@@ -22,7 +22,7 @@ type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 impl Endpoint {
     /// Reads `url`, the login and the TLS options. `database` overrides the URL's.
-    pub fn parse(options: &Options, database: Option<&str>) -> Option<Self> {
+    pub(super) fn parse(options: &Options, database: Option<&str>) -> Option<Self> {
         Self::parse_in(options, database, &|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
     }
 
@@ -75,7 +75,7 @@ impl Sources<'_> {
             tls,
             replication_port: None,
             timeout,
-            application_name: application_name.unwrap_or_else(|| "gauss-cdc".to_owned()),
+            application_name: application_name.unwrap_or_else(|| Endpoint::DEFAULT_APPLICATION.to_owned()),
         };
         if endpoint.password.is_none()
             && let Some(path) = pgpass.or_else(|| Some(PathBuf::from(variable("HOME")?).join(".pgpass")))
@@ -98,14 +98,19 @@ impl Sources<'_> {
         if let Some(names) =
             self.url.take(&["host"]).or_else(|| unnamed.then(|| (self.variable)("PGHOST"))?)
         {
-            let port = hosts.first().and_then(|&(_, port)| port);
-            hosts = names.split(',').map(|name| (name.to_owned(), port)).collect();
+            let ports = hosts.iter().map(|&(_, port)| port).cycle().chain(std::iter::repeat(None));
+            hosts = names.split(',').map(str::to_owned).zip(ports).collect();
         }
         if hosts.is_empty() {
             hosts.push((String::new(), None));
         }
 
-        let ports = self.parameter(&["port"], "PGPORT").unwrap_or_default();
+        // As in libpq, a parameter wins over what stands before the `?`.
+        let given = self.url.take(&["port"]);
+        if given.is_some() {
+            hosts.iter_mut().for_each(|(_, port)| *port = None);
+        }
+        let ports = given.or_else(|| (self.variable)("PGPORT")).unwrap_or_default();
         let ports = match ports.split(',').map(port).collect::<Result<Vec<_>, _>>() {
             Ok(ports) if ports.len() == 1 || hosts.iter().all(|(_, port)| port.is_some()) => ports,
             Ok(ports) if ports.len() == hosts.len() => ports,
@@ -137,9 +142,7 @@ impl Sources<'_> {
             let mode = choose(&named.or_else(|| (self.variable)("PGSSLMODE"))?, &SSL_MODES);
             mode.map_err(|message| options.error(format_args!("`sslmode` or PGSSLMODE {message}"))).ok()
         });
-        // Anyone can get a certificate from the system's roots, so only the host name proves anything.
-        let system_roots = root_certificate.as_ref().is_some_and(|path| path.as_os_str() == "system");
-        let mode = mode.unwrap_or(if system_roots { SslMode::VerifyFull } else { SslMode::Prefer });
+        let mode = mode.unwrap_or(TlsOptions::default_mode(root_certificate.as_deref()));
         TlsOptions { mode, root_certificate, client_certificate, client_key }
     }
 
@@ -153,21 +156,32 @@ impl Sources<'_> {
                     None
                 }
             });
-        timeout.unwrap_or(Duration::from_secs(30))
+        timeout.unwrap_or(Endpoint::DEFAULT_TIMEOUT)
     }
 
     fn other_parameters(&mut self) {
         // The JDBC driver's own log, of which there is none to turn off.
         self.url.take(&["loggerLevel"]);
         let server = self.url.take(&["target_session_attrs", "targetServerType"]);
-        if server.is_some_and(|kind| !["any", "read-write", "primary", "master"].contains(&kind.as_str())) {
+        if server.is_some_and(|kind| {
+            !["any", "read-write", "primary", "preferPrimary", "master"].contains(&kind.as_str())
+        }) {
             self.setting.warn("asks for a standby, but the primary is always used");
         }
         // To go on without a protection that was asked for would be worse than to stop.
-        for name in ["channel_binding", "channelBinding", "gssencmode", "require_auth", "sslcrl", "sslcrldir"]
-        {
-            if self.url.take(&[name]).is_some_and(|value| !["disable", "prefer"].contains(&value.as_str())) {
-                self.setting.error(format_args!("asks for `{name}`, which is not supported; remove it"));
+        for (names, variable) in [
+            (&["channel_binding", "channelBinding"][..], "PGCHANNELBINDING"),
+            (&["gssencmode"], "PGGSSENCMODE"),
+            (&["require_auth"], "PGREQUIREAUTH"),
+            (&["sslcrl"], "PGSSLCRL"),
+            (&["sslcrldir"], "PGSSLCRLDIR"),
+        ] {
+            let demand = self.parameter(names, variable);
+            if demand.is_some_and(|value| !["", "disable", "allow", "prefer"].contains(&value.as_str())) {
+                let name = names[0];
+                self.setting.error(format_args!(
+                    "or {variable} asks for `{name}`, which is not supported; remove it"
+                ));
             }
         }
         self.url.warn_of_the_rest(&self.setting);
