@@ -3,7 +3,7 @@
 use super::ledger::Ledger;
 use super::sinks;
 use super::state::StateDirectory;
-use crate::job::{Job, SinkKind, SourceSpec};
+use crate::job::{Job, SourceSpec};
 use crate::model::Error;
 use crate::source::Finding;
 use crate::source::database::{self, Inspection};
@@ -13,11 +13,10 @@ pub async fn check(job: &Job) -> Vec<Finding> {
     let mut problems = Vec::new();
     let mut note = |error| problems.push(Finding::error(error));
     let state = StateDirectory::new(&job.state_dir);
-    let ledger = state
-        .check_writable()
-        .and_then(|()| state.ledger(job.id()))
-        .map_err(&mut note)
-        .unwrap_or_else(|()| Ledger::new(job.id()));
+    // A state that cannot be written still tells that this is no first run.
+    let mut ledger = Ledger::new(job.id());
+    let read = state.ledger(job.id()).map(|stored| ledger = stored);
+    state.check_writable().and(read).unwrap_or_else(&mut note);
     let Inspection { findings, tables } = match &job.source {
         SourceSpec::Database(source) => {
             // The state of a standby instance is out of date by design.
@@ -38,7 +37,7 @@ pub async fn check(job: &Job) -> Vec<Finding> {
             }
         }
     }
-    let consoles = job.sinks.iter().filter(|sink| matches!(sink.kind, SinkKind::Console(_)));
-    problems.extend(consoles.flat_map(|sink| sinks::limits_of_plain(job, &sink.id)).map(Finding::warning));
+    let plain = job.sinks.iter().filter(|sink| !sink.kind.keeps_checkpoint());
+    problems.extend(plain.flat_map(|sink| sinks::limits_of_plain(job, &sink.id)).map(Finding::warning));
     findings.into_iter().chain(problems).collect()
 }

@@ -20,7 +20,7 @@ pub struct Status {
     pub slot: Option<String>,
     /// Whether anyone is streaming from that slot.
     pub slot_active: bool,
-    /// WAL between the checkpoint, or else the slot, and the server's end, in bytes.
+    /// WAL from the checkpoint or the slot, whichever is further on, to the server's end, in bytes.
     pub lag_bytes: Option<u64>,
     /// How far a running job is behind, in seconds.
     pub lag_seconds: Option<f64>,
@@ -65,7 +65,9 @@ impl Status {
         }
         let position = lanes.iter().filter_map(|lane| lane.position).min();
         self.position = position.map(|position| position.to_string());
-        if let SlotStatus { slot: Some(slot), wal_end } = database::slot_status(source).await? {
+        let SlotStatus { slot, wal_end } = database::slot_status(source).await?;
+        // Slots are named across the server, so this one may be that of a job on another database.
+        if let Some(slot) = slot.filter(|slot| slot.database == source.endpoint.database) {
             let behind = |position: Lsn| wal_end.0.saturating_sub(position.0);
             (self.slot, self.slot_active) = (Some(source.slot.clone()), slot.active);
             self.lag_bytes = position.max(slot.confirmed).map(behind);

@@ -17,15 +17,18 @@ use crate::sink::SinkContext;
 pub async fn check(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<()> {
     let mut link = Link::open(options).await?;
     let mut checkpoint = CheckpointRow::new(options, link.target(), context.id())?;
-    checkpoint.load(link.target()).await?;
-    let first_run = context.is_first_run() && checkpoint.stored().is_none();
-    let needs_checkpoint = options.exactly_once || options.query.is_some();
-    let mut probe = Probe { options, link, first_run, needs_checkpoint };
     let mut problems = Vec::new();
+    let has_row = checkpoint.load(link.target()).await.map_err(|error| problems.push(error));
+    let first_run = context.is_first_run() && has_row.is_ok() && checkpoint.stored().is_none();
+    let is_from_kafka = options.source.is_none();
+    let needs_checkpoint = has_row == Ok(true)
+        || options.keeps_checkpoint()
+        || (is_from_kafka && options.data_save_mode == DataSaveMode::RequireEmpty);
+    let mut probe = Probe { options, link, first_run, needs_checkpoint };
     for table in context.tables() {
         problems.extend(probe.source(table, context.tables()).await.err());
     }
-    if probe.needs_checkpoint {
+    if probe.needs_checkpoint && has_row.is_ok() {
         let name = checkpoint.table();
         let problem = probe.checkpoint(name).await.err();
         problems
