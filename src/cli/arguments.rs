@@ -36,7 +36,7 @@ Examples:
   gauss-cdc resnapshot orders.conf public.orders
   gauss-cdc resnapshot --url opengauss://cdc@db/shop --table public.orders public.orders
 
-A truncate comes before the rows. A format that cannot mark one stops the job.";
+A truncate comes before the rows. The command refuses a job whose format cannot mark one.";
 
 const CONVERT_EXAMPLES: &str = "\
 Examples:

@@ -78,6 +78,17 @@ impl SinkKind {
         }
     }
 
+    /// Whether the sink can be told that a table starts over.
+    pub fn carries_truncate(&self) -> bool {
+        match self {
+            Self::Console(sink) => sink.format.carries_truncate(),
+            Self::LocalFile(sink) => sink.format.carries_truncate(),
+            Self::Jdbc(sink) => sink.query.is_none(),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(sink) => sink.format.carries_truncate(),
+        }
+    }
+
     /// `source` is `None` if it has been refused.
     pub(super) fn parse(
         block: &PluginBlock,

@@ -101,7 +101,7 @@ pub fn table_name(text: &str) -> Result<TableName, String> {
 /// `column.include.list` or `column.exclude.list`.
 #[derive(Clone, Debug, Default)]
 pub struct ColumnSelection {
-    patterns: Vec<Pattern>,
+    patterns: Vec<ColumnPattern>,
     /// Whether the patterns name the columns to keep.
     includes: bool,
 }
@@ -109,15 +109,24 @@ pub struct ColumnSelection {
 impl ColumnSelection {
     /// Whether the job captures this column.
     pub fn matches(&self, table: &TableName, column: &str) -> Result<bool> {
-        let names = [format!("{}.{}.{column}", table.schema(), table.table()), format!("{table}.{column}")];
         for pattern in &self.patterns {
-            for name in &names {
-                if pattern.matches(name)? {
-                    return Ok(self.includes);
-                }
+            if pattern.matches(table, column)? {
+                return Ok(self.includes);
             }
         }
         Ok(!self.includes)
+    }
+
+    /// The patterns of `column.exclude.list` that match none of these columns.
+    pub fn idle_exclusions<'a, C: Iterator<Item = (&'a TableName, &'a str)>>(
+        &self,
+        columns: impl Fn() -> C,
+    ) -> impl Iterator<Item = &str> {
+        let is_idle = move |pattern: &&ColumnPattern| {
+            !self.includes
+                && columns().all(|(table, column)| matches!(pattern.matches(table, column), Ok(false)))
+        };
+        self.patterns.iter().filter(is_idle).map(|pattern| pattern.written.as_str())
     }
 
     pub(super) fn parse(options: &Options) -> Self {
@@ -134,14 +143,31 @@ impl ColumnSelection {
     }
 }
 
-/// As in Debezium, these ignore case.
-fn column_patterns(setting: &Setting) -> Vec<Pattern> {
+#[derive(Clone, Debug)]
+struct ColumnPattern {
+    written: String,
+    pattern: Pattern,
+}
+
+impl ColumnPattern {
+    /// As in Debezium, it ignores case.
+    fn new(written: &str) -> Result<Self, String> {
+        Ok(Self { written: written.to_owned(), pattern: Pattern::new(&format!("(?i){written}"))? })
+    }
+
+    fn matches(&self, table: &TableName, column: &str) -> Result<bool> {
+        Ok(self.pattern.matches(&format!("{}.{}.{column}", table.schema(), table.table()))?
+            || self.pattern.matches(&format!("{table}.{column}"))?)
+    }
+}
+
+fn column_patterns(setting: &Setting) -> Vec<ColumnPattern> {
     let texts = setting.list().unwrap_or_default();
     // A name that lacks a part would match nothing, and so let through what it was meant to hide.
     for text in texts.iter().filter(|text| is_too_short(text)) {
         setting.error(format_args!("has `{text}`, but its patterns must match all of schema.table.column"));
     }
-    let patterns = texts.iter().map(|text| Pattern::new(&format!("(?i){text}")));
+    let patterns = texts.iter().map(|text| ColumnPattern::new(text));
     patterns.filter_map(|pattern| pattern.map_err(|message| setting.error(message)).ok()).collect()
 }
 

@@ -3,7 +3,7 @@
 use super::sinks;
 use super::state::StateDirectory;
 use crate::job::{DatabaseSource, Job};
-use crate::model::{Error, ErrorKind, Result};
+use crate::model::{Error, ErrorKind, Result, START_OVER};
 use crate::source::database::{self, Rereads, TablePlan};
 
 /// How each of the job's tables would be split for its snapshot. Changes nothing.
@@ -20,9 +20,17 @@ pub async fn plan(job: &Job) -> Result<Vec<TablePlan>> {
 ///
 /// # Errors
 ///
-/// Fails if the job does not capture the table, or has no state directory yet.
+/// Fails if the job does not capture the table, has no state directory yet, or has a sink that
+/// cannot mark a truncate.
 pub async fn resnapshot(job: &Job, table: &str) -> Result<()> {
     let table = database::find_table(database_of(job, "resnapshot")?, table).await?;
+    if let Some(sink) = job.sinks.iter().find(|sink| !sink.kind.carries_truncate()) {
+        return Err(Error::invalid_job(format!(
+            "sink {} cannot mark the truncate that comes before {table} is read again. That takes the format \
+             rows or ogg_json, or for Jdbc no `query`. {START_OVER}",
+            sink.id,
+        )));
+    }
     let state = StateDirectory::new(&job.state_dir);
     if state.ledger(job.id())?.sinks.is_empty() {
         return Err(Error::invalid_job(format!(

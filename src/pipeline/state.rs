@@ -60,7 +60,7 @@ impl StateDirectory {
             if started.elapsed() > LOCK_PATIENCE {
                 let directory = self.describe();
                 return Err(Error::transient(format!(
-                    "{directory} is in use by a running job. Stop it, or use another --state"
+                    "{directory} is in use by a running job. Stop it first. Two jobs cannot share a directory"
                 )));
             }
             sleep(LOCK_POLL).await;

@@ -50,11 +50,12 @@ async fn every_problem_of_the_user_tables_and_sinks_is_told_at_once(server: Serv
         "ALTER TABLE public.plain REPLICA IDENTITY FULL;",
         "ALTER TABLE public.guarded DISABLE ROW LEVEL SECURITY;",
         "CREATE PUBLICATION",
-        "REPLICATION",
+        &format!("ALTER ROLE {:?} REPLICATION;", user.user),
         "files is not a directory",
         "The job cannot run: 8 errors",
     ];
     assert_finds(&job, 2, &fixes).await;
+    job.command("plan").run().await.exited(2).logged(&["GRANT SELECT ON public.plain"]);
     assert_eq!((db.slots().await, published(&db).await, job.state().exists()), (vec![], vec![], false));
 }
 

@@ -8,6 +8,7 @@ use crate::support::*;
 pub fn cases() -> Vec<Case> {
     vec![
         case!(status_follows_a_job_through_its_phases),
+        case!(status_passes_over_the_slot_of_another_database),
         case!(drop_removes_everything_but_not_under_a_running_job),
         case!(the_systemd_units_command_runs_a_job).postgres_only(),
         case!(the_set_up_script_makes_a_user_that_can_do_the_job, "pgoutput"),
@@ -65,8 +66,10 @@ async fn drop_removes_everything_but_not_under_a_running_job(server: Server) {
     process.stop().await;
     assert_eq!((db.slots().await.len(), published(&db).await.len()), (1, 1));
 
-    for _ in 0..2 {
-        job.command("drop").run().await.succeeded();
+    db.job(&["t"]).source("slot.name", &*job.slot).catch_up().await.logged(&["the job has no checkpoint"]);
+
+    for told in ["dropped slot", "has no slot"] {
+        job.command("drop").run().await.succeeded().logged(&[told]);
         assert_eq!((db.slots().await, published(&db).await, job.state().exists()), (vec![], vec![], false));
     }
     job.catch_up().await;
@@ -119,4 +122,12 @@ async fn the_set_up_script_makes_a_user_that_can_do_the_job(server: Server, plug
     job.clone().tables(&["s.later"]).try_catch_up().await.exited(2).logged(&["GRANT SELECT ON s.later"]);
     job.command("drop").run().await.succeeded().logged(&["stays until its owner drops it"]);
     assert!(db.slots().await.is_empty());
+}
+
+async fn status_passes_over_the_slot_of_another_database(server: Server) {
+    let ((db, job), (_other, namesake)) = (one_table(&server).await, one_table(&server).await);
+    job.catch_up().await;
+    let slot = db.slots().await.remove(0);
+    assert_eq!(status(&job).await["slot"], *slot);
+    assert!(status(&namesake.source("slot.name", slot)).await["slot"].is_null());
 }

@@ -73,6 +73,9 @@ async fn column_lists_apply_to_snapshot_and_stream(server: Server) {
     for job in &jobs {
         assert_eq!(job.catch_up().await.changes(), [r#"-U t {"id":1,"v":3}"#, r#"+U t {"id":1,"v":4}"#]);
     }
+    let misspelt = db.job(&["t"]).source("column.exclude.list", "public.t.v,public.t.secert");
+    let log = misspelt.catch_up().await.logged(&["`public.t.secert`, which matches no"]).stderr;
+    assert_eq!(log.matches("hides nothing").count(), 1, "{log}");
     let keyless = db.job(&["t"]).source("column.exclude.list", "public.t.id");
     keyless.try_catch_up().await.exited(2).logged(&["Capture every key column"]);
 }

@@ -188,6 +188,7 @@ async fn a_format_without_truncates_cannot_start_over(server: Server) {
     db.execute("INSERT INTO t SELECT generate_series(1, 3000)").await;
     let job = db.job(&["t"]).printing("csv");
     job.crawling(10).await.kill().await;
+    job.command("resnapshot").args(&["public.t"]).run().await.exited(2).logged(&["cannot mark the truncate"]);
     for _ in 0..2 {
         assert_eq!(job.try_catch_up().await.exited(1).logged(&["public.t", "truncate"]).stdout, "");
     }

@@ -57,9 +57,12 @@ impl Watcher {
         Self { servers: options.servers.clone(), trouble: watch::Sender::new(None) }
     }
 
-    /// Forgets earlier trouble, and returns when a broker next turns the client down.
-    pub async fn refusal(&self) {
+    pub fn forget_trouble(&self) {
         self.trouble.send_replace(None);
+    }
+
+    /// Returns once a broker has turned the client down.
+    pub async fn refusal(&self) {
         let mut changes = self.trouble.subscribe();
         // The sender is `self`, so the channel stays open.
         let _ = changes.wait_for(|trouble| trouble.as_ref().is_some_and(|trouble| trouble.refused)).await;

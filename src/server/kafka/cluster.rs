@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
@@ -20,6 +21,7 @@ pub struct Cluster {
     /// A producer, because that kind of client reports its trouble without being polled.
     client: Arc<ThreadedProducer<Watcher>>,
     admin: OnceCell<AdminClient<Watcher>>,
+    has_answered: AtomicBool,
 }
 
 /// Stands for a number of partitions or replicas that the broker chooses.
@@ -33,7 +35,12 @@ impl Cluster {
         let client = configure(options, &[])
             .create_with_context(watcher.clone())
             .map_err(|error| watcher.explain("start a client", &error))?;
-        Ok(Self { options: options.clone(), client: Arc::new(client), admin: OnceCell::new() })
+        Ok(Self {
+            options: options.clone(),
+            client: Arc::new(client),
+            admin: OnceCell::new(),
+            has_answered: AtomicBool::new(false),
+        })
     }
 
     pub fn options(&self) -> &KafkaClient {
@@ -120,10 +127,15 @@ impl Cluster {
     ) -> Result<T> {
         let (producer, timeout, watcher) =
             (Arc::clone(&self.client), self.options.timeout, self.client.context());
+        // A new client may have been refused already, and librdkafka does not say so twice.
+        if self.has_answered.load(Ordering::Relaxed) {
+            watcher.forget_trouble();
+        }
         let answer = tokio::select! {
             answer = detached(move || call(producer.client(), timeout)) => answer?,
             () = watcher.refusal() => Err(KafkaError::Global(Code::Authentication)),
         };
+        self.has_answered.fetch_or(answer.is_ok(), Ordering::Relaxed);
         answer.map_err(|error| watcher.explain(action, &error))
     }
 }

@@ -179,7 +179,8 @@ impl Login {
             "Check the database name in the URL".to_owned()
         } else if sqlstate.starts_with("28") || sqlstate == "42501" {
             format!(
-                "Check that {:?} exists and may connect to the database; to stream it needs REPLICATION",
+                "Check that {0:?} exists and may connect to the database. To let it stream, run ALTER ROLE {0:?} \
+                 REPLICATION;",
                 self.user
             )
         } else {

@@ -23,6 +23,7 @@ pub fn bare_refusal(first_byte: u8) -> Option<Error> {
 }
 
 fn kind_of(sqlstate: &str) -> ErrorKind {
+    const INSUFFICIENT_PRIVILEGE: &str = "42501";
     const PASSING: [&str; 9] = [
         "08",    // connection exceptions
         "57P",   // shutting down, starting up
@@ -36,6 +37,8 @@ fn kind_of(sqlstate: &str) -> ErrorKind {
     ];
     if PASSING.iter().any(|prefix| sqlstate.starts_with(prefix)) {
         ErrorKind::Transient
+    } else if sqlstate == INSUFFICIENT_PRIVILEGE {
+        ErrorKind::InvalidJob
     } else {
         ErrorKind::Fatal
     }
@@ -51,5 +54,6 @@ mod tests {
         assert_eq!(error.to_string(), "deadlock detected. A waits for B. See the log.");
         assert_eq!((error.sqlstate(), error.kind()), (Some("40P01"), ErrorKind::Transient));
         assert_eq!(server_error(b"C42P01\0Mno such table\0\0").kind(), ErrorKind::Fatal);
+        assert_eq!(server_error(b"C42501\0Mpermission denied\0\0").kind(), ErrorKind::InvalidJob);
     }
 }

@@ -67,6 +67,7 @@ impl CheckpointRow {
                     "sink_id varchar(255) NOT NULL PRIMARY KEY, version integer NOT NULL, \
                      commits bigint NOT NULL, checkpoint {text}"
                 );
+                target.check_create(name).await?;
                 target.create_table(name, &columns).await?;
             }
             let row = format!("(sink_id, version, commits) VALUES ({id}, {VERSION}, 0)");

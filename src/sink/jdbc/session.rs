@@ -67,10 +67,7 @@ impl Session {
     }
 
     async fn become_transactional_if_needed(&mut self) -> Result<()> {
-        let needed = self.options.exactly_once
-            || self.options.query.is_some()
-            || self.tables.forbid_replay()
-            || self.has_moved_rows;
+        let needed = self.options.keeps_checkpoint() || self.tables.forbid_replay() || self.has_moved_rows;
         if needed && !self.transactional {
             self.checkpoint.create(self.link.outside().await?).await?;
             self.transactional = true;

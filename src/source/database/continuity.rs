@@ -1,8 +1,10 @@
 //! Makes sure that the server and the slot go on exactly where the checkpoints end.
 
 use super::progress::{Owner, Progress};
+use crate::job::DatabaseSource;
 use crate::model::{Error, Result, START_OVER};
 use crate::server::{Connection, Replication, Slot, catalog};
+use crate::source::Finding;
 
 /// Refuses the state of another job, server or slot.
 pub fn check_owner(lanes: &[Progress], current: &Owner) -> Result<()> {
@@ -51,6 +53,18 @@ pub async fn check_history(
         }
     }
     Ok(())
+}
+
+/// A job that is started in another directory finds its slot, but not its state.
+pub fn doubt_first_run(lanes: &[Progress], source: &DatabaseSource, slot: Option<&Slot>) -> Option<Finding> {
+    let is_first = lanes.iter().all(|lane| lane.owner.is_none());
+    (is_first && slot.is_some() && source.startup.reads_tables()).then(|| {
+        Finding::warning(format!(
+            "slot {} exists, but the job has no checkpoint, so it reads every table and moves the slot on. \
+             To go on from an earlier run, give that run's --state",
+            source.slot,
+        ))
+    })
 }
 
 /// The server looks a publication up as it was at each change, so making it anew may not help.

@@ -44,6 +44,9 @@ pub async fn find_tables(connection: &mut Connection, source: &DatabaseSource) -
     let tables = capture::capture(connection, &mut TypeCatalog::default(), source, selected).await?;
     let mut findings = preflight::selection(source, &listed, &tables, preflight::Absence::Fails);
     findings.extend(tables.iter().flat_map(|table| table.findings.clone()));
+    let unreadable =
+        tables.iter().flat_map(|table| preflight::readability(source, connection.dialect(), table));
+    findings.extend(unreadable.filter(Finding::is_error));
     Finding::refuse(&findings)?;
     findings.iter().for_each(|warning| tracing::warn!("{warning}"));
     Ok(tables)

@@ -120,6 +120,16 @@ pub fn selection(
         );
         findings.push(if absence == Absence::Fails { Finding::error(text) } else { Finding::warning(text) });
     }
+    let columns = || {
+        tables
+            .iter()
+            .flat_map(|table| table.description.columns.iter().map(|info| (table.name(), info.column.name())))
+    };
+    findings.extend(source.columns.idle_exclusions(columns).map(|pattern| {
+        Finding::warning(format!(
+            "column.exclude.list has `{pattern}`, which matches no captured schema.table.column and so hides nothing"
+        ))
+    }));
     for config in &source.table_configs {
         if !tables.iter().any(|table| *table.name() == config.table) {
             findings.push(Finding::warning(format!(
@@ -249,7 +259,7 @@ fn publication(source: &DatabaseSource, survey: &Survey) -> Vec<Finding> {
     problems.into_iter().map(Finding::error).collect()
 }
 
-fn readability(source: &DatabaseSource, dialect: Dialect, table: &Captured) -> Vec<Finding> {
+pub fn readability(source: &DatabaseSource, dialect: Dialect, table: &Captured) -> Vec<Finding> {
     let (name, sql_name, user) =
         (table.name(), table.listed.readable(), quote_identifier(&source.endpoint.user));
     let mut findings = Vec::new();

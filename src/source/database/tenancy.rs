@@ -137,6 +137,10 @@ pub async fn remove_slot(connection: &mut Connection, name: &str) -> Result<()> 
     if wait_until_free(connection, name, slot, None).await?.is_some() {
         Slot::remove(connection, name).await?;
         tracing::info!("dropped slot {name}");
+    } else {
+        tracing::warn!(
+            "the server has no slot {name}. If the job's slot has another name, it still keeps WAL"
+        );
     }
     Ok(())
 }

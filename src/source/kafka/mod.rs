@@ -145,7 +145,7 @@ impl Attempt<'_> {
         // `latest` must not be looked up afresh after a crash.
         self.checkpoint(outlet).await?;
         let partitions: usize = topics.values().sum();
-        tracing::info!("reading {partitions} partitions of {} Kafka topics", topics.len());
+        tracing::info!("reading Kafka; topics: {}, partitions: {partitions}", topics.len());
         self.control.activity.enter(Phase::Streaming);
         self.control.activity.touch();
         Ok(())

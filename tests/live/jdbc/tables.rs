@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
     cases.extend([
         case!(a_job_never_writes_to_a_table_that_it_reads),
         case!(check_names_each_missing_right),
+        case!(check_knows_which_sinks_hold_a_checkpoint),
         case!(check_names_each_missing_right_on_mysql).needs(MySql::PEER),
     ]);
     cases
@@ -179,4 +180,17 @@ async fn check_names_each_missing_right_on_mysql(server: Server) {
     target.execute(&format!("CREATE USER {} IDENTIFIED BY '{}'", db.name, target.login().2)).await;
     let report = check_as(&db, &target, &db.name).await;
     assert!(report.contains("Grant the sink's user CREATE"), "{report}");
+}
+
+async fn check_knows_which_sinks_hold_a_checkpoint(server: Server) {
+    let (db, target) = pair(&server, To::Same, COLUMNS).await;
+    for (options, warns) in [("", true), ("is_exactly_once = true", false)] {
+        let job = target.job(&db, &["t"], options).source("slot.standby", true);
+        let report = job.command("check").run().await.succeeded().stdout;
+        assert_eq!(report.contains("holds no checkpoint"), warns, "{report}");
+    }
+    target.job(&db, &["t"], "is_exactly_once = true").catch_up().await;
+    let job = db.job(&["t"]).sink(target.sink_as(&server.create_user("").await.user));
+    let report = job.command("check").run().await.exited(2).stdout;
+    assert!(report.contains("gauss_cdc_checkpoint") && report.contains("cannot write"), "{report}");
 }
