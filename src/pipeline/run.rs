@@ -77,6 +77,7 @@ impl Pipeline {
             id: format!("custom-{}", self.sinks.len() + 1),
             sink: Box::new(sink),
             rolls_back: false,
+            wants_key_order: false,
         });
         self
     }
@@ -182,6 +183,7 @@ async fn publish_reports(state: &StateDirectory, activity: &Activity) -> Infalli
 async fn run_source(job: &Job, mut control: Control, sinks: Vec<NamedSink>, store: Store) -> Result<()> {
     let throttle = Throttle::new(&job.env);
     control.batch_limit = throttle.batch_limit();
+    control.in_key_order = sinks.iter().any(|sink| sink.wants_key_order);
     let control = &control;
     match &job.source {
         SourceSpec::Database(source) => {

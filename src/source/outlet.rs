@@ -75,6 +75,8 @@ pub struct Control {
     pub activity: Activity,
     /// Keeps batches small enough for the read limits to pace them evenly.
     pub batch_limit: BatchLimit,
+    /// Prefer to deliver a snapshot's chunks one after another, though they are read side by side.
+    pub in_key_order: bool,
     /// The job's state directory, unless its checkpoints are stored elsewhere.
     pub state_dir: Option<PathBuf>,
 }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Message, Reading, Rows};
+use super::{Inbox, Message, Reading, Rows};
 use crate::model::{Batch, BatchBuilder, ChangeKind, Error, Origin, Result};
 use crate::server::View;
 use crate::source::database::Progress;
@@ -75,7 +75,7 @@ impl<'a> Courier<'a> {
 
     pub async fn run(
         mut self,
-        inbox: mpsc::UnboundedReceiver<Message>,
+        inbox: Inbox,
         tasks: JoinSet<Result<Option<View>>>,
         pause: watch::Sender<bool>,
     ) -> Result<()> {
@@ -87,7 +87,7 @@ impl<'a> Courier<'a> {
 
     async fn carry(
         &mut self,
-        mut inbox: mpsc::UnboundedReceiver<Message>,
+        mut inbox: Inbox,
         mut tasks: JoinSet<Result<Option<View>>>,
         pause: watch::Sender<bool>,
     ) -> Result<()> {
@@ -105,7 +105,7 @@ impl<'a> Courier<'a> {
             tokio::select! {
                 biased;
                 Some(ended) = tasks.join_next() => held_views.extend(ended.map_err(Error::fatal)??),
-                message = inbox.recv(), if is_open => match message {
+                message = inbox.next(), if is_open => match message {
                     Some(message) => self.take(message).await?,
                     None => is_open = false,
                 },

@@ -12,6 +12,7 @@
 //! no key can stand for are *loose*: a transactional lane commits only while there are none.
 
 mod courier;
+mod inbox;
 mod planner;
 mod reader;
 
@@ -19,9 +20,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use courier::Courier;
+use inbox::Inbox;
 use planner::Planner;
-use reader::Reader;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use reader::{Reader, Room};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::Progress;
@@ -34,7 +36,7 @@ use crate::server::catalog::TypeCatalog;
 use crate::server::{SharedSnapshot, View};
 use crate::source::{BatchLimit, Control, Outlet};
 
-/// The rows that may wait for the courier, in bytes. A larger batch waits until it is alone.
+/// The rows that may wait for the courier, in bytes.
 const QUEUE_SIZE: usize = 4 << 20;
 
 /// A snapshot, held open.
@@ -53,6 +55,14 @@ struct Reading {
     lanes: Vec<usize>,
     ranges: Vec<KeyRange>,
     resumable: bool,
+}
+
+/// A chunk for a reader to take.
+struct Assignment {
+    reading: usize,
+    /// Counts the snapshot's chunks in the order of planning.
+    number: usize,
+    chunk: Chunk,
 }
 
 /// What the planner and the readers tell the courier, about the reading with this index.
@@ -75,6 +85,8 @@ enum Message {
 /// The next rows of a chunk.
 struct Rows {
     reading: usize,
+    /// The chunk's number.
+    chunk: usize,
     batch: Batch,
     /// The keys that this batch and the loose ones before it complete.
     covers: Option<KeyRange>,
@@ -116,19 +128,25 @@ pub async fn read(
         readings: Arc::clone(&readings),
         queue: Arc::new(Mutex::new(queue)),
         messages: messages.clone(),
-        room: Arc::new(Semaphore::new(QUEUE_SIZE)),
+        room: Room::new(QUEUE_SIZE),
         limit: BatchLimit { rows: control.batch_limit.rows.min(source.fetch_size), ..control.batch_limit },
         origin: origin.clone(),
     };
-    for reader in std::iter::repeat_n(reader, readers) {
+    for mut reader in std::iter::repeat_n(reader, readers) {
+        if control.in_key_order {
+            reader.room = Room::new(QUEUE_SIZE / readers);
+        }
         tasks.spawn(reader.run(endpoint.clone(), snapshot.clone()));
     }
     let options = source.split.clone();
     let stop = control.stop.clone();
     tasks.spawn(
-        Planner { readings: Arc::clone(&readings), options, chunks, messages, paused, stop }.run(view),
+        Planner { readings: Arc::clone(&readings), options, chunks, messages, paused, stop, planned: 0 }
+            .run(view),
     );
-    Courier::new(&readings, cut, origin, outlet, control).run(inbox, tasks, pause).await
+    Courier::new(&readings, cut, origin, outlet, control)
+        .run(Inbox::new(inbox, control.in_key_order), tasks, pause)
+        .await
 }
 
 /// Tables that can resume come first: the others hold up a transactional lane's checkpoints.

@@ -5,20 +5,22 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Message, Reading, explain};
+use super::{Assignment, Message, Reading, explain};
 use crate::job::SplitOptions;
 use crate::model::Result;
 use crate::server::View;
-use crate::source::database::split::{Chunk, Splitter};
+use crate::source::database::split::Splitter;
 
 pub struct Planner {
     pub readings: Arc<[Reading]>,
     pub options: SplitOptions,
-    pub chunks: mpsc::Sender<(usize, Chunk)>,
+    pub chunks: mpsc::Sender<Assignment>,
     pub messages: mpsc::UnboundedSender<Message>,
     /// Set while a checkpoint waits for the loose rows to end.
     pub paused: watch::Receiver<bool>,
     pub stop: CancellationToken,
+    /// How many chunks have gone to the readers.
+    pub planned: usize,
 }
 
 impl Planner {
@@ -51,7 +53,8 @@ impl Planner {
                     return Ok(false);
                 };
                 let _ = self.messages.send(Message::Planned { reading: index, chunk: chunk.clone() });
-                place.send((index, chunk));
+                place.send(Assignment { reading: index, number: self.planned, chunk });
+                self.planned += 1;
                 // All rows of a table that cannot resume are loose until its last chunk is in.
                 may_pause = reading.resumable;
             }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 
-use super::{Message, QUEUE_SIZE, Reading, Rows, explain};
+use super::{Assignment, Message, Reading, Rows, explain};
 use crate::decode::copy_row;
 use crate::job::Endpoint;
 use crate::model::{Batch, BatchBuilder, ChangeKind, Datum, Error, Origin, Result};
@@ -19,16 +19,35 @@ const CONVERSION_ERRORS: [&str; 2] = ["22021", "22P05"];
 #[derive(Clone)]
 pub struct Reader {
     pub readings: Arc<[Reading]>,
-    pub queue: Arc<Mutex<mpsc::Receiver<(usize, Chunk)>>>,
+    pub queue: Arc<Mutex<mpsc::Receiver<Assignment>>>,
     pub messages: mpsc::UnboundedSender<Message>,
-    pub room: Arc<Semaphore>,
+    pub room: Room,
     pub limit: BatchLimit,
     pub origin: Origin,
+}
+
+/// Bounds the bytes that wait for the courier. Clones share it.
+#[derive(Clone)]
+pub struct Room {
+    free: Arc<Semaphore>,
+    size: usize,
+}
+
+impl Room {
+    pub fn new(size: usize) -> Self {
+        Self { free: Arc::new(Semaphore::new(size)), size }
+    }
+
+    /// A batch that is larger than the room waits until it is alone.
+    async fn reserve(&self, batch: &Batch) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.free).acquire_many_owned(batch.size().max(1).min(self.size) as u32).await.ok()
+    }
 }
 
 /// How far a chunk has been handed on.
 struct Cursor {
     reading: usize,
+    chunk: usize,
     /// The keys that are left; `None` if the table cannot resume.
     rest: Option<KeyRange>,
     has_loose: bool,
@@ -40,15 +59,15 @@ impl Reader {
         let mut joined = None;
         let mut builder = BatchBuilder::default();
         builder.set_origin(self.origin.clone());
-        while let Some((index, chunk)) = self.next_chunk().await {
+        while let Some(assignment) = self.next_chunk().await {
             let view = match &mut joined {
                 Some(view) => view,
                 None => joined.insert(View::join(&endpoint, &snapshot).await?),
             };
-            let table = &self.readings[index].table;
-            match self.copy(view, index, &chunk, &mut builder).await {
+            let table = &self.readings[assignment.reading].table;
+            match self.copy(view, &assignment, &mut builder).await {
                 Err(error) if is_conversion(&error) => {
-                    return Err(blame_column(view, table, &chunk, error).await);
+                    return Err(blame_column(view, table, &assignment.chunk, error).await);
                 }
                 outcome => outcome.map_err(|error| explain(error, table))?,
             }
@@ -56,18 +75,13 @@ impl Reader {
         Ok(None)
     }
 
-    async fn next_chunk(&self) -> Option<(usize, Chunk)> {
+    async fn next_chunk(&self) -> Option<Assignment> {
         self.queue.lock().await.recv().await
     }
 
-    async fn copy(
-        &self,
-        view: &mut View,
-        index: usize,
-        chunk: &Chunk,
-        builder: &mut BatchBuilder,
-    ) -> Result<()> {
-        let Reading { table: captured, resumable, .. } = &self.readings[index];
+    async fn copy(&self, view: &mut View, assignment: &Assignment, builder: &mut BatchBuilder) -> Result<()> {
+        let &Assignment { reading, number, ref chunk } = assignment;
+        let Reading { table: captured, resumable, .. } = &self.readings[reading];
         let (table, width) = (&captured.table, captured.table.columns().len());
         let rest = match chunk {
             Chunk::Keys(range) if *resumable => Some(range.clone()),
@@ -78,7 +92,7 @@ impl Reader {
         if rest.is_some() && captured.split_key_is_unique {
             query += &format!(" ORDER BY {}", captured.split_key.columns());
         }
-        let mut cursor = Cursor { reading: index, rest, has_loose: false };
+        let mut cursor = Cursor { reading, chunk: number, rest, has_loose: false };
         let mut copy = view.copy(&captured.listed, &captured.partitions, &query).await?;
         while copy.fill().await? {
             while let Some(line) = copy.next_buffered()? {
@@ -100,9 +114,16 @@ impl Reader {
         });
         let follows_loose = std::mem::replace(&mut cursor.has_loose, covers.is_none());
         let ended = || Error::transient("the snapshot has ended");
-        let size = batch.size().clamp(1, QUEUE_SIZE) as u32;
-        let _room = Arc::clone(&self.room).acquire_many_owned(size).await.map_err(|_| ended())?;
-        let rows = Rows { reading: cursor.reading, batch, covers, follows_loose, is_last, _room };
+        let _room = self.room.reserve(&batch).await.ok_or_else(ended)?;
+        let rows = Rows {
+            reading: cursor.reading,
+            chunk: cursor.chunk,
+            batch,
+            covers,
+            follows_loose,
+            is_last,
+            _room,
+        };
         self.messages.send(Message::Rows(rows)).map_err(|_| ended())
     }
 }
