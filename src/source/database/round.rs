@@ -39,8 +39,8 @@ pub enum Ending {
 /// A round that is ready to deliver.
 struct Ready {
     survey: Survey,
-    /// `None` in a snapshot-only job.
-    replication: Option<Replication>,
+    /// With its [`Horizon`]. `None` in a snapshot-only job.
+    replication: Option<(Replication, Lsn)>,
     /// The snapshot to read before the stream.
     moment: Option<Moment>,
 }
@@ -48,7 +48,16 @@ struct Ready {
 impl Round<'_> {
     pub async fn run(mut self) -> Result<Ending> {
         let stop = &self.control.stop;
-        let Some(ready) = stop.run_until_cancelled(self.prepare()).await else { return Ok(Ending::Finished) };
+        let Some(ready) = stop.run_until_cancelled(self.prepare()).await else {
+            // The connection may be in mid-query, so the slot cannot be dropped on it.
+            if self.source.drop_slot_on_stop {
+                tracing::warn!(
+                    "stopped while starting, so slot {} may remain: `gauss-cdc drop` removes it",
+                    self.source.slot
+                );
+            }
+            return Ok(Ending::Finished);
+        };
         let Ready { survey, replication, moment } = ready?;
         let known = self.memory.tables.clone().unwrap_or_default();
         let lookout = Lookout::start(self.source, self.connection.endpoint(), &survey, known, self.control);
@@ -59,10 +68,10 @@ impl Round<'_> {
         } else if replication.is_none() {
             tracing::info!("every table has been read before; to read one again, use `gauss-cdc resnapshot`");
         }
-        let Some(replication) = replication else { return Ok(Ending::Finished) };
+        let Some((replication, horizon)) = replication else { return Ok(Ending::Finished) };
         let ending = match stop.is_cancelled() {
             true => Ending::Finished,
-            false => self.follow(replication, &survey, &lookout).await?,
+            false => self.follow(replication, horizon, &survey, &lookout).await?,
         };
         if ending == Ending::Finished {
             self.leave().await?;
@@ -93,6 +102,8 @@ impl Round<'_> {
         if let Some(replication) = &mut replication {
             continuity::check_history(self.outlet.lanes(), &owner, self.connection, replication).await?;
             continuity::check_slot(self.outlet.lanes(), &source.slot, survey.slot.as_ref())?;
+            let doubt = continuity::doubt_first_run(self.outlet.lanes(), source, survey.slot.as_ref());
+            self.memory.heed(Vec::from_iter(doubt))?;
         }
         self.admit(&survey, &owner).await?;
 
@@ -111,6 +122,10 @@ impl Round<'_> {
         let moment =
             if must_read { Some(self.take_snapshot(&survey, created.as_ref()).await?) } else { None };
         self.place_lanes(&survey, created.as_ref(), moment.as_ref().map(|moment| moment.cut)).await?;
+        let replication = match replication {
+            Some(replication) => Some((replication, catalog::settled_wal_position(self.connection).await?)),
+            None => None,
+        };
         Ok(Ready { survey, replication, moment })
     }
 
@@ -211,10 +226,10 @@ impl Round<'_> {
     async fn follow(
         &mut self,
         replication: Replication,
+        horizon: Lsn,
         survey: &Survey,
         lookout: &Lookout,
     ) -> Result<Ending> {
-        let horizon = catalog::settled_wal_position(self.connection).await?;
         let from = self.outlet.lanes().iter().filter_map(|lane| lane.position).min().unwrap_or_default();
         let mut decoder = self.source.plugin.decoder(DecoderSetup {
             opengauss: self.connection.dialect().is_opengauss(),
