@@ -45,7 +45,7 @@ async fn tls_and_sasl_work_and_a_refusal_says_why(server: Server) {
 async fn check_names_a_cluster_that_does_not_answer() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let cluster = Visitor { servers: silent.local_addr().unwrap().to_string() };
-    let block = ogg_block(&cluster, "t", "kafka.config { request.timeout.ms = 500 }");
-    let checked = JobFile::of(&block, &block).command("check").run().await.exited(2);
+    let block = |topic| ogg_block(&cluster, topic, "kafka.config { request.timeout.ms = 500 }");
+    let checked = JobFile::of(&block("from"), &block("to")).command("check").run().await.exited(2);
     assert_eq!(checked.stdout.matches(&format!("on Kafka at {}", cluster.servers)).count(), 2, "{checked}");
 }

@@ -127,7 +127,7 @@ async fn of_two_jobs_with_one_name_the_second_to_commit_is_told_of_the_group(ser
     let target = filled(&server).await;
     let [first, second] = [(); 2].map(|()| Reader::new("", &target.sink("is_exactly_once = true")));
     let mut running = first.job.start();
-    running.wait_for_log("reading 1 partitions").await;
+    running.wait_for_log("reading Kafka").await;
     second.insert("s.a", 1);
     second.job.catch_up().await;
     first.insert("s.b", 1);

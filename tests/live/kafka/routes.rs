@@ -44,7 +44,7 @@ async fn mariadb_equals_the_source_after_kills_of_both_jobs(server: Server) {
         // Most kills strike a job at work, and the rest one that is still starting.
         if round % 3 > 0 {
             writing.wait_until_confirmed(&db, &writer.slot).await;
-            reading.wait_for_log("reading 8 partitions").await;
+            reading.wait_for_log("reading Kafka").await;
             writers.advance(random.u64(1..20)).await;
         }
         for killed in [writing.kill().await, reading.kill().await] {
