@@ -75,9 +75,9 @@ impl Producer {
             // The most that brokers allow by default: a source transaction is never split.
             defaults.extend([("transactional.id", id), ("transaction.timeout.ms", "900000")]);
         }
-        // Left alone, it follows a transaction timeout that the job sets.
+        // Left alone, these follow the transaction timeout, which suits only one that the job sets.
         if transactional_id.is_none() || options.get("transaction.timeout.ms").is_none() {
-            defaults.push(("message.timeout.ms", "120000"));
+            defaults.extend([("message.timeout.ms", "120000"), ("socket.timeout.ms", "60000")]);
         }
         let watcher = Watcher::new(options);
         let client = configure(options, &defaults)
