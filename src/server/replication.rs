@@ -21,7 +21,7 @@ const WRONG_PORT: &str = "22023";
 pub struct SystemIdentity {
     /// The same on a primary and its standbys.
     pub system_id: String,
-    /// Rises with each promotion.
+    /// Rises with each promotion on PostgreSQL, and never on openGauss.
     pub timeline: u32,
 }
 

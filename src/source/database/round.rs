@@ -39,8 +39,10 @@ pub enum Ending {
 /// A round that is ready to deliver.
 struct Ready {
     survey: Survey,
-    /// With its [`Horizon`]. `None` in a snapshot-only job.
-    replication: Option<(Replication, Lsn)>,
+    /// `None` in a snapshot-only job.
+    replication: Option<Replication>,
+    /// The position of the [`Horizon`], unless it has to wait for the start of the stream.
+    horizon: Option<Lsn>,
     /// The snapshot to read before the stream.
     moment: Option<Moment>,
 }
@@ -58,7 +60,7 @@ impl Round<'_> {
             }
             return Ok(Ending::Finished);
         };
-        let Ready { survey, replication, moment } = ready?;
+        let Ready { survey, replication, horizon, moment } = ready?;
         let known = self.memory.tables.clone().unwrap_or_default();
         let lookout = Lookout::start(self.source, self.connection.endpoint(), &survey, known, self.control);
 
@@ -68,7 +70,7 @@ impl Round<'_> {
         } else if replication.is_none() {
             tracing::info!("every table has been read before; to read one again, use `gauss-cdc resnapshot`");
         }
-        let Some((replication, horizon)) = replication else { return Ok(Ending::Finished) };
+        let Some(replication) = replication else { return Ok(Ending::Finished) };
         let ending = match stop.is_cancelled() {
             true => Ending::Finished,
             false => self.follow(replication, horizon, &survey, &lookout).await?,
@@ -122,11 +124,13 @@ impl Round<'_> {
         let moment =
             if must_read { Some(self.take_snapshot(&survey, created.as_ref()).await?) } else { None };
         self.place_lanes(&survey, created.as_ref(), moment.as_ref().map(|moment| moment.cut)).await?;
-        let replication = match replication {
-            Some(replication) => Some((replication, catalog::settled_wal_position(self.connection).await?)),
-            None => None,
+        // What is written during a long snapshot should not keep a job that catches up from ending.
+        // openGauss numbers a commit before it logs it, so there the WAL may not be past the cut yet.
+        let horizon = match replication.is_some() && !self.connection.dialect().is_opengauss() {
+            true => Some(catalog::settled_wal_position(self.connection).await?),
+            false => None,
         };
-        Ok(Ready { survey, replication, moment })
+        Ok(Ready { survey, replication, horizon, moment })
     }
 
     /// Records the job's tables, and its intent to create a slot, before anything is created.
@@ -226,10 +230,14 @@ impl Round<'_> {
     async fn follow(
         &mut self,
         replication: Replication,
-        horizon: Lsn,
+        horizon: Option<Lsn>,
         survey: &Survey,
         lookout: &Lookout,
     ) -> Result<Ending> {
+        let horizon = match horizon {
+            Some(horizon) => horizon,
+            None => catalog::settled_wal_position(self.connection).await?,
+        };
         let from = self.outlet.lanes().iter().filter_map(|lane| lane.position).min().unwrap_or_default();
         let mut decoder = self.source.plugin.decoder(DecoderSetup {
             opengauss: self.connection.dialect().is_opengauss(),

@@ -40,8 +40,7 @@ use crate::source::{Control, Outlet, Phase, Scope};
 /// How often to ask a silent server how far it has got, while waiting for the horizon.
 const HORIZON_POLL: Duration = Duration::from_millis(20);
 
-/// Where the WAL ended before the round read anything: past every cut, and all that any sink was
-/// given. What is written during a long snapshot does not keep a job that catches up from ending.
+/// Where the WAL ended at some moment of this round: past every cut, and all that any sink was given.
 #[derive(Clone, Copy)]
 pub struct Horizon {
     pub position: Lsn,
