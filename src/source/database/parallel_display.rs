@@ -36,12 +36,7 @@ const RULES: [Rule; 6] = [
         ],
     },
     // A `timestamptz` is converted from any zone; these stay text.
-    Rule {
-        setting: "TimeZone",
-        fits: |zone| matches!(zone.trim_start_matches("etc/"), "utc" | "utc0" | "gmt" | "gmt0"),
-        fitting: "UTC",
-        types: &["abstime", "tinterval", "tstzrange"],
-    },
+    Rule { setting: "TimeZone", fits: is_utc, fitting: "UTC", types: &["abstime", "tinterval", "tstzrange"] },
     Rule {
         setting: "IntervalStyle",
         fits: |style| style == "postgres",
@@ -64,6 +59,13 @@ const RULES: [Rule; 6] = [
         types: &["numeric", "numrange"],
     },
 ];
+
+/// `initdb` may pick any of these names on a host that keeps UTC.
+fn is_utc(zone: &str) -> bool {
+    const NAMES: [&str; 10] =
+        ["utc", "utc0", "uct", "universal", "zulu", "gmt", "gmt0", "gmt+0", "gmt-0", "greenwich"];
+    NAMES.contains(&zone.trim_start_matches("etc/"))
+}
 
 /// The decoding threads' settings by name, as far as the user can see them.
 pub struct ParallelDisplay(HashMap<String, String>);
@@ -103,5 +105,16 @@ impl ParallelDisplay {
             )))
         };
         RULES.iter().filter_map(finding).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn utc_is_known_by_its_other_names() {
+        assert!(["uct", "etc/uct", "zulu", "etc/gmt-0"].into_iter().all(is_utc));
+        assert!(!["prc", "etc/gmt-8", "europe/london"].into_iter().any(is_utc));
     }
 }
