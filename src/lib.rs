@@ -48,14 +48,14 @@ pub use convert::{Converter, Reader, Skipped};
 pub use format::Format;
 pub use job::{Job, JobBuilder, StartupMode};
 pub use model::{
-    Batch, Change, ChangeKind, Checkpoint, Column, DataType, Date, Error, ErrorKind, Position, Result, Row,
-    Table, TableName, Time, Timestamp, Value,
+    Batch, Change, ChangeKind, Checkpoint, Column, DataType, Date, Error, ErrorKind, KeyChange, Position,
+    Result, Row, Table, TableName, Time, Timestamp, Value,
 };
 pub use pipeline::{
     Acknowledgement, ChangeStream, CheckpointStore, Event, Handle, Pipeline, Status, check, drop_job, plan,
     resnapshot, status,
 };
-pub use sink::{Sink, SinkContext};
+pub use sink::{Capabilities, History, Sink, SinkContext};
 pub use source::database::{ChunkPlan, Strategy, TablePlan};
 pub use source::{Finding, Phase, Report, TableReport};
 pub use verify::{Comparison, Difference, DifferenceKind, verify};

@@ -36,7 +36,7 @@ impl Encoder {
     #[inline]
     pub fn encode(&mut self, change: Change<'_>, out: &mut Messages) -> Result<()> {
         match change.kind() {
-            ChangeKind::Schema => Ok(()),
+            ChangeKind::Schema | ChangeKind::Loaded => Ok(()),
             ChangeKind::Truncate if !self.carries_truncate => pass_over_truncate(change),
             _ => self.writer.write(change, out),
         }

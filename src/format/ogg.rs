@@ -90,7 +90,7 @@ impl Writer for Ogg {
                 ChangeKind::Insert => b'I',
                 ChangeKind::Update => b'U',
                 ChangeKind::Delete => b'D',
-                ChangeKind::Truncate | ChangeKind::Schema => b'T',
+                ChangeKind::Truncate | ChangeKind::Schema | ChangeKind::Loaded => b'T',
             });
             out.extend_from_slice(&self.stamp);
             if origin.relayed.pos.is_none() {

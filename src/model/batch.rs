@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Change, ChangeKind, Datum, Origin, RowId, Table};
+use super::{Change, ChangeKind, Datum, KeyChange, Origin, RowId, Table};
 
 /// Consecutive changes, in delivery order. A transaction may span batches, and a batch may span
 /// transactions and tables.
@@ -13,6 +13,8 @@ pub struct Batch {
     pub(super) entries: Vec<Entry>,
     pub(super) tables: Vec<Arc<Table>>,
     pub(super) origins: Vec<Origin>,
+    /// What tables were before their schema changes.
+    pub(super) previous_tables: Vec<Arc<Table>>,
 }
 
 /// A range of the batch's text, or one of two markers.
@@ -39,12 +41,24 @@ impl Cell {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     pub kind: ChangeKind,
-    pub key_only: bool,
+    pub marks: Marks,
     pub table: u32,
+    /// Out of range if there is none.
+    pub previous_table: u32,
     pub origin: u32,
     pub ordinal: u64,
     pub before: Option<RowId>,
     pub after: Option<RowId>,
+}
+
+/// What is known of a change beside its images.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Marks {
+    /// The server logged less than the whole old row.
+    pub key_only: bool,
+    pub begins: bool,
+    pub ends: bool,
+    pub key_change: Option<KeyChange>,
 }
 
 impl Batch {

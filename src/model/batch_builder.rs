@@ -1,12 +1,20 @@
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::batch::{Cell, Entry};
-use super::{Batch, Change, ChangeKind, Datum, Error, Origin, Result, Table};
+use super::batch::{Cell, Entry, Marks};
+use super::{Batch, Change, ChangeKind, Datum, Error, KeyChange, Origin, Result, Table};
 
 /// A row image within the batch being built.
 #[derive(Clone, Copy, Debug)]
-pub struct RowId(pub(super) u32);
+pub struct RowId(NonZeroU32);
+
+impl RowId {
+    #[inline]
+    pub(super) fn first_cell(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
 
 /// Builds a [`Batch`]: name the origin, add a change's images, then push the change.
 #[derive(Debug, Default)]
@@ -42,7 +50,7 @@ impl BatchBuilder {
     /// Starts an image whose values are added one by one.
     #[inline]
     pub fn start_row(&self) -> RowId {
-        RowId(self.batch.cells.len() as u32)
+        RowId(NonZeroU32::MIN.saturating_add(self.batch.cells.len() as u32))
     }
 
     /// Adds the next value of the image.
@@ -95,29 +103,90 @@ impl BatchBuilder {
         }
         let origin = self.batch.origins.len() as u32 - 1;
         let table = self.table_index(table);
-        self.batch.entries.push(Entry { kind, key_only: false, table, origin, ordinal, before, after });
+        let (marks, previous_table) = (Marks::default(), u32::MAX);
+        self.batch.entries.push(Entry { kind, marks, table, previous_table, origin, ordinal, before, after });
     }
 
-    /// Notes that the server logged less than the whole old row for the change just pushed.
-    pub fn mark_key_only(&mut self) {
-        if let Some(entry) = self.batch.entries.last_mut() {
-            entry.key_only = true;
+    /// Adds a schema change to the table of `like`, at its position, with no marks.
+    pub fn push_schema(&mut self, previous: Option<&Arc<Table>>, like: Change<'_>) {
+        self.push_like(ChangeKind::Schema, like.table(), like, None, None);
+        self.mark(|marks| *marks = Marks::default());
+        self.set_previous_table(previous);
+    }
+
+    /// Adds a change with the origin, position and marks of `like`, whose images were added before.
+    pub fn push_like(
+        &mut self,
+        kind: ChangeKind,
+        table: &Arc<Table>,
+        like: Change<'_>,
+        before: Option<RowId>,
+        after: Option<RowId>,
+    ) {
+        if self.origin != *like.origin() {
+            self.set_origin(like.origin().clone());
         }
+        self.push(kind, table, like.position().ordinal, before, after);
+        let key_only = like.is_key_only() && before.is_some();
+        let key_change = like.key_change().filter(|_| kind == like.kind());
+        self.mark(|marks| *marks = Marks { key_only, key_change, ..like.entry.marks });
     }
 
-    /// Adds a change from another batch as `kind`, with the images that this kind has.
+    /// Adds a change from another batch as `kind`, with its marks and the images that this kind has.
     pub fn copy_as(&mut self, kind: ChangeKind, change: Change<'_>) {
-        if self.origin != *change.origin() {
-            self.set_origin(change.origin().clone());
-        }
         let before = change.before().filter(|_| matches!(kind, ChangeKind::Update | ChangeKind::Delete));
         let after = change.after().filter(|_| matches!(kind, ChangeKind::Update | ChangeKind::Insert));
         let before = before.map(|row| self.row(row.datums()));
         let after = after.map(|row| self.row(row.datums()));
-        self.push(kind, change.table(), change.position().ordinal, before, after);
-        if before.is_some() && change.is_key_only() {
-            self.mark_key_only();
+        self.push_like(kind, change.table(), change, before, after);
+        self.set_previous_table(change.previous_table());
+    }
+
+    /// Says what the table was before the schema change just pushed.
+    pub fn set_previous_table(&mut self, previous: Option<&Arc<Table>>) {
+        if let Some((previous, entry)) = previous.zip(self.batch.entries.last_mut()) {
+            entry.previous_table = self.batch.previous_tables.len() as u32;
+            self.batch.previous_tables.push(Arc::clone(previous));
         }
+    }
+
+    /// Notes that the server logged less than the whole old row for the change just pushed.
+    pub fn mark_key_only(&mut self) {
+        self.mark(|marks| marks.key_only = true);
+    }
+
+    /// Sets, or clears, both transaction marks of the change just pushed.
+    #[inline]
+    pub fn mark_transaction(&mut self, begins: bool, ends: bool) {
+        self.mark(|marks| (marks.begins, marks.ends) = (begins, ends));
+    }
+
+    /// Notes that the change just pushed ends its transaction, whether or not it begins it.
+    #[inline]
+    pub fn end_transaction(&mut self) {
+        self.mark(|marks| marks.ends = true);
+    }
+
+    /// Notes that the change just pushed is one half of a change of key.
+    pub fn mark_key_change(&mut self, half: KeyChange) {
+        self.mark(|marks| marks.key_change = Some(half));
+    }
+
+    /// Makes the change just pushed a plain delete or insert, because its other half is left out.
+    pub fn clear_key_change(&mut self) {
+        self.mark(|marks| marks.key_change = None);
+    }
+
+    #[inline]
+    fn mark(&mut self, set: impl FnOnce(&mut Marks)) {
+        if let Some(entry) = self.batch.entries.last_mut() {
+            set(&mut entry.marks);
+        }
+    }
+
+    /// The change just pushed.
+    pub fn last(&self) -> Option<Change<'_>> {
+        self.batch.changes().next_back()
     }
 
     /// The number of changes so far.

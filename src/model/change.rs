@@ -17,7 +17,21 @@ pub enum ChangeKind {
     /// Every row of the table is gone. Has no image.
     Truncate,
     /// The table's columns changed: from here on they are those of [`Change::table`]. Has no image.
+    /// [`Change::previous_table`] has the old ones.
     Schema,
+    /// The table's snapshot, or its reload, is complete. Has no image. Only a sink that
+    /// [stages reloads](crate::Capabilities::stages_reloads) gets it.
+    Loaded,
+}
+
+/// Which half of a change of key a [`Change`] is. The halves are next to each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KeyChange {
+    /// The delete of the row under its old key.
+    Old,
+    /// The insert of the row under its new key.
+    New,
 }
 
 /// One value, as the server sent it.
@@ -75,6 +89,11 @@ impl<'a> Change<'a> {
         &self.batch.tables[self.entry.table as usize]
     }
 
+    /// For a [schema change](ChangeKind::Schema), the table as the sink last had it, if that is known.
+    pub fn previous_table(&self) -> Option<&'a Arc<Table>> {
+        self.batch.previous_tables.get(self.entry.previous_table as usize)
+    }
+
     /// The row before the change. Without `REPLICA IDENTITY FULL` it holds only the key.
     #[inline]
     pub fn before(&self) -> Option<Row<'a>> {
@@ -106,6 +125,33 @@ impl<'a> Change<'a> {
         self.origin().snapshot
     }
 
+    /// The id that the server gave the change's transaction. PostgreSQL's has 32 bits, and wraps
+    /// around. `None` for a snapshot, and for a Kafka source.
+    #[inline]
+    pub fn transaction_id(&self) -> Option<u64> {
+        Some(self.origin().xid).filter(|&id| id != 0)
+    }
+
+    /// Whether this is the first change that the sink gets of a source transaction. A snapshot and
+    /// a Kafka source have no transactions.
+    #[inline]
+    pub fn begins_transaction(&self) -> bool {
+        self.entry.marks.begins
+    }
+
+    /// Whether this is the last change that the sink gets of a source transaction, which may have
+    /// begun in an earlier batch.
+    #[inline]
+    pub fn ends_transaction(&self) -> bool {
+        self.entry.marks.ends
+    }
+
+    /// Whether this delete or insert is one half of an update that changed the row's key.
+    #[inline]
+    pub fn key_change(&self) -> Option<KeyChange> {
+        self.entry.marks.key_change
+    }
+
     #[inline]
     pub(crate) fn origin(&self) -> &'a Origin {
         &self.batch.origins[self.entry.origin as usize]
@@ -113,7 +159,7 @@ impl<'a> Change<'a> {
 
     /// Whether the server logged less than the whole old row.
     pub(crate) fn is_key_only(&self) -> bool {
-        self.entry.key_only
+        self.entry.marks.key_only
     }
 
     /// The image that identifies the row: `after` if there is one.
@@ -125,7 +171,7 @@ impl<'a> Change<'a> {
     #[inline]
     fn image(&self, id: RowId) -> Row<'a> {
         let table = self.table();
-        let cells = &self.batch.cells[id.0 as usize..][..table.columns().len()];
+        let cells = &self.batch.cells[id.first_cell()..][..table.columns().len()];
         Row { table, text: &self.batch.text, cells }
     }
 }

@@ -44,8 +44,11 @@ impl fmt::Display for TableName {
 }
 
 /// One column of a [`Table`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// `==` ignores [`Column::id`], so like columns of two tables are equal.
+#[derive(Clone, Debug, Eq)]
 pub struct Column {
+    pub(crate) id: Option<u32>,
     pub(crate) name: String,
     pub(crate) ty: ColumnType,
     pub(crate) nullable: bool,
@@ -55,9 +58,24 @@ pub struct Column {
     pub(crate) is_metadata: bool,
 }
 
+impl PartialEq for Column {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { id: _, name, ty, nullable, backfill, is_metadata } = self;
+        (name, ty, nullable, backfill, is_metadata)
+            == (&other.name, &other.ty, &other.nullable, &other.backfill, &other.is_metadata)
+    }
+}
+
 impl Column {
     pub(crate) fn new(name: &str, ty: ColumnType) -> Self {
-        Self { name: name.to_owned(), ty, nullable: true, backfill: None, is_metadata: false }
+        Self { id: None, name: name.to_owned(), ty, nullable: true, backfill: None, is_metadata: false }
+    }
+
+    /// The column's attribute number, which a rename keeps and its table never uses again. `None`
+    /// for a Kafka source, for a column that a transform adds, and where the catalog has changed too
+    /// much since the change to be sure.
+    pub fn id(&self) -> Option<u32> {
+        self.id
     }
 
     /// The column's name.
@@ -79,7 +97,8 @@ impl Column {
 /// A table as it was at one moment. When its columns change, later changes carry a new `Table`.
 #[derive(Debug)]
 pub struct Table {
-    id: u64,
+    serial: u64,
+    id: Option<u32>,
     name: TableName,
     columns: Vec<Column>,
     key: Vec<usize>,
@@ -89,15 +108,19 @@ pub struct Table {
 impl Table {
     /// `key` holds indexes into `columns`.
     pub(crate) fn new(name: TableName, columns: Vec<Column>, key: Vec<usize>) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
         debug_assert!(key.iter().all(|&index| index < columns.len()));
         let mut shape = crc32fast::Hasher::new();
         for Column { name, ty, .. } in &columns {
             let brackets = if ty.array_delimiter.is_some() { "[]" } else { "" };
             shape.update(format!("{name}\0{}({}){brackets}\0", ty.name, ty.modifier).as_bytes());
         }
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, name, columns, key, shape: shape.finalize() }
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+        Self { serial, id: None, name, columns, key, shape: shape.finalize() }
+    }
+
+    pub(crate) fn with_id(self, id: Option<u32>) -> Self {
+        Self { id, ..self }
     }
 
     /// A table of which only the name is known.
@@ -106,7 +129,12 @@ impl Table {
     }
 
     pub(crate) fn with_more_columns(&self, more: Vec<Column>) -> Self {
-        Self::new(self.name.clone(), [self.columns.clone(), more].concat(), self.key.clone())
+        Self::new(self.name.clone(), [self.columns.clone(), more].concat(), self.key.clone()).with_id(self.id)
+    }
+
+    /// The table's OID, which a rename keeps; for a partition, its root's. `None` for a Kafka source.
+    pub fn id(&self) -> Option<u32> {
+        self.id
     }
 
     /// The table's name. A partition goes by the name of its root.
@@ -134,8 +162,8 @@ impl Table {
     }
 
     /// Distinguishes this value from every other `Table` in the process.
-    pub(crate) fn id(&self) -> u64 {
-        self.id
+    pub(crate) fn serial(&self) -> u64 {
+        self.serial
     }
 
     /// A digest of the columns' names and types. Checkpoints store it, so its recipe is fixed.

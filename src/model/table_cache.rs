@@ -24,8 +24,8 @@ impl<T> TableCache<T> {
     #[inline]
     pub fn get(&mut self, table: &Table, prepare: impl FnOnce() -> Result<T>) -> Result<&mut T> {
         let slot = match self.latest {
-            Some((id, slot)) if id == table.id() => slot,
-            _ => self.look_up(table.id(), prepare)?,
+            Some((id, slot)) if id == table.serial() => slot,
+            _ => self.look_up(table.serial(), prepare)?,
         };
         Ok(&mut self.prepared[slot])
     }

@@ -1,3 +1,5 @@
+use serde::{Deserialize, Serialize};
+
 /// A column's type in SeaTunnel's terms. Values are never rounded to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -37,7 +39,7 @@ pub enum DataType {
 
 /// How the text of a value is to be read, under the display settings that every connection pins:
 /// ISO dates, UTC, hex `bytea`, and floats with all their digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Spelling {
     /// `t` or `f`.
     Bool,

@@ -15,7 +15,8 @@ use super::sinks::{self, NamedSink};
 use super::throttle::Throttle;
 use crate::fail_point;
 use crate::job::Job;
-use crate::model::{Batch, Error, ErrorKind, Result, START_OVER, Table};
+use crate::model::{Batch, Error, ErrorKind, Result, START_OVER, Table, TableName};
+use crate::sink::{Capabilities, History};
 use crate::source::{Control, Outlet, Scope};
 
 /// A sink that takes this long is reported as what the job is waiting for.
@@ -45,7 +46,7 @@ struct Lane<P> {
     /// The progress of the last commit; `None` while the sink is not open, or has failed.
     committed: Option<P>,
     has_changes: bool,
-    is_transactional: bool,
+    capabilities: Capabilities,
     was_opened: bool,
 }
 
@@ -68,7 +69,7 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
             named,
             committed: None,
             has_changes: false,
-            is_transactional: false,
+            capabilities: Capabilities::default(),
             was_opened: false,
         };
         Self {
@@ -88,7 +89,10 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
     /// After a failed attempt, records what the sinks that cannot roll back have been given.
     pub async fn salvage(&mut self) -> Headway {
         // The others may hold half a source transaction.
-        self.lanes.iter_mut().filter(|lane| lane.named.rolls_back).for_each(|lane| lane.committed = None);
+        self.lanes
+            .iter_mut()
+            .filter(|lane| lane.capabilities.rolls_back)
+            .for_each(|lane| lane.committed = None);
         if let Err(error) = self.checkpoint(Scope::Plain).await
             && error.kind() != ErrorKind::Closed
         {
@@ -105,15 +109,15 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
         let context = lane.named.context(job, tables, stored.is_none());
         let own = patiently(id, lane.named.sink.open(&context)).await?;
         let own = own.map(|checkpoint| Ledger::open(&checkpoint, job, &place)).transpose()?;
-        lane.is_transactional = lane.named.sink.is_transactional();
-        if !lane.is_transactional && !std::mem::replace(&mut lane.was_opened, true) {
+        lane.capabilities = lane.named.sink.capabilities();
+        if !lane.capabilities.transactional && !std::mem::replace(&mut lane.was_opened, true) {
             sinks::limits_of_plain(self.job, id).for_each(|limit| tracing::warn!("{limit}"));
         }
 
         let entry = match (own.and_then(|mut ledger| ledger.sinks.remove(id)), stored) {
             // The sink has run without its transactions since it stored that.
             (Some(own), Some(stored)) if stored.sequence > own.sequence && !stored.in_sink => Some(stored),
-            (None, Some(stored)) if stored.in_sink && lane.is_transactional => {
+            (None, Some(stored)) if stored.in_sink && lane.capabilities.transactional => {
                 return Err(Error::fatal(format!(
                     "{place} has lost its checkpoint, so what it holds is unknown. If its destination has changed, \
                      change it back. {START_OVER}"
@@ -135,7 +139,7 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
         }
         let sequence = self.ledger.sinks.get(id).map_or(0, |entry| entry.sequence + 1);
         let mut own = Ledger::new(self.job.id());
-        own.sinks.insert(id.clone(), Entry::new(sequence, lane.is_transactional, progress)?);
+        own.sinks.insert(id.clone(), Entry::new(sequence, lane.capabilities.transactional, progress)?);
         fail_point::pass("before-sink-commit");
         patiently(id, lane.named.sink.commit(&own.seal()?)).await?;
         fail_point::pass("after-sink-commit");
@@ -147,7 +151,7 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
     }
 
     /// A sink that failed may have dropped what it accepted, so it commits nothing until it is reopened.
-    fn blame(&mut self, index: usize, outcome: Result<()>) -> Result<()> {
+    fn blame<T>(&mut self, index: usize, outcome: Result<T>) -> Result<T> {
         if outcome.is_err() {
             (self.lanes[index].committed, self.headway.sink_failed) = (None, true);
         }
@@ -171,10 +175,9 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
         Ok(())
     }
 
-    #[cfg(feature = "kafka")]
-    async fn recall(&mut self, index: usize, tables: &[crate::model::TableName]) -> Result<()> {
+    async fn resume(&mut self, index: usize, history: &History) -> Result<Vec<TableName>> {
         let named = &mut self.lanes[index].named;
-        let outcome = patiently(&named.id, named.sink.recall(crate::sink::Delivered(tables))).await;
+        let outcome = patiently(&named.id, named.sink.resume(history)).await;
         self.blame(index, outcome)
     }
 
@@ -182,8 +185,8 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
         &mut self.progress
     }
 
-    fn is_transactional(&self, lane: usize) -> bool {
-        self.lanes[lane].is_transactional
+    fn capabilities(&self, sink: usize) -> Capabilities {
+        self.lanes[sink].capabilities
     }
 
     async fn throttle(&mut self, batch: &Batch) {
@@ -209,7 +212,7 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
 
     async fn checkpoint(&mut self, scope: Scope) -> Result<()> {
         for index in 0..self.lanes.len() {
-            if scope == Scope::All || !self.lanes[index].is_transactional {
+            if scope == Scope::All || !self.lanes[index].capabilities.transactional {
                 let outcome = self.commit_lane(index).await;
                 self.blame(index, outcome)?;
             }

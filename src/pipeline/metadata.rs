@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use crate::job::MetadataKey;
 use crate::model::{
     Batch, BatchBuilder, Change, ChangeKind, Checkpoint, Column, ColumnType, Datum, Error, Result, Row,
-    RowId, Table, TableCache,
+    RowId, Table, TableCache, TableName,
 };
-use crate::sink::{Delivered, Sink, SinkContext};
+use crate::sink::{Capabilities, History, Sink, SinkContext};
 
 /// A sink that gets the extra columns.
 pub struct WithMetadata {
@@ -46,20 +46,15 @@ impl WithMetadata {
     }
 
     fn transform(&mut self, batch: &Batch, now: i64) -> Result<Batch> {
-        let mut origin = None;
         for change in batch.changes() {
             let table = self.widen(change.table())?;
-            if origin.replace(change.origin()) != Some(change.origin()) {
-                self.builder.set_origin(change.origin().clone());
-            }
+            let previous = change.previous_table().map(|table| self.widen(table)).transpose()?;
             let (old_kind, new_kind) =
                 if change.kind() == ChangeKind::Update { ("-U", "+U") } else { ("-D", "+I") };
             let before = change.before().map(|row| self.image(change, row, old_kind, now));
             let after = change.after().map(|row| self.image(change, row, new_kind, now));
-            self.builder.push(change.kind(), &table, change.position().ordinal, before, after);
-            if change.is_key_only() {
-                self.builder.mark_key_only();
-            }
+            self.builder.push_like(change.kind(), &table, change, before, after);
+            self.builder.set_previous_table(previous.as_ref());
         }
         self.builder.finish()
     }
@@ -96,12 +91,12 @@ impl Sink for WithMetadata {
         self.sink.open(&context).await
     }
 
-    async fn recall(&mut self, tables: Delivered<'_>) -> Result<()> {
-        self.sink.recall(tables).await
+    async fn resume(&mut self, history: &History) -> Result<Vec<TableName>> {
+        self.sink.resume(history).await
     }
 
-    fn is_transactional(&self) -> bool {
-        self.sink.is_transactional()
+    fn capabilities(&self) -> Capabilities {
+        self.sink.capabilities()
     }
 
     async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {

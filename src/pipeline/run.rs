@@ -73,12 +73,7 @@ impl Pipeline {
     /// Delivers to this sink, and to any given before, instead of the job's own. Checkpoints know
     /// the sinks by their order, so keep that the same from run to run.
     pub fn with_sink(mut self, sink: impl Sink + 'static) -> Self {
-        self.sinks.push(NamedSink {
-            id: format!("custom-{}", self.sinks.len() + 1),
-            sink: Box::new(sink),
-            rolls_back: false,
-            wants_key_order: false,
-        });
+        self.sinks.push(NamedSink { id: format!("custom-{}", self.sinks.len() + 1), sink: Box::new(sink) });
         self
     }
 
@@ -183,7 +178,6 @@ async fn publish_reports(state: &StateDirectory, activity: &Activity) -> Infalli
 async fn run_source(job: &Job, mut control: Control, sinks: Vec<NamedSink>, store: Store) -> Result<()> {
     let throttle = Throttle::new(&job.env);
     control.batch_limit = throttle.batch_limit();
-    control.in_key_order = sinks.iter().any(|sink| sink.wants_key_order);
     let control = &control;
     match &job.source {
         SourceSpec::Database(source) => {

@@ -11,10 +11,6 @@ use crate::sink::{Console, Jdbc, LocalFile, Sink, SinkContext};
 pub struct NamedSink {
     pub id: String,
     pub sink: Box<dyn Sink>,
-    /// Whether the sink shows nothing before a commit, even if it is not transactional.
-    pub rolls_back: bool,
-    /// A database appends to its index faster than it inserts into it, and fills the pages better.
-    pub wants_key_order: bool,
 }
 
 impl NamedSink {
@@ -26,12 +22,7 @@ impl NamedSink {
 pub fn of_job(job: &Job) -> Vec<NamedSink> {
     job.sinks
         .iter()
-        .map(|spec| NamedSink {
-            id: spec.id.clone(),
-            rolls_back: matches!(spec.kind, SinkKind::Jdbc(_)),
-            wants_key_order: matches!(spec.kind, SinkKind::Jdbc(_)),
-            sink: build(spec, job.env.parallelism),
-        })
+        .map(|spec| NamedSink { id: spec.id.clone(), sink: build(spec, job.env.parallelism) })
         .collect()
 }
 

@@ -19,16 +19,22 @@ pub trait Sink: Send {
     /// the checkpoint of its last commit; the job goes on from there. Other sinks return `None`.
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>>;
 
-    /// Follows each `open` if the source is Kafka, which has no list of tables. No part of the API:
-    /// other crates cannot name the argument.
-    #[doc(hidden)]
-    async fn recall(&mut self, _tables: Delivered<'_>) -> Result<()> {
-        Ok(())
+    /// Follows each `open`, once the job knows which checkpoint it goes on from.
+    ///
+    /// Returns those of [`History::reloading`] of which the sink has lost what it had staged. The
+    /// job starts them over.
+    async fn resume(&mut self, _history: &History) -> Result<Vec<TableName>> {
+        Ok(Vec::new())
     }
 
-    /// Whether `commit` stores the changes and the checkpoint in one atomic step, with nothing
-    /// visible before it. Such a sink gets each change exactly once across any crash; another may
-    /// get a change again after one. Asked after each `open`.
+    /// What the sink can do. Asked after each `open`. By default it claims nothing but what
+    /// [`is_transactional`](Sink::is_transactional) says.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default().with_transactional(self.is_transactional())
+    }
+
+    /// The short way to claim [`Capabilities::transactional`] and nothing else. The job asks only
+    /// [`capabilities`](Sink::capabilities), and so should a sink that wraps another.
     fn is_transactional(&self) -> bool {
         false
     }
@@ -52,8 +58,79 @@ pub trait Sink: Send {
     }
 }
 
-/// The tables that a sink has had changes of, up to the checkpoint that the job goes on from.
-pub struct Delivered<'a>(pub &'a [TableName]);
+/// What a [`Sink`] can do. The default claims nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Capabilities {
+    /// `commit` stores the changes and the checkpoint in one atomic step, with nothing visible
+    /// before it. Such a sink gets each change exactly once across any crash; another may get a
+    /// change again after one.
+    pub transactional: bool,
+    /// The sink shows nothing before a commit, and `open` discards the rest, even if it stores no
+    /// checkpoint. After an outage it gets again what it had not committed.
+    pub rolls_back: bool,
+    /// The sink prefers a snapshot's chunks one after another, in key order, though they are read
+    /// side by side.
+    pub key_order: bool,
+    /// The sink keeps a table's old rows on show while the table is read again. For it, a truncate
+    /// that [is of a snapshot](crate::Change::is_snapshot) begins a reload, and
+    /// [`ChangeKind::Loaded`](crate::ChangeKind::Loaded) ends it.
+    pub stages_reloads: bool,
+}
+
+impl Capabilities {
+    /// Sets [`transactional`](Self::transactional).
+    pub const fn with_transactional(self, transactional: bool) -> Self {
+        Self { transactional, ..self }
+    }
+
+    /// Sets [`rolls_back`](Self::rolls_back).
+    pub const fn with_rolls_back(self, rolls_back: bool) -> Self {
+        Self { rolls_back, ..self }
+    }
+
+    /// Sets [`key_order`](Self::key_order).
+    pub const fn with_key_order(self, key_order: bool) -> Self {
+        Self { key_order, ..self }
+    }
+
+    /// Sets [`stages_reloads`](Self::stages_reloads).
+    pub const fn with_stages_reloads(self, stages_reloads: bool) -> Self {
+        Self { stages_reloads, ..self }
+    }
+}
+
+/// What a [`Sink`] has been given, up to the checkpoint that the job goes on from.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct History {
+    delivered: Option<Vec<TableName>>,
+    reloading: Vec<TableName>,
+}
+
+impl History {
+    /// Sets [`delivered`](Self::delivered).
+    pub fn with_delivered(self, tables: Vec<TableName>) -> Self {
+        Self { delivered: Some(tables), ..self }
+    }
+
+    /// Sets [`reloading`](Self::reloading).
+    pub fn with_reloading(self, tables: Vec<TableName>) -> Self {
+        Self { reloading: tables, ..self }
+    }
+
+    /// The tables that the sink has had changes of, if the source is Kafka, which has no list of
+    /// tables to give to [`Sink::open`].
+    pub fn delivered(&self) -> Option<&[TableName]> {
+        self.delivered.as_deref()
+    }
+
+    /// The tables whose reload has begun, behind a truncate, and has not ended.
+    pub fn reloading(&self) -> &[TableName] {
+        &self.reloading
+    }
+}
 
 /// What a [`Sink`] is told when it is opened.
 #[derive(Clone, Debug)]

@@ -1,4 +1,4 @@
-//! What a sink makes of [`Sink::recall`](super::Sink::recall).
+//! What a sink makes of [`History::delivered`](super::History::delivered).
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;

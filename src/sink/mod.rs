@@ -10,7 +10,7 @@ mod kafka;
 mod local_file;
 
 pub use console::Console;
-pub use contract::{Delivered, Sink, SinkContext};
+pub use contract::{Capabilities, History, Sink, SinkContext};
 pub use jdbc::Jdbc;
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;

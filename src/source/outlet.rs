@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Activity;
-use crate::model::{Batch, BatchBuilder, Result, Table};
+use crate::model::{Batch, BatchBuilder, Result, Table, TableName};
+use crate::sink::{Capabilities, History};
 
 /// Where a job's changes come from.
 #[async_trait]
@@ -32,15 +33,14 @@ pub trait Outlet<P>: Send {
     /// one of [`Scope::Plain`], so a sink that shows what it was given is not given it again.
     async fn open(&mut self, tables: &[Arc<Table>]) -> Result<()>;
 
-    /// Tells a lane's sink which tables its progress covers, where `open` could list none.
-    #[cfg(feature = "kafka")]
-    async fn recall(&mut self, lane: usize, tables: &[crate::model::TableName]) -> Result<()>;
+    /// Tells a sink what its progress covers. Returns the reloads that it needs started over.
+    async fn resume(&mut self, sink: usize, history: &History) -> Result<Vec<TableName>>;
 
     /// The progress of every lane.
     fn lanes(&mut self) -> &mut [P];
 
-    /// Whether the lane's sink commits data and checkpoint together.
-    fn is_transactional(&self, lane: usize) -> bool;
+    /// What a sink said it can do when it was last opened.
+    fn capabilities(&self, sink: usize) -> Capabilities;
 
     /// Waits until the job's read limits let this batch through. Called once for each batch read.
     async fn throttle(&mut self, batch: &Batch);
@@ -75,8 +75,6 @@ pub struct Control {
     pub activity: Activity,
     /// Keeps batches small enough for the read limits to pace them evenly.
     pub batch_limit: BatchLimit,
-    /// Prefer to deliver a snapshot's chunks one after another, though they are read side by side.
-    pub in_key_order: bool,
     /// The job's state directory, unless its checkpoints are stored elsewhere.
     pub state_dir: Option<PathBuf>,
 }

@@ -98,7 +98,7 @@ struct Source {
 impl Source {
     #[inline]
     fn refresh(&mut self, change: Change<'_>, names: &[String; 3], now: i64, is_wrapped: bool) {
-        let (table, origin) = (change.table().id(), change.origin());
+        let (table, origin) = (change.table().serial(), change.origin());
         if self.made_for.as_ref().is_some_and(|made| (made.0, &made.1, made.2) == (table, origin, now)) {
             return;
         }
@@ -124,7 +124,7 @@ impl Source {
             ChangeKind::Insert => b'c',
             ChangeKind::Update => b'u',
             ChangeKind::Delete => b'd',
-            ChangeKind::Truncate | ChangeKind::Schema => b't',
+            ChangeKind::Truncate | ChangeKind::Schema | ChangeKind::Loaded => b't',
         });
         out.extend_from_slice(&self.end);
     }

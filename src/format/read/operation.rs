@@ -123,7 +123,7 @@ impl<'a> Operation<'a> {
             (ChangeKind::Insert, _, after) => (None, after),
             (ChangeKind::Update, before, after) => (before, after),
             (ChangeKind::Delete, before, _) => (before, None),
-            (ChangeKind::Truncate | ChangeKind::Schema, ..) => (None, None),
+            (ChangeKind::Truncate | ChangeKind::Schema | ChangeKind::Loaded, ..) => (None, None),
         };
         Ok(Self { kind, before, after, key: Vec::new(), time: None, pos: None, schema: None })
     }

@@ -220,7 +220,7 @@ fn by_table<'a>(steps: &'a [Step<'a>]) -> Vec<(&'a Mapping, Vec<Change<'a>>)> {
     let mut places = HashMap::new();
     for steps in steps.chunk_by(|left, right| Arc::ptr_eq(&left.mapping, &right.mapping)) {
         let mapping = &*steps[0].mapping;
-        let place = *places.entry(mapping.source.id()).or_insert(tables.len());
+        let place = *places.entry(mapping.source.serial()).or_insert(tables.len());
         if place == tables.len() {
             tables.push((mapping, Vec::new()));
         }

@@ -49,9 +49,9 @@ pub use self::reading::{Digits, Moment};
 use self::session::Session;
 pub use self::target::{Flavor, Target, TargetName, connect, scan_copy};
 pub use self::value::without_padding;
-use super::{Delivered, Sink, SinkContext};
+use super::{Capabilities, History, Sink, SinkContext};
 use crate::job::JdbcSink;
-use crate::model::{Batch, Checkpoint, Error, Result};
+use crate::model::{Batch, Checkpoint, Error, Result, TableName};
 
 /// Applies changes to a database.
 pub struct Jdbc {
@@ -99,15 +99,21 @@ impl Sink for Jdbc {
         Ok(stored)
     }
 
-    async fn recall(&mut self, tables: Delivered<'_>) -> Result<()> {
-        let mut session = self.take_session().await?;
-        session.recall(tables.0);
-        self.session = Some(session);
-        Ok(())
+    async fn resume(&mut self, history: &History) -> Result<Vec<TableName>> {
+        if let Some(tables) = history.delivered() {
+            let mut session = self.take_session().await?;
+            session.recall(tables);
+            self.session = Some(session);
+        }
+        Ok(Vec::new())
     }
 
-    fn is_transactional(&self) -> bool {
-        self.is_transactional
+    fn capabilities(&self) -> Capabilities {
+        // A database appends to its index faster than it inserts into it, and fills the pages better.
+        Capabilities::default()
+            .with_transactional(self.is_transactional)
+            .with_rolls_back(true)
+            .with_key_order(true)
     }
 
     async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {

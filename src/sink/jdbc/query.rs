@@ -12,7 +12,8 @@ use crate::job::{JdbcSink, Template};
 use crate::model::{Change, ChangeKind, Datum, Error, Result, Table};
 
 pub async fn run(link: &mut Link, options: &JdbcSink, sql: &Template, changes: &[Change<'_>]) -> Result<()> {
-    let runs: Vec<_> = changes.chunk_by(|left, right| left.table().id() == right.table().id()).collect();
+    let runs: Vec<_> =
+        changes.chunk_by(|left, right| left.table().serial() == right.table().serial()).collect();
     for changes in runs {
         let table = changes[0].table();
         let target = link.transaction().await?;

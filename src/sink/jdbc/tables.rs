@@ -91,13 +91,13 @@ impl Tables {
     #[inline]
     pub fn mapping(&mut self, change: Change<'_>) -> Option<Arc<Mapping>> {
         let table = change.table();
-        if self.latest.as_ref().is_none_or(|(id, _)| *id != table.id()) {
+        if self.latest.as_ref().is_none_or(|(id, _)| *id != table.serial()) {
             let mapping = self.mappings.get(table.name())?;
             let same = |known: &Table| known.columns() == table.columns() && known.key() == table.key();
-            if mapping.source.id() != table.id() && !same(&mapping.source) {
+            if mapping.source.serial() != table.serial() && !same(&mapping.source) {
                 return None;
             }
-            self.latest = Some((table.id(), Arc::clone(mapping)));
+            self.latest = Some((table.serial(), Arc::clone(mapping)));
         }
         self.latest.as_ref().map(|(_, mapping)| Arc::clone(mapping))
     }

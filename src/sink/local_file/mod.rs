@@ -26,9 +26,9 @@ use layout::Layout;
 use store::Store;
 
 use super::conveyor::Conveyor;
-use super::{Delivered, Sink, SinkContext};
+use super::{History, Sink, SinkContext};
 use crate::job::LocalFileSink;
-use crate::model::{Batch, Checkpoint, Error, Result};
+use crate::model::{Batch, Checkpoint, Error, Result, TableName};
 
 /// Writes rolling files, and commits them together with the checkpoint.
 pub struct LocalFile {
@@ -72,11 +72,11 @@ impl Sink for LocalFile {
         outcome
     }
 
-    async fn recall(&mut self, tables: Delivered<'_>) -> Result<()> {
-        let tables = tables.0.to_vec();
+    async fn resume(&mut self, history: &History) -> Result<Vec<TableName>> {
+        let Some(tables) = history.delivered().map(<[_]>::to_vec) else { return Ok(Vec::new()) };
         let recall = move |store: &mut Store| {
             store.recall(&tables);
-            Ok(())
+            Ok(Vec::new())
         };
         self.conveyor()?.call(recall).await
     }

@@ -28,6 +28,7 @@ use super::{Control, Outlet, Phase, Scope, Source};
 use crate::job::{KafkaSource, KafkaTopics};
 use crate::model::{Error, ErrorKind, Result};
 use crate::server::kafka::{Cluster, Consumer, Partition};
+use crate::sink::History;
 
 /// Each topic that is read, with its number of partitions.
 type Topics = BTreeMap<String, usize>;
@@ -57,7 +58,7 @@ pub async fn run(source: &KafkaSource, outlet: &mut dyn Outlet<Offsets>, control
     outlet.open(&[]).await?;
     for lane in 0..outlet.lanes().len() {
         let tables = outlet.lanes()[lane].tables();
-        outlet.recall(lane, &tables).await?;
+        outlet.resume(lane, &History::default().with_delivered(tables)).await?;
     }
     require(source, &topics, outlet.lanes())?;
     let mut attempt = Attempt {

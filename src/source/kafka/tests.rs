@@ -9,6 +9,7 @@ use crate::job::{Job, SourceSpec};
 use crate::model::{Batch, ChangeKind, Table, TableName};
 use crate::server::kafka::Broadcast;
 use crate::server::kafka::testing::Mock;
+use crate::sink::Capabilities;
 
 /// A source of Ogg messages with these options.
 pub fn source(options: &str) -> KafkaSource {
@@ -87,16 +88,16 @@ impl Outlet<Offsets> for Sinks {
         Ok(())
     }
 
-    async fn recall(&mut self, _: usize, _: &[TableName]) -> Result<()> {
-        Ok(())
+    async fn resume(&mut self, _: usize, _: &History) -> Result<Vec<TableName>> {
+        Ok(Vec::new())
     }
 
     fn lanes(&mut self) -> &mut [Offsets] {
         &mut self.progress
     }
 
-    fn is_transactional(&self, _: usize) -> bool {
-        true
+    fn capabilities(&self, _: usize) -> Capabilities {
+        Capabilities::default().with_transactional(true)
     }
 
     async fn throttle(&mut self, _: &Batch) {}

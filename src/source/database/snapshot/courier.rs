@@ -92,7 +92,8 @@ impl<'a> Courier<'a> {
         pause: watch::Sender<bool>,
     ) -> Result<()> {
         let stop = &self.control.stop;
-        let is_strict = (0..self.outlet.lanes().len()).any(|lane| self.outlet.is_transactional(lane));
+        let is_strict =
+            (0..self.outlet.lanes().len()).any(|lane| self.outlet.capabilities(lane).transactional);
         let (mut held_views, mut is_open) = (Vec::new(), true);
         // After a stop the planner ends, and with it the chunks that have loose rows out.
         while (is_open || !tasks.is_empty()) && !(stop.is_cancelled() && self.loose == 0) {
@@ -179,7 +180,7 @@ impl<'a> Courier<'a> {
         let exposed = self.exposed_readings.max(2 * index + 1).min(self.readings.len());
         for reading in &self.readings[self.exposed_readings..exposed] {
             for &lane in &reading.lanes {
-                if !self.outlet.is_transactional(lane) {
+                if !self.outlet.capabilities(lane).transactional {
                     self.entry(reading, lane).into_iter().for_each(|entry| entry.exposed = true);
                 }
             }

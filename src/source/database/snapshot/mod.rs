@@ -132,8 +132,9 @@ pub async fn read(
         limit: BatchLimit { rows: control.batch_limit.rows.min(source.fetch_size), ..control.batch_limit },
         origin: origin.clone(),
     };
+    let in_key_order = (0..outlet.lanes().len()).any(|sink| outlet.capabilities(sink).key_order);
     for mut reader in std::iter::repeat_n(reader, readers) {
-        if control.in_key_order {
+        if in_key_order {
             reader.room = Room::new(QUEUE_SIZE / readers);
         }
         tasks.spawn(reader.run(endpoint.clone(), snapshot.clone()));
@@ -145,7 +146,7 @@ pub async fn read(
             .run(view),
     );
     Courier::new(&readings, cut, origin, outlet, control)
-        .run(Inbox::new(inbox, control.in_key_order), tasks, pause)
+        .run(Inbox::new(inbox, in_key_order), tasks, pause)
         .await
 }
 

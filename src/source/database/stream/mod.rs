@@ -96,7 +96,7 @@ impl<'a> Follower<'a> {
     pub async fn run(mut self, mut feed: Feed, horizon: Horizon) -> Result<Ending> {
         let mut overran = Vec::new();
         for lane in 0..self.outlet.lanes().len() {
-            let is_plain = !self.outlet.is_transactional(lane);
+            let is_plain = !self.outlet.capabilities(lane).transactional;
             overran.push(std::mem::replace(&mut self.outlet.lanes()[lane].overrun, is_plain));
         }
         let outcome = self.follow(&mut feed, horizon).await;

@@ -92,7 +92,7 @@ fn rebuild(lane: &mut Progress, batch: &Batch, places: &Places<'_>) -> Result<Ba
         let Some(kind) = owed_kind(entry, change, places.get(table.name()))? else { continue };
         if entry.shape != table.shape() {
             (entry.shape, entry.key) = (table.shape(), table.key_names());
-            owed.copy_as(ChangeKind::Schema, change);
+            owed.push_schema(None, change);
         }
         if kind == ChangeKind::Truncate {
             entry.clear_cuts();
