@@ -3,9 +3,9 @@
 pub use crate::decode::{Charset, Commit, Decoder, DecoderSetup, Event, Plugin, Relation, Tuple, copy_row};
 pub use crate::format::{Encoder, FormatOptions, Messages};
 pub use crate::job::{Endpoint, Host, Secret, SslMode, TlsOptions};
-pub use crate::model::{BatchBuilder, Datum, Lsn, sample};
 #[cfg(feature = "kafka")]
-pub use crate::server::kafka::testing as kafka;
+pub use crate::kafka::testing as kafka;
+pub use crate::model::{BatchBuilder, Datum, Lsn, sample};
 pub use crate::server::{
     Connection, Dialect, Frame, Record, Replication, ReplicationStream, SlotKind, parse_frame,
     quote_identifier, quote_literal,

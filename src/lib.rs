@@ -31,6 +31,8 @@ mod fail_point;
 #[cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports, reason = "only Kafka has keys"))]
 mod format;
 mod job;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod model;
 mod pipeline;
 mod server;

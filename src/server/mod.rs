@@ -5,8 +5,6 @@ mod connect;
 mod connection;
 mod copy;
 mod dialect;
-#[cfg(feature = "kafka")]
-pub mod kafka;
 mod link;
 mod pacing;
 mod protocol;

@@ -16,8 +16,8 @@ use tokio::sync::Notify;
 use super::producer::{Producer, Record};
 use crate::fail_point;
 use crate::job::KafkaTransactions;
+use crate::kafka::{Cluster, Consumer, Partition};
 use crate::model::{Checkpoint, Error, Result};
-use crate::server::kafka::{Cluster, Consumer, Partition};
 use crate::sink::SinkContext;
 
 pub struct Checkpoints {

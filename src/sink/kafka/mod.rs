@@ -28,8 +28,8 @@ use self::topics::Topics;
 use self::writer::Writer;
 use super::{Sink, SinkContext};
 use crate::job::KafkaSink;
+use crate::kafka::Cluster;
 use crate::model::{Batch, Checkpoint, Error, Result};
-use crate::server::kafka::Cluster;
 
 pub struct Kafka {
     options: KafkaSink,

@@ -12,8 +12,8 @@ use rdkafka::{ClientContext, Message};
 use tokio::time::sleep;
 
 use crate::job::KafkaClient;
+use crate::kafka::{Broadcast, Watcher, configure, detached};
 use crate::model::{Error, Result};
-use crate::server::kafka::{Broadcast, Watcher, configure, detached};
 
 #[derive(Clone, Copy)]
 pub struct Record<'a> {

@@ -7,9 +7,9 @@ use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Refusal};
 
 use super::*;
 use crate::job::{CHECKPOINT_TOPIC, Job, SinkKind};
+use crate::kafka::Broadcast;
+use crate::kafka::testing::Mock;
 use crate::model::{BatchBuilder, ChangeKind, Datum, ErrorKind, Table, TableName, sample};
-use crate::server::kafka::Broadcast;
-use crate::server::kafka::testing::Mock;
 
 const EXACTLY_ONCE: &str = "topic = out, semantics = EXACTLY_ONCE";
 

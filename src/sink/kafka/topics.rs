@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::partitioner;
 use crate::job::{Partitioning, topic_name};
+use crate::kafka::Cluster;
 use crate::model::{Error, Result};
-use crate::server::kafka::Cluster;
 
 /// A topic keeps the number of partitions that it had when first used, so that keys stay put until
 /// the sink reconnects.

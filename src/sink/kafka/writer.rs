@@ -7,8 +7,8 @@ use super::topics::Topics;
 use crate::fail_point;
 use crate::format::{Encoder, Format, Messages};
 use crate::job::{KafkaSink, Partitioning};
+use crate::kafka::{Broadcast, Cluster};
 use crate::model::{Batch, Change, ChangeKind, Result, Table, TableCache};
-use crate::server::kafka::{Broadcast, Cluster};
 
 /// How many changes are encoded before they are sent. A format can make a batch many times larger.
 const CHANGES_AT_ONCE: usize = 256;

@@ -10,8 +10,8 @@ use tokio::sync::Notify;
 use super::merge::Merge;
 use super::{Offsets, Topics, start};
 use crate::job::KafkaSource;
+use crate::kafka::{Consumer, Partition};
 use crate::model::{Batch, Error, Result};
-use crate::server::kafka::{Consumer, Partition};
 use crate::source::{Activity, Control, Outlet};
 
 pub struct Cursor {

@@ -25,8 +25,8 @@ use super::offsets::{Offsets, Pending, TopicProgress, Truncated};
 use super::screen::screen;
 use crate::format::MessageReader;
 use crate::job::{KafkaSource, TruncateMode};
+use crate::kafka::{Broadcast, Partition};
 use crate::model::{Batch, BatchBuilder, ChangeKind, Error, Origin, Result};
-use crate::server::kafka::{Broadcast, Partition};
 use crate::source::BatchLimit;
 
 pub struct Merge {

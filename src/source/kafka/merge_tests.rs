@@ -10,8 +10,8 @@ use super::merge::Merge;
 use super::offsets::{Offsets, TopicProgress};
 use super::tests::{ogg, source};
 use crate::job::KafkaSource;
+use crate::kafka::Broadcast;
 use crate::model::{ChangeKind, Datum};
-use crate::server::kafka::Broadcast;
 
 const PARTITIONS: usize = 3;
 const TABLES: [&str; 2] = ["a", "b"];

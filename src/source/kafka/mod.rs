@@ -26,8 +26,8 @@ use self::cursor::Cursor;
 pub use self::offsets::Offsets;
 use super::{Control, Outlet, Phase, Scope, Source};
 use crate::job::{KafkaSource, KafkaTopics};
+use crate::kafka::{Cluster, Consumer, Partition};
 use crate::model::{Error, ErrorKind, Result};
-use crate::server::kafka::{Cluster, Consumer, Partition};
 use crate::sink::History;
 
 /// Each topic that is read, with its number of partitions.

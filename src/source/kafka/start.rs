@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use crate::job::{KafkaSource, KafkaStart};
+use crate::kafka::{Consumer, Extent, Partition};
 use crate::model::{Error, Result};
-use crate::server::kafka::{Consumer, Extent, Partition};
 
 /// The offsets that `start_mode` asks for. `readable` is what each partition has to show.
 pub async fn first_offsets(

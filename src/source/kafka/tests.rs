@@ -6,9 +6,9 @@ use rdkafka::types::{RDKafkaApiKey as Api, RDKafkaRespErr as Refusal};
 
 use super::*;
 use crate::job::{Job, SourceSpec};
+use crate::kafka::Broadcast;
+use crate::kafka::testing::Mock;
 use crate::model::{Batch, ChangeKind, Table, TableName};
-use crate::server::kafka::Broadcast;
-use crate::server::kafka::testing::Mock;
 use crate::sink::Capabilities;
 
 /// A source of Ogg messages with these options.
