@@ -1,12 +1,13 @@
 use std::path::{Path, PathBuf};
 
-use super::document::{Document, PluginBlock};
-use super::file::read_text;
-use super::problems::{Problems, Severity};
+use super::file::document::{Document, PluginBlock};
+use super::file::text::read_text;
+use super::file::wiring;
+use super::options::problems::{Problems, Severity};
 use super::syntax::{Variables, parse_document};
 use super::{
     DatabaseSource, Env, Inherited, JobBuilder, MetadataKey, Options, SinkKind, SinkSpec, SourceSpec,
-    metadata, wiring,
+    metadata,
 };
 use crate::model::{Error, Result};
 

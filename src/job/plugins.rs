@@ -1,6 +1,6 @@
 //! Every source and sink, by name.
 
-use super::document::PluginBlock;
+use super::file::document::PluginBlock;
 use super::{ConsoleSink, DatabaseSource, Form, Inherited, JdbcSink, LocalFileSink, MetadataKey};
 
 /// A job's one source.

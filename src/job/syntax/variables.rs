@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use crate::job::template::{Placeholder, Reference, Span, spans};
+use crate::job::options::template::{Placeholder, Reference, Span, spans};
 use crate::model::{Error, Result};
 
 /// The values given with `-i`. Table placeholders look the same, and are left for the sinks.

@@ -2,7 +2,7 @@ use chrono::{Offset, TimeZone};
 
 use super::*;
 use crate::format::{DecimalMode, Format, FormatOptions, OggStyle};
-use crate::job::time_zone::time_zone;
+use crate::job::format::time_zone::time_zone;
 use crate::job::{MetadataKey, SinkKind, Template};
 use crate::model::{Column, ColumnType, Spelling, Table, TableName};
 

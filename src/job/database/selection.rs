@@ -1,0 +1,179 @@
+//! Which tables and columns a job captures.
+
+use std::collections::BTreeSet;
+
+use crate::job::{Options, Setting};
+use crate::model::{Pattern, Result, TableName};
+
+/// `table-names` or `table-pattern`, narrowed by `schema-name`.
+#[derive(Clone, Debug)]
+pub struct TableSelection {
+    named: Vec<TableName>,
+    pattern: Option<Pattern>,
+    schemas: Option<Vec<String>>,
+}
+
+impl TableSelection {
+    /// The tables given by name, each of which must exist. Empty for a pattern.
+    pub fn named(&self) -> &[TableName] {
+        &self.named
+    }
+
+    /// Whether the job captures this table.
+    pub fn matches(&self, table: &TableName) -> Result<bool> {
+        match &self.pattern {
+            Some(pattern) => Ok(self.allows_schema(table) && pattern.matches(&table.to_string())?),
+            None => Ok(self.named.contains(table)),
+        }
+    }
+
+    /// Names that leave out their database get it from [`place_in`](Self::place_in).
+    pub(in crate::job) fn parse(options: &Options) -> Option<Self> {
+        let (names, pattern) = (options.get("table-names"), options.get("table-pattern"));
+        let schemas = options.get("schema-name");
+        options.get("schema-names").ignored("SeaTunnel never read it either; the option is `schema-name`");
+        let mut selection =
+            Self { named: Vec::new(), pattern: pattern.parse(Pattern::new), schemas: schemas.list() };
+        match (names.is_given(), pattern.is_given()) {
+            (true, true) => pattern.error("and `table-names` are both given; keep one"),
+            (false, false) => {
+                options.error("no table is chosen; give `table-names` (--table) or `table-pattern`")
+            }
+            (false, true) => return selection.pattern.is_some().then_some(selection),
+            (true, false) => {}
+        }
+        let texts = names.list()?;
+        for text in &texts {
+            match table_name(text) {
+                Ok(name) if selection.allows_schema(&name) => selection.named.push(name),
+                Ok(name) => schemas.error(format_args!("leaves out {name}, which `table-names` lists")),
+                Err(message) => names.error(message),
+            }
+        }
+        if texts.is_empty() {
+            names.error("must list at least one table");
+        }
+        Some(selection)
+    }
+
+    /// The databases that the names mention.
+    pub(in crate::job) fn databases(&self) -> BTreeSet<String> {
+        self.named.iter().map(|name| name.database.clone()).filter(|name| !name.is_empty()).collect()
+    }
+
+    pub(in crate::job) fn place_in(&mut self, database: &str) {
+        let mut seen = BTreeSet::new();
+        self.named.retain_mut(|name| {
+            database.clone_into(&mut name.database);
+            seen.insert(name.clone())
+        });
+    }
+
+    fn allows_schema(&self, table: &TableName) -> bool {
+        self.schemas.as_ref().is_none_or(|schemas| schemas.contains(&table.schema))
+    }
+}
+
+/// Reads `[database.]schema.table`. Case counts, and a part that holds a dot goes in double quotes.
+/// The error goes after the option's name.
+pub fn table_name(text: &str) -> Result<TableName, String> {
+    let mut parts = Vec::new();
+    let (mut part, mut quoted) = (String::new(), false);
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            '"' if quoted && characters.next_if_eq(&'"').is_some() => part.push('"'),
+            '"' => quoted = !quoted,
+            '.' if !quoted => parts.push(std::mem::take(&mut part)),
+            _ => part.push(character),
+        }
+    }
+    parts.push(part);
+    let is_whole = !quoted && parts.iter().all(|part| !part.is_empty() && !part.contains('\0'));
+    match parts.as_slice() {
+        [schema, table] if is_whole => Ok(TableName::new("", schema, table)),
+        [database, schema, table] if is_whole => Ok(TableName::new(database, schema, table)),
+        [_] if is_whole => Err(format!("has {text} without its schema; write it as public.{text}")),
+        _ => Err(format!("has `{text}`, which is not schema.table or database.schema.table")),
+    }
+}
+
+/// `column.include.list` or `column.exclude.list`.
+#[derive(Clone, Debug, Default)]
+pub struct ColumnSelection {
+    patterns: Vec<ColumnPattern>,
+    /// Whether the patterns name the columns to keep.
+    includes: bool,
+}
+
+impl ColumnSelection {
+    /// Whether the job captures this column.
+    pub fn matches(&self, table: &TableName, column: &str) -> Result<bool> {
+        for pattern in &self.patterns {
+            if pattern.matches(table, column)? {
+                return Ok(self.includes);
+            }
+        }
+        Ok(!self.includes)
+    }
+
+    /// The patterns of `column.exclude.list` that match none of these columns.
+    pub fn idle_exclusions<'a, C: Iterator<Item = (&'a TableName, &'a str)>>(
+        &self,
+        columns: impl Fn() -> C,
+    ) -> impl Iterator<Item = &str> {
+        let is_idle = move |pattern: &&ColumnPattern| {
+            !self.includes
+                && columns().all(|(table, column)| matches!(pattern.matches(table, column), Ok(false)))
+        };
+        self.patterns.iter().filter(is_idle).map(|pattern| pattern.written.as_str())
+    }
+
+    pub(in crate::job) fn parse(options: &Options) -> Self {
+        let include = options.debezium("column.include.list").or(options.debezium("column.whitelist"));
+        let exclude = options.debezium("column.exclude.list").or(options.debezium("column.blacklist"));
+        if include.is_given() && exclude.is_given() {
+            exclude.error("and `column.include.list` are both given; keep one");
+        }
+        if include.list().is_some_and(|texts| texts.is_empty()) {
+            include.error("must list at least one column; leave it out to capture them all");
+        }
+        let includes = include.is_given();
+        Self { patterns: column_patterns(if includes { &include } else { &exclude }), includes }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct ColumnPattern {
+    written: String,
+    pattern: Pattern,
+}
+
+impl ColumnPattern {
+    /// As in Debezium, it ignores case.
+    fn new(written: &str) -> Result<Self, String> {
+        Ok(Self { written: written.to_owned(), pattern: Pattern::new(&format!("(?i){written}"))? })
+    }
+
+    fn matches(&self, table: &TableName, column: &str) -> Result<bool> {
+        Ok(self.pattern.matches(&format!("{}.{}.{column}", table.schema(), table.table()))?
+            || self.pattern.matches(&format!("{table}.{column}"))?)
+    }
+}
+
+fn column_patterns(setting: &Setting) -> Vec<ColumnPattern> {
+    let texts = setting.list().unwrap_or_default();
+    // A name that lacks a part would match nothing, and so let through what it was meant to hide.
+    for text in texts.iter().filter(|text| is_too_short(text)) {
+        setting.error(format_args!("has `{text}`, but its patterns must match all of schema.table.column"));
+    }
+    let patterns = texts.iter().map(|text| ColumnPattern::new(text));
+    patterns.filter_map(|pattern| pattern.map_err(|message| setting.error(message)).ok()).collect()
+}
+
+/// Whether a pattern is a column's name, alone or after one other.
+fn is_too_short(pattern: &str) -> bool {
+    let pattern = pattern.replace("\\.", ".");
+    let is_name = |text: &str| text.chars().all(|character| character.is_alphanumeric() || character == '_');
+    pattern.split_once('.').is_none_or(|(table, column)| is_name(table) && is_name(column))
+}

@@ -1,0 +1,238 @@
+//! The options of the `Jdbc` sink.
+
+use super::jdbc_address::Naming;
+use crate::job::{Endpoint, Inherited, JdbcAddress, Options, SourceSpec, Template};
+
+/// The `Jdbc` sink.
+#[derive(Clone, Debug)]
+pub struct JdbcSink {
+    pub address: JdbcAddress,
+    /// The job's source, if that is a database.
+    pub source: Option<Endpoint>,
+    /// The user's own statement, run instead of generated ones.
+    pub query: Option<Template>,
+    /// The target's schema; on MySQL, its database. `None` is the connection's default.
+    pub schema: Option<Template>,
+    /// The target's own name, with its prefix and suffix.
+    pub table: Template,
+    pub primary_keys: Vec<Template>,
+    /// `field_ide`.
+    pub case: NameCase,
+    /// `create_index`: whether a new table gets its primary key.
+    pub create_key: bool,
+    /// Whether the server's own upsert may be used, rather than an update and an insert.
+    pub native_upsert: bool,
+    /// The most rows in one statement, at least 1.
+    pub batch_size: usize,
+    pub exactly_once: bool,
+    /// Whether an empty value may become NULL on a server that cannot tell the two apart.
+    pub empty_as_null: bool,
+    pub schema_save_mode: SchemaSaveMode,
+    pub data_save_mode: DataSaveMode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NameCase {
+    Original,
+    Upper,
+    Lower,
+}
+
+impl NameCase {
+    pub fn apply(self, name: &str) -> String {
+        match self {
+            Self::Original => name.to_owned(),
+            Self::Upper => name.to_uppercase(),
+            Self::Lower => name.to_lowercase(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SchemaSaveMode {
+    Create,
+    Recreate,
+    Require,
+    Ignore,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DataSaveMode {
+    Append,
+    Drop,
+    RequireEmpty,
+    Custom(Template),
+}
+
+const SCHEMA_SAVE_MODES: [(&str, SchemaSaveMode); 4] = [
+    ("CREATE_SCHEMA_WHEN_NOT_EXIST", SchemaSaveMode::Create),
+    ("RECREATE_SCHEMA", SchemaSaveMode::Recreate),
+    ("ERROR_WHEN_SCHEMA_NOT_EXIST", SchemaSaveMode::Require),
+    ("IGNORE", SchemaSaveMode::Ignore),
+];
+
+const CASES: [(&str, NameCase); 3] =
+    [("ORIGINAL", NameCase::Original), ("UPPERCASE", NameCase::Upper), ("LOWERCASE", NameCase::Lower)];
+
+/// The options that shape generated statements, and so mean nothing beside a `query`.
+const GENERATING: [&str; 13] = [
+    "schema",
+    "table",
+    "tablePrefix",
+    "tableSuffix",
+    "primary_keys",
+    "field_ide",
+    "create_index",
+    "compatible_mode",
+    "enable_upsert",
+    "schema_save_mode",
+    "data_save_mode",
+    "custom_sql",
+    "use_copy_statement",
+];
+
+impl JdbcSink {
+    pub(in crate::job) fn parse(
+        options: &Options,
+        source: Option<&SourceSpec>,
+        inherited: &Inherited,
+    ) -> Option<Self> {
+        let query = query(options);
+        let database = options.get("database").template();
+        let (schema, (schema_in_table, table)) = (options.get("schema"), target_name(options));
+        let naming = match query {
+            Some(_) => Naming::Query,
+            None if schema.is_given() || schema_in_table.is_some() => Naming::Qualified,
+            None => Naming::Default,
+        };
+        let address = JdbcAddress::parse(options, database.as_ref(), source, naming);
+        let schema = if matches!(address, Some(JdbcAddress::MySql(_))) {
+            schema.ignored("MySQL has no schemas; use `database`");
+            database
+        } else {
+            schema.template()
+        };
+        let flag = |name, default| options.get(name).boolean().unwrap_or(default);
+        let modes = [("postgresLow", false), ("postgres", true), ("mysql", true)];
+        let has_upsert = options.get("compatible_mode").choice(&modes).unwrap_or(true);
+        let primary_keys = options.get("primary_keys").list().into_iter().flatten();
+        options_without_effect(options);
+        Some(Self {
+            source: source.and_then(SourceSpec::database).map(|source| source.endpoint.clone()),
+            query,
+            schema: schema.or(schema_in_table),
+            table,
+            primary_keys: primary_keys.map(Template::new).collect(),
+            case: options.get("field_ide").choice(&CASES).unwrap_or(NameCase::Original),
+            create_key: flag("create_index", true),
+            native_upsert: flag("enable_upsert", true) && has_upsert,
+            batch_size: options.get("batch_size").number(1..=1_000_000).unwrap_or(1000),
+            exactly_once: exactly_once(options, inherited),
+            empty_as_null: flag("empty_as_null", false),
+            schema_save_mode: (options.get("schema_save_mode").choice(&SCHEMA_SAVE_MODES))
+                .unwrap_or(SchemaSaveMode::Create),
+            data_save_mode: data_save_mode(options),
+            address: address?,
+        })
+    }
+
+    /// Whether the checkpoint commits with the data whatever the tables are like.
+    pub fn keeps_checkpoint(&self) -> bool {
+        self.exactly_once || self.query.is_some()
+    }
+
+    /// The schema of every target, if that does not depend on the table.
+    pub fn fixed_schema(&self) -> Option<&str> {
+        self.schema.as_ref().map(Template::as_str).filter(|text| !text.contains("${"))
+    }
+}
+
+fn exactly_once(options: &Options, inherited: &Inherited) -> bool {
+    let setting = options.get("is_exactly_once");
+    if inherited.exactly_once {
+        setting.ignored_if(false, "the source's `exactly_once` turns it on");
+    }
+    inherited.exactly_once || setting.boolean() == Some(true)
+}
+
+fn query(options: &Options) -> Option<Template> {
+    let (query, generate) = (options.get("query"), options.get("generate_sink_sql"));
+    match (generate.boolean(), query.is_given()) {
+        (Some(false), false) => generate.error("is false, so `query` is required"),
+        (Some(true), _) => query.ignored("`generate_sink_sql` is true"),
+        (None, false) => {}
+        (_, true) => {
+            for name in GENERATING {
+                options.get(name).ignored("`query` is given");
+            }
+            return query.template();
+        }
+    }
+    None
+}
+
+/// The schema that `table` names, and the table. It is split before it is filled in, so that a dot in a source
+/// table's name stays part of that name.
+fn target_name(options: &Options) -> (Option<Template>, Template) {
+    let text = |name| options.get(name).template().map(|template| template.as_str().to_owned());
+    let affix = |name| options.get(name).text().filter(|affix| !affix.is_empty()).and_then(|_| text(name));
+    let path = text("table").unwrap_or_else(|| "${table_name}".to_owned());
+    let path = (path.replace("${table_full_name}", "${schema_name}.${table_name}"))
+        .replace("${schema_full_name}", "${database_name}.${schema_name}");
+    if path.ends_with('.') {
+        options.get("table").error("must have a table's name after its last dot");
+    }
+    let mut in_placeholder = false;
+    let mut parts = path.rsplit(move |character| {
+        in_placeholder = (in_placeholder || character == '}') && character != '{';
+        character == '.' && !in_placeholder
+    });
+    let table = [affix("tablePrefix"), parts.next().map(str::to_owned), affix("tableSuffix")];
+    (parts.next().map(Template::new), Template::new(table.into_iter().flatten().collect::<String>()))
+}
+
+fn data_save_mode(options: &Options) -> DataSaveMode {
+    let modes = [
+        ("APPEND_DATA", Some(DataSaveMode::Append)),
+        ("DROP_DATA", Some(DataSaveMode::Drop)),
+        ("ERROR_WHEN_DATA_EXISTS", Some(DataSaveMode::RequireEmpty)),
+        ("CUSTOM_PROCESSING", None),
+    ];
+    let sql = options.get("custom_sql");
+    let mode = match options.get("data_save_mode").choice(&modes) {
+        Some(None) => sql.required().template().map(DataSaveMode::Custom),
+        other => {
+            sql.ignored("`data_save_mode` is not CUSTOM_PROCESSING");
+            other.flatten()
+        }
+    };
+    mode.unwrap_or(DataSaveMode::Append)
+}
+
+fn options_without_effect(options: &Options) {
+    // SeaTunnel requires it, and the URL says as much.
+    options.get("driver").text();
+    options.get("max_retries").ignored("set `job.retry.times` in `env`");
+    options.get("auto_commit").ignored("the target commits once for each checkpoint");
+    for name in ["xa_data_source_class_name", "max_commit_attempts", "transaction_timeout_sec"] {
+        options.get(name).ignored("exactly-once needs no XA, since the checkpoint commits with the data");
+    }
+    for (name, unwanted, why) in [
+        ("is_primary_key_updated", false, "a change of key is always followed"),
+        ("support_upsert_by_insert_only", true, "a row that exists is always updated"),
+        ("use_copy_statement", false, "new rows are always loaded in the fastest way"),
+    ] {
+        options.get(name).ignored_if(unwanted, why);
+    }
+    for (name, setting) in options.map("properties") {
+        let name = name.to_lowercase();
+        let is_for_tls = name.contains("ssl") || name.contains("certificate");
+        if is_for_tls && setting.text().is_none_or(|value| value != "false") {
+            setting.refused("give TLS settings in `url`");
+        } else if name == "currentschema" {
+            setting.refused("name the schema in `schema` or in `query`");
+        } else {
+            setting.ignored("there is no JDBC driver to pass it to");
+        }
+    }
+}
