@@ -23,12 +23,12 @@ pub struct Monitor {
     handle: Handle,
     started: SystemTime,
     /// How long the source may be silent.
-    patience: Duration,
+    max_silence: Duration,
 }
 
 impl Monitor {
-    pub fn new(job_name: String, handle: Handle, patience: Duration) -> Self {
-        Self { job_name, handle, started: SystemTime::now(), patience }
+    pub fn new(job_name: String, handle: Handle, max_silence: Duration) -> Self {
+        Self { job_name, handle, started: SystemTime::now(), max_silence }
     }
 
     /// Binds the address, then serves in the background.
@@ -87,7 +87,7 @@ impl Monitor {
     fn respond(&self, method: &str, path: &str) -> (&'static str, String) {
         let report = self.handle.report();
         let silence = report.last_contact.unwrap_or(self.started).elapsed().unwrap_or_default();
-        let (phase, healthy) = (phase_name(report.phase), is_healthy(&report, silence > self.patience));
+        let (phase, healthy) = (phase_name(report.phase), is_healthy(&report, silence > self.max_silence));
         match (method, path) {
             ("GET" | "HEAD", "/metrics") => {
                 ("200 OK", Metrics { job_name: &self.job_name, report: &report, healthy }.to_string())

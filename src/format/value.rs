@@ -94,15 +94,13 @@ fn write_scalar<const JSON: bool>(
             let time = literal::time(text)?;
             quoted::<JSON, _>(out, |out| time.write(out));
         }
-        Spelling::Timestamp => write_bounded::<JSON, _>(literal::timestamp(text)?, out, |moment, out| {
-            moment.write(separator as u8, out);
+        Spelling::Timestamp => write_bounded::<JSON, _>(literal::timestamp(text)?, out, |time, out| {
+            time.write(separator as u8, out);
         }),
-        Spelling::TimestampTz => {
-            write_bounded::<JSON, _>(literal::timestamp_tz(text)?, out, |moment, out| {
-                moment.write(separator as u8, out);
-                out.push(b'Z');
-            })
-        }
+        Spelling::TimestampTz => write_bounded::<JSON, _>(literal::timestamp_tz(text)?, out, |time, out| {
+            time.write(separator as u8, out);
+            out.push(b'Z');
+        }),
         Spelling::RawJson => write_raw_json::<JSON>(text, out)?,
     }
     Some(())

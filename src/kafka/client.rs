@@ -40,32 +40,32 @@ pub async fn detached<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'stat
 
 /// Hears what goes wrong in a client's own threads. A failed call says only that it timed out.
 #[derive(Clone)]
-pub struct Watcher {
+pub struct ErrorContext {
     servers: String,
-    trouble: watch::Sender<Option<Trouble>>,
+    last: watch::Sender<Option<ClientError>>,
 }
 
 #[derive(Clone)]
-struct Trouble {
+struct ClientError {
     reason: String,
     /// The login or the certificate was turned down, which waiting does not cure.
     refused: bool,
 }
 
-impl Watcher {
+impl ErrorContext {
     pub fn new(options: &KafkaClient) -> Self {
-        Self { servers: options.servers.clone(), trouble: watch::Sender::new(None) }
+        Self { servers: options.servers.clone(), last: watch::Sender::new(None) }
     }
 
-    pub fn forget_trouble(&self) {
-        self.trouble.send_replace(None);
+    pub fn clear(&self) {
+        self.last.send_replace(None);
     }
 
     /// Returns once a broker has turned the client down.
     pub async fn refusal(&self) {
-        let mut changes = self.trouble.subscribe();
+        let mut changes = self.last.subscribe();
         // The sender is `self`, so the channel stays open.
-        let _ = changes.wait_for(|trouble| trouble.as_ref().is_some_and(|trouble| trouble.refused)).await;
+        let _ = changes.wait_for(|error| error.as_ref().is_some_and(|error| error.refused)).await;
     }
 
     /// The error for a failed attempt to `action`, with what the client knows of the cause.
@@ -86,11 +86,11 @@ impl Watcher {
             _ if code == Code::Fail => error,
             _ => &code,
         };
-        match (verdict(code), &*self.trouble.borrow()) {
+        match (classify(code), &*self.last.borrow()) {
             (Some((kind, fix)), _) => failed(kind, why).advise(fix),
-            (None, Some(Trouble { reason, refused: true })) => failed(ErrorKind::InvalidJob, reason)
+            (None, Some(ClientError { reason, refused: true })) => failed(ErrorKind::InvalidJob, reason)
                 .advise("Check the login and certificates in `kafka.config`"),
-            (None, Some(Trouble { reason, .. })) => {
+            (None, Some(ClientError { reason, .. })) => {
                 failed(ErrorKind::Transient, &format!("{why}, after {reason}"))
             }
             (None, None) => failed(ErrorKind::Transient, why),
@@ -99,7 +99,7 @@ impl Watcher {
 }
 
 /// The kind and the fix of an error that will not pass by itself.
-fn verdict(code: Code) -> Option<(ErrorKind, &'static str)> {
+fn classify(code: Code) -> Option<(ErrorKind, &'static str)> {
     use ErrorKind::{Fatal, InvalidJob};
     Some(match code {
         Code::TopicAuthorizationFailed
@@ -133,14 +133,14 @@ fn verdict(code: Code) -> Option<(ErrorKind, &'static str)> {
     })
 }
 
-impl ClientContext for Watcher {
+impl ClientContext for ErrorContext {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {message}");
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let refused = match error.rdkafka_error_code() {
-            // Each broker's own trouble has been reported, and says more.
+            // Each broker's own error has been reported, and says more.
             Some(Code::AllBrokersDown) => return,
             // A connection that breaks during the login is reported under this code too.
             Some(Code::Authentication) => !reason.contains("Local: "),
@@ -150,14 +150,14 @@ impl ClientContext for Watcher {
         if !refused {
             tracing::warn!("Kafka: {reason}");
         }
-        self.trouble.send_replace(Some(Trouble { reason: reason.to_owned(), refused }));
+        self.last.send_replace(Some(ClientError { reason: reason.to_owned(), refused }));
     }
 }
 
-impl ConsumerContext for Watcher {}
+impl ConsumerContext for ErrorContext {}
 
 /// For a producer that only asks questions.
-impl ProducerContext for Watcher {
+impl ProducerContext for ErrorContext {
     type DeliveryOpaque = ();
 
     fn delivery(&self, _: &DeliveryResult<'_>, (): ()) {}

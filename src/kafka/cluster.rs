@@ -11,7 +11,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{Producer, ThreadedProducer};
 use tokio::sync::OnceCell;
 
-use super::{Watcher, configure, detached};
+use super::{ErrorContext, configure, detached};
 use crate::job::KafkaClient;
 use crate::model::Result;
 
@@ -19,8 +19,8 @@ use crate::model::Result;
 pub struct Cluster {
     options: KafkaClient,
     /// A producer, because that kind of client reports its trouble without being polled.
-    client: Arc<ThreadedProducer<Watcher>>,
-    admin: OnceCell<AdminClient<Watcher>>,
+    client: Arc<ThreadedProducer<ErrorContext>>,
+    admin: OnceCell<AdminClient<ErrorContext>>,
     has_answered: AtomicBool,
 }
 
@@ -31,10 +31,10 @@ const SETTING_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Cluster {
     pub fn new(options: &KafkaClient) -> Result<Self> {
-        let watcher = Watcher::new(options);
+        let errors = ErrorContext::new(options);
         let client = configure(options, &[])
-            .create_with_context(watcher.clone())
-            .map_err(|error| watcher.explain("start a client", &error))?;
+            .create_with_context(errors.clone())
+            .map_err(|error| errors.explain("start a client", &error))?;
         Ok(Self {
             options: options.clone(),
             client: Arc::new(client),
@@ -114,8 +114,9 @@ impl Cluster {
         described.first()?.as_ref().ok()?.get(name)?.value.clone()
     }
 
-    async fn admin(&self) -> KafkaResult<(&AdminClient<Watcher>, AdminOptions)> {
-        let start = async || configure(&self.options, &[]).create_with_context(Watcher::new(&self.options));
+    async fn admin(&self) -> KafkaResult<(&AdminClient<ErrorContext>, AdminOptions)> {
+        let start =
+            async || configure(&self.options, &[]).create_with_context(ErrorContext::new(&self.options));
         let limits = AdminOptions::new().request_timeout(Some(self.options.timeout));
         Ok((self.admin.get_or_try_init(start).await?, limits))
     }
@@ -123,19 +124,19 @@ impl Cluster {
     async fn ask<T: Send + 'static>(
         &self,
         action: &str,
-        call: impl FnOnce(&Client<Watcher>, Duration) -> KafkaResult<T> + Send + 'static,
+        call: impl FnOnce(&Client<ErrorContext>, Duration) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
-        let (producer, timeout, watcher) =
+        let (producer, timeout, errors) =
             (Arc::clone(&self.client), self.options.timeout, self.client.context());
         // A new client may have been refused already, and librdkafka does not say so twice.
         if self.has_answered.load(Ordering::Relaxed) {
-            watcher.forget_trouble();
+            errors.clear();
         }
         let answer = tokio::select! {
             answer = detached(move || call(producer.client(), timeout)) => answer?,
-            () = watcher.refusal() => Err(KafkaError::Global(Code::Authentication)),
+            () = errors.refusal() => Err(KafkaError::Global(Code::Authentication)),
         };
         self.has_answered.fetch_or(answer.is_ok(), Ordering::Relaxed);
-        answer.map_err(|error| watcher.explain(action, &error))
+        answer.map_err(|error| errors.explain(action, &error))
     }
 }

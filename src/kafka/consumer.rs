@@ -10,19 +10,19 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset};
 use tokio::sync::Notify;
 
-use super::extent::{measure, reported};
+use super::fetch::{Action, FetchState};
 use super::partition::{absolute, listed, offsets_of, with_offsets};
-use super::place::{Place, Verdict};
-use super::{Extent, Partition, Watcher, configure, detached};
+use super::watermarks::{measure, reported};
+use super::{ErrorContext, Partition, Watermarks, configure, detached};
 use crate::job::KafkaClient;
 use crate::model::{Error, Result};
 
 pub struct Consumer {
-    client: Arc<BaseConsumer<Watcher>>,
+    client: Arc<BaseConsumer<ErrorContext>>,
     config: ClientConfig,
     timeout: Duration,
     /// By topic and partition.
-    places: BTreeMap<String, BTreeMap<i32, Place>>,
+    fetches: BTreeMap<String, BTreeMap<i32, FetchState>>,
 }
 
 /// A short queue bounds memory, and refilling it at once keeps it from costing speed.
@@ -49,19 +49,19 @@ impl Consumer {
     }
 
     fn with(options: &KafkaClient, config: &mut ClientConfig, arrival: Arc<Notify>) -> Result<Self> {
-        let watcher = Watcher::new(options);
+        let errors = ErrorContext::new(options);
         let mut client: BaseConsumer<_> = config
             .set("enable.auto.commit", "false")
             .set("enable.partition.eof", "false")
             .set("auto.offset.reset", "error")
-            .create_with_context(watcher.clone())
-            .map_err(|error| watcher.explain("start a consumer", &error))?;
+            .create_with_context(errors.clone())
+            .map_err(|error| errors.explain("start a consumer", &error))?;
         client.set_nonempty_callback(move || arrival.notify_one());
         Ok(Self {
             client: Arc::new(client),
             config: config.clone(),
             timeout: options.timeout,
-            places: BTreeMap::new(),
+            fetches: BTreeMap::new(),
         })
     }
 
@@ -74,9 +74,9 @@ impl Consumer {
         let held =
             self.ask("look up offsets", move |consumer, timeout| reported(consumer, &partitions, timeout));
         for ((partition, offset), held) in starts.iter_mut().zip(held.await?) {
-            let place = Place::new(*offset, &held);
-            *offset = place.fetch_start();
-            self.places.entry(partition.topic.clone()).or_default().insert(partition.number, place);
+            let fetch = FetchState::new(*offset, &held);
+            *offset = fetch.fetch_start();
+            self.fetches.entry(partition.topic.clone()).or_default().insert(partition.number, fetch);
         }
         let added = with_offsets(&starts).and_then(|list| self.client.incremental_assign(&list));
         added.map_err(|error| self.explain("start reading", &error))
@@ -84,7 +84,7 @@ impl Consumer {
 
     /// Stops reading a partition, and discards what has arrived from it.
     pub fn remove(&mut self, partition: &Partition) -> Result<()> {
-        self.places.entry(partition.topic.clone()).or_default().remove(&partition.number);
+        self.fetches.entry(partition.topic.clone()).or_default().remove(&partition.number);
         let removed = self.client.incremental_unassign(&listed(std::slice::from_ref(partition)));
         removed.map_err(|error| self.explain(&format!("stop reading {partition}"), &error))
     }
@@ -104,11 +104,11 @@ impl Consumer {
                 Some(Err(error)) => return Err(self.explain("read", &error)),
             };
             let (topic, number) = (message.topic(), message.partition());
-            let place = self.places.get_mut(topic).and_then(|places| places.get_mut(&number));
-            match place.map(|place| place.meet(message.offset())) {
-                Some(Verdict::Take) => return Ok(Some(message)),
-                Some(Verdict::FetchFrom(offset)) => self.seek(topic, number, offset)?,
-                Some(Verdict::Skip) | None => {}
+            let fetch = self.fetches.get_mut(topic).and_then(|fetches| fetches.get_mut(&number));
+            match fetch.map(|fetch| fetch.on_offset(message.offset())) {
+                Some(Action::Take) => return Ok(Some(message)),
+                Some(Action::FetchFrom(offset)) => self.seek(topic, number, offset)?,
+                Some(Action::Skip) | None => {}
             }
         }
     }
@@ -120,25 +120,25 @@ impl Consumer {
         let mut positions = Vec::new();
         for element in list.elements() {
             let (topic, number) = (element.topic(), element.partition());
-            let Some(place) = self.places.get_mut(topic).and_then(|places| places.get_mut(&number)) else {
+            let Some(fetch) = self.fetches.get_mut(topic).and_then(|fetches| fetches.get_mut(&number)) else {
                 continue;
             };
-            let beyond = absolute(element.offset()).filter(|&position| position > place.wanted());
-            let verdict = beyond.map(|position| place.meet(position - 1));
-            positions.push((Partition { topic: topic.to_owned(), number }, place.wanted()));
-            if let Some(Verdict::FetchFrom(offset)) = verdict {
+            let beyond = absolute(element.offset()).filter(|&position| position > fetch.wanted());
+            let action = beyond.map(|position| fetch.on_offset(position - 1));
+            positions.push((Partition { topic: topic.to_owned(), number }, fetch.wanted()));
+            if let Some(Action::FetchFrom(offset)) = action {
                 self.seek(topic, number, offset)?;
             }
         }
         Ok(positions)
     }
 
-    pub async fn extents(&self, partitions: Vec<Partition>) -> Result<Vec<Extent>> {
+    pub async fn watermarks(&self, partitions: Vec<Partition>) -> Result<Vec<Watermarks>> {
         let mut config = self.config.clone();
         config.set("isolation.level", "read_uncommitted").set("enable.partition.eof", "true");
         config.set("fetch.wait.max.ms", "10");
         self.ask("look up offsets", move |consumer, timeout| {
-            let probe = config.create_with_context(Watcher::clone(consumer.context()))?;
+            let probe = config.create_with_context(ErrorContext::clone(consumer.context()))?;
             measure(consumer, &probe, &partitions, timeout)
         })
         .await
@@ -179,7 +179,7 @@ impl Consumer {
     async fn ask<T: Send + 'static>(
         &self,
         action: &str,
-        call: impl FnOnce(&BaseConsumer<Watcher>, Duration) -> KafkaResult<T> + Send + 'static,
+        call: impl FnOnce(&BaseConsumer<ErrorContext>, Duration) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
         let (client, timeout) = (Arc::clone(&self.client), self.timeout);
         detached(move || call(&client, timeout)).await?.map_err(|error| self.explain(action, &error))

@@ -4,15 +4,15 @@ mod broadcast;
 mod client;
 mod cluster;
 mod consumer;
-mod extent;
+mod fetch;
 mod partition;
-mod place;
 #[cfg(feature = "internals")]
 pub mod testing;
+mod watermarks;
 
 pub use broadcast::Broadcast;
-pub use client::{Watcher, configure, detached};
+pub use client::{ErrorContext, configure, detached};
 pub use cluster::Cluster;
 pub use consumer::Consumer;
-pub use extent::Extent;
 pub use partition::Partition;
+pub use watermarks::Watermarks;

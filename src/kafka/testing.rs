@@ -10,20 +10,20 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// One broker on loopback.
 pub struct Mock {
     /// Takes the errors to inject.
     pub cluster: MockCluster<'static, DefaultProducerContext>,
-    visitor: Visitor,
+    client: TestClient,
 }
 
 impl Deref for Mock {
-    type Target = Visitor;
+    type Target = TestClient;
 
-    fn deref(&self) -> &Visitor {
-        &self.visitor
+    fn deref(&self) -> &TestClient {
+        &self.client
     }
 }
 
@@ -34,18 +34,18 @@ impl Mock {
         for &(topic, partitions) in topics {
             cluster.create_topic(topic, partitions, 1).unwrap();
         }
-        Self { visitor: Visitor { servers: cluster.bootstrap_servers() }, cluster }
+        Self { client: TestClient { servers: cluster.bootstrap_servers() }, cluster }
     }
 }
 
 /// Shares no code with the source and the sink. Panics on failure.
 #[derive(Clone)]
-pub struct Visitor {
+pub struct TestClient {
     /// As in `bootstrap.servers`.
     pub servers: String,
 }
 
-impl Visitor {
+impl TestClient {
     /// The job's option that names this cluster.
     pub fn option(&self) -> String {
         format!("bootstrap.servers = \"{}\"", self.servers)
@@ -55,7 +55,7 @@ impl Visitor {
     pub fn send<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, [u8], [u8]>>) {
         let producer: BaseProducer = self.config().set("partitioner", "murmur2").create().unwrap();
         records.into_iter().for_each(|record| producer.send(record).map_err(|(error, _)| error).unwrap());
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
 
     /// Every message of a topic, partition by partition.
@@ -66,7 +66,7 @@ impl Visitor {
         consumer.assign(&all).unwrap();
         let (mut messages, mut unfinished) = (Vec::new(), all.count());
         while unfinished > 0 {
-            match consumer.poll(PATIENCE).unwrap() {
+            match consumer.poll(TIMEOUT).unwrap() {
                 Err(KafkaError::PartitionEOF(_)) => unfinished -= 1,
                 polled => messages.push(polled.unwrap().detach()),
             }
@@ -78,12 +78,12 @@ impl Visitor {
     /// A group's offset in each partition.
     pub fn committed(&self, group: &str, topic: &str) -> Vec<Offset> {
         let consumer = self.consumer(group);
-        let offsets = consumer.committed_offsets(self.partitions(&consumer, topic), PATIENCE).unwrap();
+        let offsets = consumer.committed_offsets(self.partitions(&consumer, topic), TIMEOUT).unwrap();
         offsets.elements().iter().map(|element| element.offset()).collect()
     }
 
     fn partitions(&self, consumer: &BaseConsumer, topic: &str) -> TopicPartitionList {
-        let count = consumer.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0].partitions().len();
+        let count = consumer.fetch_metadata(Some(topic), TIMEOUT).unwrap().topics()[0].partitions().len();
         let mut list = TopicPartitionList::new();
         list.add_partition_range(topic, 0, count as i32 - 1);
         list

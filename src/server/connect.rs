@@ -83,9 +83,9 @@ async fn exchange(wire: &mut Wire, mut login: Login) -> Result<Greeting, Refusal
     loop {
         let answered = login.has_answered();
         let refusal = |error| Refusal { error, answered };
-        let first_byte = wire.inbox.first_byte();
+        let first_byte = wire.buffer.first_byte();
         let unframed = |error| refusal(first_byte.and_then(bare_refusal).unwrap_or(error));
-        let step = match wire.inbox.pop().map_err(unframed)? {
+        let step = match wire.buffer.pop().map_err(unframed)? {
             // Deriving a key takes as long as the server's iteration count says.
             Some((tag::AUTHENTICATION, body)) => {
                 let body = body.to_vec();

@@ -27,9 +27,9 @@ impl<'a> CopyOut<'a> {
     /// The next row that has already arrived, with its newline.
     #[inline]
     pub fn next_buffered(&mut self) -> Result<Option<&[u8]>> {
-        let inbox = &mut self.link.wire.inbox;
-        Ok(match inbox.peek()? {
-            Some((tag::COPY_DATA, body)) => Some(inbox.take(body)),
+        let buffer = &mut self.link.wire.buffer;
+        Ok(match buffer.peek()? {
+            Some((tag::COPY_DATA, body)) => Some(buffer.take(body)),
             _ => None,
         })
     }
@@ -37,11 +37,11 @@ impl<'a> CopyOut<'a> {
     /// Waits for another row. False once the whole query has ended without error. Cancel-safe.
     pub async fn fill(&mut self) -> Result<bool> {
         while !self.link.is_idle() {
-            let inbox = &mut self.link.wire.inbox;
-            match inbox.peek()? {
+            let buffer = &mut self.link.wire.buffer;
+            match buffer.peek()? {
                 Some((tag::COPY_DATA, _)) => return Ok(true),
                 Some((tag, body)) => {
-                    if self.reply.accept(tag, inbox.take(body)) == Some(Progress::Ready) {
+                    if self.reply.accept(tag, buffer.take(body)) == Some(Progress::Ready) {
                         self.link.conclude(&mut self.reply)?;
                     }
                 }

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::dialect::Dialect;
 use super::pacing::Pacer;
-use super::protocol::{Frame, Inbox, parse_frame, server_error, tag};
+use super::protocol::{Frame, ReadBuffer, parse_frame, server_error, tag};
 use super::socket::Socket;
 use super::status::StatusSender;
 use super::watchdog::Watchdog;
@@ -27,7 +27,7 @@ const CLOSING_PAUSES: [u64; 7] = [0, 50, 100, 200, 400, 800, 1600];
 pub struct ReplicationStream {
     reader: ReadHalf<Box<dyn Transport>>,
     socket: Socket,
-    inbox: Inbox,
+    buffer: ReadBuffer,
     dialect: Dialect,
     status: StatusSender,
     watchdog: Watchdog,
@@ -36,23 +36,23 @@ pub struct ReplicationStream {
 
 impl ReplicationStream {
     pub(super) fn new(wire: Wire, dialect: Dialect, watchdog: Watchdog, status_interval: Duration) -> Self {
-        let Wire { transport, socket, inbox, .. } = wire;
+        let Wire { transport, socket, buffer, .. } = wire;
         let (reader, writer) = tokio::io::split(transport);
         let status = StatusSender::spawn(writer, dialect, status_interval);
-        Self { reader, socket, inbox, dialect, status, watchdog, pacer: Pacer::new(Instant::now()) }
+        Self { reader, socket, buffer, dialect, status, watchdog, pacer: Pacer::new(Instant::now()) }
     }
 
     /// The next frame that has already arrived.
     #[inline]
     pub fn next_buffered(&mut self) -> Result<Option<Frame<'_>>> {
         let body = loop {
-            match self.inbox.peek()? {
+            match self.buffer.peek()? {
                 Some((tag::COPY_DATA, body)) => break body,
-                Some((tag, body)) => interruption(tag, self.inbox.take(body))?,
+                Some((tag, body)) => interruption(tag, self.buffer.take(body))?,
                 None => return Ok(None),
             }
         };
-        let (frame, reply_wanted) = parse_frame(self.dialect, self.inbox.take(body))?;
+        let (frame, reply_wanted) = parse_frame(self.dialect, self.buffer.take(body))?;
         if reply_wanted {
             self.status.send_now();
         }
@@ -65,15 +65,15 @@ impl ReplicationStream {
     /// Fails if the server stays silent past the endpoint's timeout, unless it is busy decoding. Time in
     /// which we did not read cannot cause that: the replies to our status updates are then waiting.
     pub async fn fill(&mut self) -> Result<()> {
-        while self.inbox.peek()?.is_none() {
+        while self.buffer.peek()?.is_none() {
             // Reads from an unwatched socket do not yield by themselves.
             tokio::task::coop::consume_budget().await;
-            if self.pacer.should_pause(Instant::now()) && !self.inbox.is_full() {
+            if self.pacer.should_pause(Instant::now()) && !self.buffer.is_full() {
                 self.socket.unwatch().map_err(connection_lost)?;
                 sleep(ONE_TICK).await;
             }
-            let (reader, inbox) = (&mut self.reader, &mut self.inbox);
-            self.watchdog.guard(poll_fn(|cx| poll_receive(reader, inbox, cx))).await?;
+            let (reader, buffer) = (&mut self.reader, &mut self.buffer);
+            self.watchdog.guard(poll_fn(|cx| poll_receive(reader, buffer, cx))).await?;
             self.pacer.note_read(Instant::now());
         }
         Ok(())

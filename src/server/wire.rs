@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::protocol::{Inbox, Progress, Record, Reply, Requests, bare_refusal};
+use super::protocol::{Progress, ReadBuffer, Record, Reply, Requests, bare_refusal};
 use super::socket::Socket;
 use super::tls;
 use crate::job::{Host, TlsOptions};
@@ -25,7 +25,7 @@ pub struct Wire {
     /// What lies under `transport`.
     pub socket: Socket,
     pub encrypted: bool,
-    pub inbox: Inbox,
+    pub buffer: ReadBuffer,
     pub requests: Requests,
     /// TLS may hold written bytes back.
     unflushed: bool,
@@ -40,16 +40,16 @@ pub fn connection_lost(cause: io::Error) -> Error {
     }
 }
 
-/// Reads what has arrived into `inbox`. The end of the stream is an error.
+/// Reads what has arrived into `buffer`. The end of the stream is an error.
 pub fn poll_receive(
     reader: &mut (impl AsyncRead + Unpin),
-    inbox: &mut Inbox,
+    buffer: &mut ReadBuffer,
     cx: &mut Context<'_>,
 ) -> Poll<Result<()>> {
-    let mut space = ReadBuf::new(inbox.space());
+    let mut space = ReadBuf::new(buffer.space());
     ready!(Pin::new(reader).poll_read(cx, &mut space)).map_err(connection_lost)?;
     let count = space.filled().len();
-    inbox.received(count);
+    buffer.received(count);
     Poll::Ready(if count == 0 { Err(connection_lost(io::ErrorKind::UnexpectedEof.into())) } else { Ok(()) })
 }
 
@@ -65,8 +65,8 @@ impl Wire {
             }
             _ => (Box::new(socket.clone()), false),
         };
-        let (inbox, requests) = Default::default();
-        Ok(Self { transport, socket, encrypted, inbox, requests, unflushed: false })
+        let (buffer, requests) = Default::default();
+        Ok(Self { transport, socket, encrypted, buffer, requests, unflushed: false })
     }
 
     pub fn has_unsent(&self) -> bool {
@@ -78,7 +78,7 @@ impl Wire {
     pub async fn transfer(&mut self) -> Result<()> {
         poll_fn(|cx| {
             let sent = self.poll_send(cx);
-            match (poll_receive(&mut self.transport, &mut self.inbox, cx), sent) {
+            match (poll_receive(&mut self.transport, &mut self.buffer, cx), sent) {
                 // What the server said before it hung up explains more than a failed write does, and
                 // the runtime is about to notice that there is something to read.
                 (Poll::Pending, Poll::Ready(Err(cause))) if is_hang_up(&cause) => Poll::Pending,
@@ -109,7 +109,7 @@ impl Wire {
 
     /// Hands `reply` the messages that have arrived, up to the first that calls for action.
     pub fn drain_into(&mut self, reply: &mut Reply) -> Result<Option<Progress>> {
-        while let Some((tag, body)) = self.inbox.pop()? {
+        while let Some((tag, body)) = self.buffer.pop()? {
             if let Some(progress) = reply.accept(tag, body) {
                 return Ok(Some(progress));
             }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::conveyor::{Conveyor, Output, Piece};
+use super::line_writer::{Block, LineWriter, Output};
 use super::{Sink, SinkContext};
 use crate::job::ConsoleSink;
 use crate::model::{Batch, Checkpoint, Error, ErrorKind, Result};
@@ -19,12 +19,12 @@ use crate::model::{Batch, Checkpoint, Error, ErrorKind, Result};
 pub struct Console {
     options: ConsoleSink,
     parallelism: usize,
-    conveyor: Option<Conveyor<Stream>>,
+    writer: Option<LineWriter<Stream>>,
 }
 
 impl Console {
     pub fn new(options: ConsoleSink, parallelism: usize) -> Self {
-        Self { options, parallelism, conveyor: None }
+        Self { options, parallelism, writer: None }
     }
 }
 
@@ -32,23 +32,23 @@ impl Console {
 impl Sink for Console {
     async fn open(&mut self, _context: &SinkContext) -> Result<Option<Checkpoint>> {
         // After an outage the job goes on from what was accepted, so the queue stays.
-        if self.options.print_data && self.conveyor.is_none() {
+        if self.options.print_data && self.writer.is_none() {
             // A descriptor of our own avoids a copy through the standard library's line buffer.
             let stdout = io::stdout().as_fd().try_clone_to_owned().map_err(write_error)?;
             let stream = Stream::new(stdout.into(), self.options.delay);
-            self.conveyor = Some(Conveyor::start(stream, &self.options.format, "\n", self.parallelism)?);
+            self.writer = Some(LineWriter::start(stream, &self.options.format, "\n", self.parallelism)?);
         }
         Ok(None)
     }
 
     async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
         let delay = self.options.delay;
-        match &mut self.conveyor {
-            Some(conveyor) if delay.is_zero() => conveyor.write(batch).await?,
+        match &mut self.writer {
+            Some(writer) if delay.is_zero() => writer.write(batch).await?,
             // A queue of slow lines would hold up the next checkpoint for hours.
-            Some(conveyor) => {
-                conveyor.write(batch).await?;
-                conveyor.call(|_| Ok(())).await?;
+            Some(writer) => {
+                writer.write(batch).await?;
+                writer.call(|_| Ok(())).await?;
             }
             None if delay.is_zero() => {}
             None => tokio::time::sleep(delay.saturating_mul(batch.len() as u32)).await,
@@ -57,8 +57,8 @@ impl Sink for Console {
     }
 
     async fn commit(&mut self, _checkpoint: &Checkpoint) -> Result<()> {
-        match &mut self.conveyor {
-            Some(conveyor) => conveyor.call(Stream::sync).await,
+        match &mut self.writer {
+            Some(writer) => writer.call(Stream::sync).await,
             None => Ok(()),
         }
     }
@@ -126,8 +126,8 @@ impl Stream {
 }
 
 impl Output for Stream {
-    fn write(&mut self, piece: &Piece) -> Result<()> {
-        let messages = piece.messages();
+    fn write(&mut self, block: &Block) -> Result<()> {
+        let messages = block.messages();
         if self.delay.is_zero() {
             return self.write_lines(messages.as_bytes()).map_err(write_error);
         }

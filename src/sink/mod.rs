@@ -2,11 +2,11 @@
 
 mod console;
 mod contract;
-mod conveyor;
-mod earlier;
 pub mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod known_tables;
+mod line_writer;
 mod local_file;
 
 pub use console::Console;

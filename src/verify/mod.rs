@@ -15,7 +15,7 @@
 mod digest;
 mod report;
 mod sides;
-mod tally;
+mod sums;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use std::sync::Arc;
 use self::report::Outcome;
 pub use self::report::{Comparison, Difference, DifferenceKind};
 use self::sides::Sides;
-use self::tally::{Ledger, Tally};
+use self::sums::{KeySums, RangeSums};
 use crate::job::{JdbcSink, Job, SinkKind, SourceSpec};
 use crate::model::{Error, Result};
 use crate::server::Connection;
@@ -92,7 +92,7 @@ async fn compare(sides: &mut Sides<'_>, options: &JdbcSink, limit: usize) -> Res
     if let Some(obstacle) = sides.begin(options).await? {
         return Ok(Outcome { obstacle: Some(obstacle), ..Outcome::default() });
     }
-    let (mut source, mut target) = (Tally::default(), Tally::default());
+    let (mut source, mut target) = (RangeSums::default(), RangeSums::default());
     sides.scan(|row| source.add(row.digest), |row| target.add(row.digest)).await?;
     let unequal = source.unequal_ranges(&target);
     let mut outcome = Outcome {
@@ -104,7 +104,7 @@ async fn compare(sides: &mut Sides<'_>, options: &JdbcSink, limit: usize) -> Res
         if outcome.differences.len() >= limit {
             break;
         }
-        let (mut source, mut target) = (Ledger::new(ranges), Ledger::new(ranges));
+        let (mut source, mut target) = (KeySums::new(ranges), KeySums::new(ranges));
         sides.scan(|row| source.add(row), |row| target.add(row)).await?;
         outcome.differences.extend(source.differences(target));
         outcome.has_unlisted = index + 1 < unequal.len() || outcome.differences.len() > limit;

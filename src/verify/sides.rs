@@ -25,13 +25,13 @@ pub struct Sides<'a> {
 }
 
 /// A row of either side.
-pub struct Seen<'a> {
+pub struct ScannedRow<'a> {
     pub digest: Digest,
     mapping: &'a Mapping,
     values: &'a [Datum<'a>],
 }
 
-impl Seen<'_> {
+impl ScannedRow<'_> {
     pub fn describe_key(&self) -> String {
         let Mapping { fields, source, .. } = self.mapping;
         let key = fields.iter().zip(self.values).filter(|(field, _)| self.mapping.identifies(field));
@@ -80,8 +80,8 @@ impl<'a> Sides<'a> {
     /// Reads both sides at once.
     pub async fn scan(
         &mut self,
-        mut on_source: impl FnMut(Seen<'_>) + Send,
-        mut on_target: impl FnMut(Seen<'_>) + Send,
+        mut on_source: impl FnMut(ScannedRow<'_>) + Send,
+        mut on_target: impl FnMut(ScannedRow<'_>) + Send,
     ) -> Result<()> {
         let Self { source, tables, target, name, mappings } = self;
         let sources = async {
@@ -90,7 +90,7 @@ impl<'a> Sides<'a> {
                     mapping.columns.iter().map(|&column| table.table.columns()[column].name()).collect();
                 let mut digester = Digester::new(mapping);
                 let visit = &mut |values: &[Datum<'_>]| {
-                    on_source(Seen { digest: digester.of_source(values), mapping, values })
+                    on_source(ScannedRow { digest: digester.of_source(values), mapping, values })
                 };
                 scan_copy(source, &table.listed.target(), &names, visit).await?;
             }
@@ -102,7 +102,7 @@ impl<'a> Sides<'a> {
                 mapping.fields.iter().map(|field| &mapping.target.columns[field.target]).collect();
             let digester = Digester::new(mapping);
             let visit = &mut |values: &[Datum<'_>]| {
-                on_target(Seen { digest: digester.of_target(values), mapping, values })
+                on_target(ScannedRow { digest: digester.of_target(values), mapping, values })
             };
             target.scan(name, &columns, visit).await
         };

@@ -206,9 +206,9 @@ fn write_date(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
 
 fn write_timestamp(text: &[u8], unit: Unit, workspace: &mut Workspace, out: &mut Vec<u8>) -> Option<()> {
     match literal::timestamp(text)? {
-        Bounded::Finite(moment) => match i64::try_from(moment.unix_micros()) {
+        Bounded::Finite(time) => match i64::try_from(time.unix_micros()) {
             Ok(micros) => unit.write(micros, out),
-            Err(_) if unit != Unit::Micros => write_integer(moment.unix_micros().div_euclid(1000), out),
+            Err(_) if unit != Unit::Micros => write_integer(time.unix_micros().div_euclid(1000), out),
             Err(_) => workspace.give_up("Such values are null unless time.precision.mode is connect", out),
         },
         Bounded::Infinity => unit.write(INFINITY, out),

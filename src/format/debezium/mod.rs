@@ -5,14 +5,14 @@ mod decimal;
 mod form;
 mod record;
 mod schema;
-mod stand_in;
 mod structured;
+mod substitute;
 #[cfg(test)]
 mod tests;
 
 pub(super) use decimal::NON_FINITE_NAMES;
 pub(super) use form::{INFINITY, NEGATIVE_INFINITY};
-pub(super) use stand_in::placeholders;
+pub(super) use substitute::placeholders;
 
 use self::record::Record;
 use super::encoder::Writer;

@@ -2,7 +2,7 @@
 
 use super::form::{Form, Workspace};
 use super::schema::Schema;
-use super::stand_in;
+use super::substitute;
 use crate::format::json_text::{Snippet, quote};
 use crate::format::{DebeziumOptions, Image, value};
 use crate::model::literal::{self, ArrayReader, Token};
@@ -22,7 +22,7 @@ struct Field {
     /// Whether a schema goes with the value. It allows an array only one dimension.
     is_described: bool,
     /// What stands for a value that was not sent, by [`Image`]. If nothing can, the field is left out.
-    stand_ins: [Option<Box<[u8]>>; 2],
+    substitutes: [Option<Box<[u8]>>; 2],
     has_warned: bool,
 }
 
@@ -37,14 +37,14 @@ impl Record {
             let column = &table.columns()[index];
             let form = Form::of(&column.ty, options, is_described);
             let array_delimiter = column.ty.array_delimiter;
-            let unchanged = stand_in::unchanged(form, array_delimiter.is_some(), &options.placeholder);
+            let unchanged = substitute::unchanged(form, array_delimiter.is_some(), &options.placeholder);
             Field {
                 column: index,
                 label: Snippet::new(&format!(",{}:", quote(column.name()))),
                 form,
                 array_delimiter,
                 is_described,
-                stand_ins: [stand_in::unlogged(form, column), unchanged].map(|text| text.map(Box::from)),
+                substitutes: [substitute::unlogged(form, column), unchanged].map(|text| text.map(Box::from)),
                 has_warned: false,
             }
         };
@@ -72,10 +72,10 @@ impl Record {
         value::write_object(out, |out| {
             for field in &mut self.fields {
                 if !field.write(row, &mut self.workspace, out)?
-                    && let Some(stand_in) = &field.stand_ins[image as usize]
+                    && let Some(substitute) = &field.substitutes[image as usize]
                 {
                     field.label.write(out);
-                    out.extend_from_slice(stand_in);
+                    out.extend_from_slice(substitute);
                 }
             }
             Ok(())

@@ -7,7 +7,7 @@ use num_bigint::BigInt;
 use super::ReadOptions;
 use super::json::{Json, Object};
 use super::tables::Shape;
-use super::temporal::Moment;
+use super::temporal::ClockReading;
 use crate::format::debezium::{INFINITY, NEGATIVE_INFINITY, NON_FINITE_NAMES, placeholders};
 use crate::model::literal::NonFinite;
 use crate::model::{Column, Date, Spelling, Time, Timestamp};
@@ -140,9 +140,9 @@ pub fn infinity(count: i64, spelling: Spelling) -> Option<&'static str> {
     both.into_iter().find(|&(days, micros, _)| stands_for(days, micros)).map(|(.., text)| text)
 }
 
-/// The moment that a count stands for. A count of no known unit is judged by its size, in favour of
+/// The time that a count stands for. A count of no known unit is judged by its size, in favour of
 /// microseconds, which are Debezium's unit for a plain `timestamp`.
-pub fn moment(count: i64, unit: Option<Unit>, spelling: Spelling) -> Option<Moment> {
+pub fn clock_reading(count: i64, unit: Option<Unit>, spelling: Spelling) -> Option<ClockReading> {
     const SECOND: i128 = 1_000_000_000;
     const YEAR_2286_IN_MILLIS: u64 = 10_000_000_000_000;
     const YEAR_10000_IN_MICROS: u64 = 253_402_300_800_000_000;
@@ -154,12 +154,12 @@ pub fn moment(count: i64, unit: Option<Unit>, spelling: Spelling) -> Option<Mome
     let (nanos, day) = (i128::from(count) * unit as i128, Unit::Days as i128);
     if spelling == Spelling::Time && !(0..day).contains(&nanos) {
         let wall = Timestamp::new(Date::new(1970, 1, 1)?, Time::new(24, 0, 0, 0)?);
-        return (nanos == day).then_some(Moment { wall, offset: None });
+        return (nanos == day).then_some(ClockReading { wall, offset: None });
     }
     let range = i128::from(i32::MIN) * day..i128::from(i32::MAX) * day;
     let seconds = range.contains(&nanos).then(|| nanos.div_euclid(SECOND) as i64)?;
     let wall = Timestamp::from_unix(seconds, nanos.rem_euclid(SECOND) as u32);
-    Some(Moment { wall, offset: (spelling == Spelling::TimestampTz).then_some(0) })
+    Some(ClockReading { wall, offset: (spelling == Spelling::TimestampTz).then_some(0) })
 }
 
 /// Reads the names that `decimal.handling.mode = string` has for numbers without digits.

@@ -28,7 +28,7 @@ enum Cell {
 }
 
 impl Images {
-    /// Reads the operation's images. A value that does not fit is null if `bad_field` forgives it.
+    /// Reads the operation's images. A value that does not fit is null if `bad_field` skips it.
     pub fn read(
         &mut self,
         operation: &Operation<'_>,

@@ -29,7 +29,7 @@ use operation::{Envelope, Operation};
 pub use options::{Field, OnError, ReadOptions};
 pub use split::Splitter;
 use tables::Tables;
-use temporal::Moment;
+use temporal::ClockReading;
 pub use value::write_server_text;
 
 use super::Format;
@@ -104,7 +104,7 @@ impl MessageReader {
         let max_size = MAX_OVERHEAD + 2 * message.as_ref().map_or(0, |message| message.len());
         let mut reading = Reading { topic, place, origin, ordinal: 0, size: 0, max_size, batch };
         let outcome = message.and_then(|message| self.read_items(message, &mut reading));
-        self.forgive(outcome, place).map_err(|error| {
+        self.skip_or_fail(outcome, place).map_err(|error| {
             let format = self.options.format;
             error.advise(format_args!(
                 "To pass over what cannot be read, set {format}.ignore-parse-errors = true"
@@ -126,7 +126,7 @@ impl MessageReader {
         self.options.format == Format::OggJson
     }
 
-    fn forgive(&mut self, outcome: Result<()>, place: &dyn Display) -> Result<()> {
+    fn skip_or_fail(&mut self, outcome: Result<()>, place: &dyn Display) -> Result<()> {
         match outcome {
             Err(error) if self.options.on_error != OnError::Fail => {
                 self.skipped.messages += 1;
@@ -169,7 +169,7 @@ impl MessageReader {
         let outcome = members.and_then(|members| self.read_operation(members, reading));
         reading.ordinal += 2;
         reading.size += 256 * (1 + self.tables.made() - made);
-        self.forgive(outcome, reading.place)
+        self.skip_or_fail(outcome, reading.place)
     }
 
     fn read_operation(&mut self, members: Object<'_>, reading: &mut Reading<'_>) -> Result<()> {
@@ -221,7 +221,7 @@ impl MessageReader {
 fn set_time(origin: &mut Origin, time: Json<'_>, options: &ReadOptions) -> Option<()> {
     let text = time.text()?;
     if time.is_string() {
-        let utc = Moment::parse(text.trim_ascii())?.in_utc(options.time_zone)?;
+        let utc = ClockReading::parse(text.trim_ascii())?.in_utc(options.time_zone)?;
         origin.time = utc.unix_micros().try_into().ok()?;
         origin.relayed.op_ts = Some(text.into());
     } else {

@@ -72,8 +72,9 @@ impl<'a> Envelope<'a> {
             }
             Layout::Debezium { schema, committed } => {
                 let kind = kind(&members, "op", &DEBEZIUM_KINDS)?;
-                let stand_in = (has_key && kind == ChangeKind::Update).then(Object::default);
-                let (before, after) = (object(&members, "before")?.or(stand_in), object(&members, "after")?);
+                let substitute = (has_key && kind == ChangeKind::Update).then(Object::default);
+                let (before, after) =
+                    (object(&members, "before")?.or(substitute), object(&members, "after")?);
                 let time = committed.or(members.get("ts_ms"));
                 Ok(Operation { time, schema, ..Operation::new(kind, before, after)? })
             }

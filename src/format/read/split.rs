@@ -104,7 +104,7 @@ impl Splitter {
                 // Files that were joined have a mark at the start of each.
                 _ if rest.starts_with(BYTE_ORDER_MARK) => BYTE_ORDER_MARK.len(),
                 _ if BYTE_ORDER_MARK.starts_with(rest) && !self.has_ended => return None,
-                byte if self.is_remains(byte) => {
+                byte if self.is_leftover(byte) => {
                     self.is_line_blank = false;
                     memchr::memchr(b'\n', rest).unwrap_or(rest.len())
                 }
@@ -116,7 +116,7 @@ impl Splitter {
         }
     }
 
-    fn is_remains(&self, byte: u8) -> bool {
+    fn is_leftover(&self, byte: u8) -> bool {
         self.damaged_at
             .is_some_and(|indent| !self.is_line_blank || self.indent > indent || matches!(byte, b'}' | b']'))
     }

@@ -7,7 +7,7 @@ use crate::model::{Date, Spelling, Time, Timestamp, literal};
 
 /// A reading of a clock, and how many seconds that clock is ahead of UTC, if that is known.
 #[derive(Clone, Copy)]
-pub struct Moment {
+pub struct ClockReading {
     pub wall: Timestamp,
     pub offset: Option<i64>,
 }
@@ -15,7 +15,7 @@ pub struct Moment {
 /// The last year of either server's `date`.
 const MAX_YEAR: u32 = 5_874_897;
 
-impl Moment {
+impl ClockReading {
     /// Reads a date, perhaps with a time, perhaps with a zone.
     pub fn parse(text: &str) -> Option<Self> {
         let mut text = Scanner(text);
@@ -34,12 +34,12 @@ impl Moment {
         Some(Self { wall, offset })
     }
 
-    /// The moment in UTC, taking a clock of no known zone to be in `zone`.
+    /// The time in UTC, taking a clock of no known zone to be in `zone`.
     pub fn in_utc(self, zone: Tz) -> Option<Timestamp> {
         Some(self.wall.plus_seconds(-self.offset.or_else(|| offset_at_wall(self.wall, zone))?))
     }
 
-    /// The moment on a clock in `zone`, unless its own zone is unknown.
+    /// The time on a clock in `zone`, unless its own zone is unknown.
     fn in_zone(self, zone: Tz) -> Option<Timestamp> {
         let Some(offset) = self.offset else { return Some(self.wall) };
         let utc = self.wall.plus_seconds(-offset);
@@ -55,14 +55,13 @@ pub fn write_text(text: &str, spelling: Spelling, zone: Tz, out: &mut Vec<u8>) -
     } else if matches!(text, "infinity" | "-infinity") {
         out.extend_from_slice(text.as_bytes());
     } else {
-        write(Moment::parse(text)?, spelling, zone, out)?;
+        write(ClockReading::parse(text)?, spelling, zone, out)?;
     }
     Some(())
 }
 
-pub fn write(moment: Moment, spelling: Spelling, zone: Tz, out: &mut Vec<u8>) -> Option<()> {
-    let value =
-        if spelling == Spelling::TimestampTz { moment.in_utc(zone)? } else { moment.in_zone(zone)? };
+pub fn write(time: ClockReading, spelling: Spelling, zone: Tz, out: &mut Vec<u8>) -> Option<()> {
+    let value = if spelling == Spelling::TimestampTz { time.in_utc(zone)? } else { time.in_zone(zone)? };
     let (date, time) = (value.date(), value.time());
     if spelling == Spelling::Time {
         time.write(out);

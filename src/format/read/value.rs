@@ -109,7 +109,7 @@ fn write_scalar(
             let count = trimmed.parse().ok()?;
             match connect::infinity(count, spelling) {
                 Some(text) => temporal::write_text(text, spelling, zone, out)?,
-                None => temporal::write(connect::moment(count, unit, spelling)?, spelling, zone, out)?,
+                None => temporal::write(connect::clock_reading(count, unit, spelling)?, spelling, zone, out)?,
             }
         }
         (spelling, _) => temporal::write_text(trimmed, spelling, zone, out)?,

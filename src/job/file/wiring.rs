@@ -15,24 +15,24 @@ pub fn paths(source: &Options, transforms: &[&Options], sinks: &[&Options]) -> V
         outputs.push(name);
     }
     let graph = Graph { outputs, is_chain: sinks.len() <= 1 };
-    let feeders: Vec<usize> = transforms
+    let producers: Vec<usize> = transforms
         .iter()
         .enumerate()
-        .map(|(previous, transform)| graph.feeder(transform, previous))
+        .map(|(previous, transform)| graph.producer_of(transform, previous))
         .collect();
 
     let paths: Vec<Vec<usize>> = sinks
         .iter()
         .map(|sink| {
             let mut path = Vec::new();
-            let mut producer = graph.feeder(sink, transforms.len());
+            let mut producer = graph.producer_of(sink, transforms.len());
             while let Some(transform) = producer.checked_sub(1) {
                 if path.contains(&transform) {
                     input(transforms[transform]).error("leads round in a circle and never to the source");
                     break;
                 }
                 path.push(transform);
-                producer = feeders[transform];
+                producer = producers[transform];
             }
             path.reverse();
             path
@@ -54,7 +54,7 @@ struct Graph {
 
 impl Graph {
     /// The producer that a plugin reads.
-    fn feeder(&self, plugin: &Options, previous: usize) -> usize {
+    fn producer_of(&self, plugin: &Options, previous: usize) -> usize {
         let setting = input(plugin);
         match setting.list().unwrap_or_default().as_slice() {
             [] if self.is_chain || self.outputs.len() == 1 => {}

@@ -1,16 +1,16 @@
 //! The wire protocol without I/O: bytes in, messages out.
 
 mod cursor;
-mod inbox;
 mod login;
+mod read_buffer;
 mod record;
 mod reply;
 mod request;
 mod server_error;
 mod streaming;
 
-pub use inbox::Inbox;
 pub use login::{Greeting, Login, LoginStep};
+pub use read_buffer::ReadBuffer;
 pub use record::Record;
 pub use reply::{Progress, Reply};
 pub use request::{ProtocolVersion, Requests};

@@ -12,14 +12,14 @@ use super::target::{Target, TargetName, TargetTable};
 use super::{query, types};
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Change, ChangeKind, Error, Result, Table, TableName};
-use crate::sink::earlier::Earlier;
+use crate::sink::known_tables::KnownTables;
 
 pub struct Tables {
     options: Arc<JdbcSink>,
     /// Whether the save modes act, on what earlier runs have not written to.
     applies_modes: bool,
-    earlier_targets: Earlier<TargetName>,
-    earlier_custom_sql: Earlier<String>,
+    earlier_targets: KnownTables<TargetName>,
+    earlier_custom_sql: KnownTables<String>,
     opened: SystemTime,
     /// The source's tables as they were at `opened`.
     known: Vec<Arc<Table>>,
@@ -42,8 +42,8 @@ impl Tables {
         Self {
             options: Arc::clone(options),
             applies_modes: first_run,
-            earlier_targets: Earlier::default(),
-            earlier_custom_sql: Earlier::default(),
+            earlier_targets: KnownTables::default(),
+            earlier_custom_sql: KnownTables::default(),
             opened: SystemTime::now(),
             known: known.to_vec(),
             targets: HashMap::new(),
@@ -58,9 +58,9 @@ impl Tables {
     pub fn recall(&mut self, target: &dyn Target, names: &[TableName]) {
         self.applies_modes = true;
         self.earlier_targets =
-            Earlier::new(names, |table| target_name(&self.options, target, table, &[]).ok());
+            KnownTables::new(names, |table| target_name(&self.options, target, table, &[]).ok());
         if let DataSaveMode::Custom(template) = &self.options.data_save_mode {
-            self.earlier_custom_sql = Earlier::new(names, |table| Some(template.fill(table)));
+            self.earlier_custom_sql = KnownTables::new(names, |table| Some(template.fill(table)));
         }
         // Rows that were committed ahead of the checkpoint that names their table would pass for another's.
         self.forbid_replay |= self.options.data_save_mode == DataSaveMode::RequireEmpty;

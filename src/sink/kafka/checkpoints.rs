@@ -85,10 +85,10 @@ impl Checkpoints {
         let arrival = Arc::new(Notify::new());
         let mut consumer =
             Consumer::of_checkpoints(cluster.options(), &self.transactional_id, Arc::clone(&arrival))?;
-        let extent = consumer.extents(vec![self.partition.clone()]).await?.pop().unwrap_or_default();
-        let (mut end, mut step) = (extent.end, FIRST_STEP);
-        while end > extent.start {
-            let start = extent.start.max(end - step);
+        let marks = consumer.watermarks(vec![self.partition.clone()]).await?.pop().unwrap_or_default();
+        let (mut end, mut step) = (marks.end, FIRST_STEP);
+        while end > marks.start {
+            let start = marks.start.max(end - step);
             let found =
                 self.last_value(&mut consumer, &arrival, start..end, cluster.options().timeout).await?;
             consumer.remove(&self.partition)?;
@@ -140,7 +140,7 @@ impl Checkpoints {
         consumer: &mut Consumer,
         arrival: &Notify,
         offsets: Range<i64>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Option<Vec<u8>>> {
         consumer.add(vec![(self.partition.clone(), offsets.start)]).await?;
         let (mut last, mut reached, mut moved_at) = (None, offsets.start, Instant::now());
@@ -156,7 +156,7 @@ impl Checkpoints {
             match consumer.positions()?.pop() {
                 Some((_, position)) if position >= offsets.end => return Ok(last),
                 Some((_, position)) if position > reached => (reached, moved_at) = (position, Instant::now()),
-                _ if moved_at.elapsed() > patience => {
+                _ if moved_at.elapsed() > timeout => {
                     return Err(Error::transient(format!(
                         "cannot read the Kafka topic {} past offset {reached}: a broker is down, or another job \
                          died while committing. Start that job, or wait for its transaction to time out",

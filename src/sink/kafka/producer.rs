@@ -12,7 +12,7 @@ use rdkafka::{ClientContext, Message};
 use tokio::time::sleep;
 
 use crate::job::KafkaClient;
-use crate::kafka::{Broadcast, Watcher, configure, detached};
+use crate::kafka::{Broadcast, ErrorContext, configure, detached};
 use crate::model::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -79,10 +79,10 @@ impl Producer {
         if transactional_id.is_none() || options.get("transaction.timeout.ms").is_none() {
             defaults.extend([("message.timeout.ms", "120000"), ("socket.timeout.ms", "60000")]);
         }
-        let watcher = Watcher::new(options);
+        let errors = ErrorContext::new(options);
         let client = configure(options, &defaults)
-            .create_with_context(Reports { watcher: watcher.clone(), failure: Mutex::default() })
-            .map_err(|error| watcher.explain("start a producer", &error))?;
+            .create_with_context(Reports { errors: errors.clone(), failure: Mutex::default() })
+            .map_err(|error| errors.explain("start a producer", &error))?;
         Ok(Self { client: Arc::new(client), timeout: options.timeout, transaction: Transaction::Never })
     }
 
@@ -180,7 +180,7 @@ impl Producer {
         }
         let reports = self.client.context();
         if let Some((code, _)) = self.client.client().fatal_error() {
-            return reports.watcher.explain(action, &KafkaError::Global(code));
+            return reports.errors.explain(action, &KafkaError::Global(code));
         }
         reports.with_failure(|failure| match failure {
             Some(failure) if is_too_large(&failure.error) => failure.too_large(
@@ -188,9 +188,9 @@ impl Producer {
                  or keep `batch.size` in `kafka.config` below it",
             ),
             Some(failure) => {
-                reports.watcher.explain(&format!("write to topic {}", failure.topic), &failure.error)
+                reports.errors.explain(&format!("write to topic {}", failure.topic), &failure.error)
             }
-            None => reports.watcher.explain(action, &error),
+            None => reports.errors.explain(action, &error),
         })
     }
 }
@@ -208,7 +208,7 @@ impl Drop for Producer {
 }
 
 struct Reports {
-    watcher: Watcher,
+    errors: ErrorContext,
     failure: Mutex<Option<Failure>>,
 }
 
@@ -257,11 +257,11 @@ impl Reports {
 
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.watcher.log(level, facility, message);
+        self.errors.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.watcher.error(error, reason);
+        self.errors.error(error, reason);
     }
 }
 

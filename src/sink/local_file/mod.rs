@@ -25,7 +25,7 @@ use async_trait::async_trait;
 use layout::Layout;
 use store::Store;
 
-use super::conveyor::Conveyor;
+use super::line_writer::LineWriter;
 use super::{History, Sink, SinkContext};
 use crate::job::LocalFileSink;
 use crate::model::{Batch, Checkpoint, Error, Result, TableName};
@@ -34,26 +34,26 @@ use crate::model::{Batch, Checkpoint, Error, Result, TableName};
 pub struct LocalFile {
     options: LocalFileSink,
     parallelism: usize,
-    conveyor: Option<Conveyor<Store>>,
+    writer: Option<LineWriter<Store>>,
 }
 
 impl LocalFile {
     pub fn new(options: LocalFileSink, parallelism: usize) -> Self {
-        Self { options, parallelism, conveyor: None }
+        Self { options, parallelism, writer: None }
     }
 
-    fn conveyor(&mut self) -> Result<&mut Conveyor<Store>> {
-        self.conveyor.as_mut().ok_or_else(|| Error::fatal("the LocalFile sink was used before it was opened"))
+    fn writer(&mut self) -> Result<&mut LineWriter<Store>> {
+        self.writer.as_mut().ok_or_else(|| Error::fatal("the LocalFile sink was used before it was opened"))
     }
 
-    fn start(&mut self, context: &SinkContext) -> Result<&mut Conveyor<Store>> {
-        if self.conveyor.is_none() {
+    fn start(&mut self, context: &SinkContext) -> Result<&mut LineWriter<Store>> {
+        if self.writer.is_none() {
             let options = &self.options;
             let store = Store::new(options, Layout::new(options, context.id()));
-            self.conveyor =
-                Some(Conveyor::start(store, &options.format, &options.row_delimiter, self.parallelism)?);
+            self.writer =
+                Some(LineWriter::start(store, &options.format, &options.row_delimiter, self.parallelism)?);
         }
-        self.conveyor()
+        self.writer()
     }
 }
 
@@ -67,8 +67,8 @@ impl Sink for LocalFile {
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
         let tables = context.tables().to_vec();
         let outcome = self.start(context)?.call(move |store| store.open(&tables)).await;
-        // A conveyor that has failed stays failed.
-        self.conveyor.take_if(|_| outcome.is_err());
+        // A writer that has failed stays failed.
+        self.writer.take_if(|_| outcome.is_err());
         outcome
     }
 
@@ -78,7 +78,7 @@ impl Sink for LocalFile {
             store.recall(&tables);
             Ok(Vec::new())
         };
-        self.conveyor()?.call(recall).await
+        self.writer()?.call(recall).await
     }
 
     fn is_transactional(&self) -> bool {
@@ -86,12 +86,12 @@ impl Sink for LocalFile {
     }
 
     async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
-        self.conveyor()?.write(batch).await
+        self.writer()?.write(batch).await
     }
 
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         let checkpoint = checkpoint.clone();
-        self.conveyor()?.call(move |store| store.commit(&checkpoint)).await
+        self.writer()?.call(move |store| store.commit(&checkpoint)).await
     }
 
     async fn forget(&mut self, context: &SinkContext) -> Result<()> {

@@ -14,8 +14,8 @@ use crate::fail_point;
 use crate::format::Delimited;
 use crate::job::LocalFileSink;
 use crate::model::{Checkpoint, Error, Result, Table, TableCache, TableName};
-use crate::sink::conveyor::{Output, Piece};
-use crate::sink::earlier::Earlier;
+use crate::sink::known_tables::KnownTables;
+use crate::sink::line_writer::{Block, Output};
 
 /// The sink's files. Every method blocks.
 pub struct Store {
@@ -24,7 +24,7 @@ pub struct Store {
     lock: Option<File>,
     committed_checkpoint: Option<String>,
     /// Present if each other folder has to be found empty when its first change comes.
-    earlier: Option<Earlier<String>>,
+    known: Option<KnownTables<String>>,
     next_number: u64,
     routes: TableCache<Arc<Route>>,
     /// The files of the next commit, in the order of their numbers.
@@ -61,7 +61,7 @@ impl Store {
             layout,
             lock: None,
             committed_checkpoint: None,
-            earlier: None,
+            known: None,
             next_number: 0,
             routes: TableCache::default(),
             files: Vec::new(),
@@ -80,8 +80,8 @@ impl Store {
     }
 
     pub fn recall(&mut self, names: &[TableName]) {
-        let earlier = || Earlier::new(names, |table| Some(self.layout.folder(table)));
-        self.earlier = self.options.must_start_empty.then(earlier);
+        let known = || KnownTables::new(names, |table| Some(self.layout.folder(table)));
+        self.known = self.options.must_start_empty.then(known);
     }
 
     /// Finds what `open` or the first write would refuse, and changes nothing.
@@ -208,7 +208,7 @@ impl Store {
         let header = || Delimited::new(&options.format).header(table, &options.row_delimiter);
         let prepare = || {
             let folder = self.layout.folder(table);
-            let is_new = self.earlier.as_ref().is_some_and(|earlier| !earlier.includes(table, &folder));
+            let is_new = self.known.as_ref().is_some_and(|known| !known.includes(table, &folder));
             if is_new && !self.folders.contains_key(&folder) {
                 expect_no_data(&self.layout.resolve(&folder))?;
             }
@@ -268,20 +268,20 @@ impl Store {
 }
 
 impl Output for Store {
-    fn write(&mut self, piece: &Piece) -> Result<()> {
+    fn write(&mut self, block: &Block) -> Result<()> {
         let rows_per_file = self.options.rows_per_file;
-        for (table, mut run) in piece.runs() {
+        for (table, mut run) in block.runs() {
             let route = self.route(table)?;
             while !run.is_empty() {
                 let file = self.file(&route)?;
                 let rows = (rows_per_file - file.rows).min(run.len() as u64);
                 let end = run.start + rows as usize;
-                file.staged.append(piece.messages().slice(run.start..end))?;
+                file.staged.append(block.messages().slice(run.start..end))?;
                 file.rows += rows;
                 run.start = end;
             }
         }
-        self.buffered += piece.messages().as_bytes().len();
+        self.buffered += block.messages().as_bytes().len();
         if self.buffered >= MAX_BUFFERED {
             self.buffered = 0;
             self.folders.values().flatten().try_for_each(|&latest| self.files[latest].staged.flush())?;

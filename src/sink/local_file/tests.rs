@@ -68,7 +68,7 @@ async fn files_roll_in_each_directory_and_appear_only_at_the_commit() {
     assert_eq!(checkpoint, None);
     let (a, b) = (numbers("a"), numbers("b"));
     sink.write(ids([(&a, 1), (&b, 2), (&a, 3), (&a, 4), (&a, 5)])).await.unwrap();
-    sink.conveyor().unwrap().call(|_| Ok(())).await.unwrap();
+    sink.writer().unwrap().call(|_| Ok(())).await.unwrap();
     assert_eq!(contents(root.path()), [""; 0]);
     commit(&mut sink, ids([(&b, 6)]), "first").await;
     commit(&mut sink, ids([]), "idle").await;
@@ -195,7 +195,7 @@ async fn a_staged_file_that_went_missing_fails_the_commit() {
     let root = tempfile::tempdir().unwrap();
     let (mut sink, _) = open(&options(root.path(), ""), "job").await;
     sink.write(ids((0..4).zip([&numbers("a"); 4]).map(|(id, a)| (a, id)))).await.unwrap();
-    sink.conveyor().unwrap().call(|_| Ok(())).await.unwrap();
+    sink.writer().unwrap().call(|_| Ok(())).await.unwrap();
     fs::remove_file(root.path().join(".gauss-cdc-job/.0.staged")).unwrap();
     assert_eq!(sink.commit(&Checkpoint::from_stored("first")).await.unwrap_err().kind(), ErrorKind::Fatal);
     assert_eq!(open(&options(root.path(), ""), "job").await.1, None);

@@ -41,7 +41,7 @@ const STEP_BYTES: usize = 1 << 20;
 /// What a message counts for beyond its value, so that a run of tombstones ends a step too.
 const MESSAGE_OVERHEAD: usize = 128;
 /// How long a truncate is awaited before finding out whether it can still come.
-const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
 impl Cursor {
     pub fn new(
@@ -83,12 +83,12 @@ impl Cursor {
             self.merge.progress.started = true;
             return Ok(());
         }
-        let extents = self.consumer.extents(new.clone()).await?;
+        let watermarks = self.consumer.watermarks(new.clone()).await?;
         let starts = if self.progress().started {
-            let resume = |(partition, extent)| start::resume(partition, self.next(partition), extent);
-            new.iter().zip(&extents).map(resume).collect::<Result<_>>()?
+            let resume = |(partition, marks)| start::resume(partition, self.next(partition), marks);
+            new.iter().zip(&watermarks).map(resume).collect::<Result<_>>()?
         } else {
-            let readable: Vec<_> = extents.iter().map(|extent| extent.start..extent.readable).collect();
+            let readable: Vec<_> = watermarks.iter().map(|marks| marks.start..marks.readable).collect();
             start::first_offsets(source, &self.consumer, &new, &readable).await?
         };
         let starts: Vec<_> = new.iter().cloned().zip(starts).collect();
@@ -100,7 +100,7 @@ impl Cursor {
                 next.push(offset);
             }
         }
-        self.goals.extend(new.into_iter().zip(extents.iter().map(|extent| extent.readable)));
+        self.goals.extend(new.into_iter().zip(watermarks.iter().map(|marks| marks.readable)));
         Ok(())
     }
 
@@ -192,14 +192,14 @@ impl Cursor {
     }
 
     async fn look_for_lost_truncates(&mut self) -> Result<()> {
-        let overdue = self.waiting_since.is_some_and(|since| since.elapsed() > PATIENCE);
+        let overdue = self.waiting_since.is_some_and(|since| since.elapsed() > MAX_WAIT);
         let Some(topic) = self.merge.topic_without_ends().filter(|_| overdue).map(str::to_owned) else {
             return Ok(());
         };
         tracing::info!("waiting for every partition of topic {topic} to reach a truncate");
         let count = self.progress().topics.get(&topic).map_or(0, |progress| progress.next.len());
-        let extents = self.consumer.extents(Partition::all(&topic, count).collect()).await?;
-        self.merge.set_ends(&topic, &extents.iter().map(|extent| extent.end).collect::<Vec<_>>());
+        let watermarks = self.consumer.watermarks(Partition::all(&topic, count).collect()).await?;
+        self.merge.set_ends(&topic, &watermarks.iter().map(|marks| marks.end).collect::<Vec<_>>());
         self.waiting_since = Some(Instant::now());
         Ok(())
     }

@@ -22,7 +22,7 @@ use rdkafka::Message;
 use rdkafka::message::OwnedMessage;
 
 use super::offsets::{Offsets, Pending, TopicProgress, Truncated};
-use super::screen::screen;
+use super::truncate_filter::filter;
 use crate::format::MessageReader;
 use crate::job::{KafkaSource, TruncateMode};
 use crate::kafka::{Broadcast, Partition};
@@ -229,9 +229,9 @@ impl Merge {
 
     fn seal(&mut self) -> Result<()> {
         if !self.batch.is_empty() {
-            let screened =
-                self.batch.finish().and_then(|all| screen(all, &mut self.progress.truncated, self.truncates));
-            let batch = screened.inspect_err(|_| self.torn = true)?;
+            let filtered =
+                self.batch.finish().and_then(|all| filter(all, &mut self.progress.truncated, self.truncates));
+            let batch = filtered.inspect_err(|_| self.torn = true)?;
             if !batch.is_empty() {
                 self.progress.note_tables(&batch);
                 self.ready.push(batch);

@@ -9,10 +9,10 @@ mod merge;
 #[cfg(test)]
 mod merge_tests;
 mod offsets;
-mod screen;
 mod start;
 #[cfg(test)]
 mod tests;
+mod truncate_filter;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::job::{KafkaSource, KafkaStart};
-use crate::kafka::{Consumer, Extent, Partition};
+use crate::kafka::{Consumer, Partition, Watermarks};
 use crate::model::{Error, Result};
 
 /// The offsets that `start_mode` asks for. `readable` is what each partition has to show.
@@ -70,17 +70,17 @@ fn of_group(
 }
 
 /// The checkpoint's offset, if the partition still holds it; the first one for a new partition.
-pub fn resume(partition: &Partition, next: Option<i64>, extent: &Extent) -> Result<i64> {
-    let next = next.unwrap_or(extent.start);
-    let cause = if next < extent.start {
+pub fn resume(partition: &Partition, next: Option<i64>, marks: &Watermarks) -> Result<i64> {
+    let next = next.unwrap_or(marks.start);
+    let cause = if next < marks.start {
         format!(
             "Kafka has deleted offsets {next} to {} of {partition} before they were read",
-            extent.start - 1
+            marks.start - 1
         )
-    } else if next > extent.end {
+    } else if next > marks.end {
         format!(
             "{partition} ends at offset {}, before the checkpoint's {next}: it was cut or made anew",
-            extent.end
+            marks.end
         )
     } else {
         return Ok(next);

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::ops::Deref;
 use std::process::{Child, Command, Stdio};
 
-use gauss_cdc::internals::kafka::{Mock, Visitor};
+use gauss_cdc::internals::kafka::{Mock, TestClient};
 use rdkafka::Message;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use serde_json::Value;
@@ -17,17 +17,17 @@ pub const CHECKPOINTS: &str = "gauss-cdc-checkpoints";
 
 /// The broker that `GAUSS_CDC_TEST_KAFKA` names, or else one of the case's own.
 pub enum Broker {
-    Named(Visitor),
+    Named(TestClient),
     Tansu(Tansu),
     Mock(Mock),
 }
 
 impl Deref for Broker {
-    type Target = Visitor;
+    type Target = TestClient;
 
-    fn deref(&self) -> &Visitor {
+    fn deref(&self) -> &TestClient {
         match self {
-            Self::Named(visitor) | Self::Tansu(Tansu { visitor, .. }) => visitor,
+            Self::Named(client) | Self::Tansu(Tansu { client, .. }) => client,
             Self::Mock(mock) => mock,
         }
     }
@@ -47,7 +47,7 @@ impl Broker {
     }
 
     fn named() -> Option<Self> {
-        setting("KAFKA").map(|servers| Self::Named(Visitor { servers }))
+        setting("KAFKA").map(|servers| Self::Named(TestClient { servers }))
     }
 
     /// Creates a topic, and gives its name.
@@ -83,13 +83,13 @@ impl Broker {
 }
 
 /// A `Kafka` block that reads or writes Ogg JSON, with these further options.
-pub fn ogg_block(cluster: &Visitor, topic: &str, options: &str) -> String {
+pub fn ogg_block(cluster: &TestClient, topic: &str, options: &str) -> String {
     format!("Kafka {{ {}, topic = \"{topic}\", format = ogg_json, {options} }}", cluster.option())
 }
 
 /// A broker that keeps everything in memory.
 pub struct Tansu {
-    pub visitor: Visitor,
+    pub client: TestClient,
     process: Child,
     folder: Scratch,
 }
@@ -107,8 +107,8 @@ impl Tansu {
             .stdout(Stdio::null());
         command.arg(format!("--listener-url=tcp://127.0.0.1:{port}"));
         command.arg(format!("--advertised-listener-url=tcp://127.0.0.1:{advertised}"));
-        let visitor = Visitor { servers: format!("127.0.0.1:{advertised}") };
-        let tansu = Self { visitor, process: command.stderr(Stdio::null()).spawn().unwrap(), folder };
+        let client = TestClient { servers: format!("127.0.0.1:{advertised}") };
+        let tansu = Self { client, process: command.stderr(Stdio::null()).spawn().unwrap(), folder };
         tansu.folder.write("tansu.pid", format!("{}\n", tansu.process.id()));
         eventually("tansu to listen", async || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()).await;
         tansu

@@ -1,6 +1,6 @@
 //! Reaching a cluster, and what `check` says when that fails.
 
-use gauss_cdc::internals::kafka::Visitor;
+use gauss_cdc::internals::kafka::TestClient;
 
 use super::broker::{JobFile, Tansu, ogg_block};
 use super::gate::{self, PASSWORD, USER};
@@ -21,7 +21,7 @@ async fn tls_and_sasl_work_and_a_refusal_says_why(server: Server) {
         let jaas = format!("PlainLoginModule required username='{USER}' password='{password}';");
         let config =
             format!(r#"security.protocol = SASL_SSL, sasl.mechanism = PLAIN, sasl.jaas.config = "{jaas}""#);
-        ogg_block(&tansu.visitor, "t", &format!("kafka.config {{ {config}, {trust} }}"))
+        ogg_block(&tansu.client, "t", &format!("kafka.config {{ {config}, {trust} }}"))
     };
     let trust = format!("ssl.truststore.location = {:?}", folder.path().join("ca.pem"));
     db.create_table("t", "id int PRIMARY KEY").await;
@@ -44,7 +44,7 @@ async fn tls_and_sasl_work_and_a_refusal_says_why(server: Server) {
 
 async fn check_names_a_cluster_that_does_not_answer() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let cluster = Visitor { servers: silent.local_addr().unwrap().to_string() };
+    let cluster = TestClient { servers: silent.local_addr().unwrap().to_string() };
     let block = |topic| ogg_block(&cluster, topic, "kafka.config { request.timeout.ms = 500 }");
     let checked = JobFile::of(&block("from"), &block("to")).command("check").run().await.exited(2);
     assert_eq!(checked.stdout.matches(&format!("on Kafka at {}", cluster.servers)).count(), 2, "{checked}");

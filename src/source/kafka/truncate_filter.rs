@@ -10,7 +10,7 @@ use super::offsets::Truncated;
 use crate::job::TruncateMode;
 use crate::model::{Batch, BatchBuilder, Change, ChangeKind, Error, Result};
 
-pub fn screen(
+pub fn filter(
     batch: Batch,
     truncated: &mut BTreeMap<String, Truncated>,
     mode: TruncateMode,

@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 
 use super::digest::Digest;
 use super::report::{Difference, DifferenceKind};
-use super::sides::Seen;
+use super::sides::ScannedRow;
 
 const RANGE_BITS: u32 = 18;
 
 /// The most rows, of both sides together, whose keys are held at once.
-const LEDGER_ROWS: u64 = 200_000;
+const MAX_HELD_ROWS: u64 = 200_000;
 
 /// Ranges to be looked into in one scan.
 pub type Ranges = HashSet<usize>;
@@ -33,15 +33,15 @@ fn range_of(digest: Digest) -> usize {
     (digest.key >> (u64::BITS - RANGE_BITS)) as usize
 }
 
-pub struct Tally(Vec<Sum>);
+pub struct RangeSums(Vec<Sum>);
 
-impl Default for Tally {
+impl Default for RangeSums {
     fn default() -> Self {
         Self(vec![Sum::default(); 1 << RANGE_BITS])
     }
 }
 
-impl Tally {
+impl RangeSums {
     pub fn add(&mut self, digest: Digest) {
         self.0[range_of(digest)].add(digest);
     }
@@ -50,14 +50,14 @@ impl Tally {
         self.0.iter().map(|sum| sum.rows).sum()
     }
 
-    /// The ranges that differ, in groups that each fit in a [`Ledger`].
+    /// The ranges that differ, in groups that each fit in a [`KeySums`].
     pub fn unequal_ranges(&self, other: &Self) -> Vec<Ranges> {
         let (mut groups, mut held) = (Vec::<Ranges>::new(), 0);
         for (range, (own, other)) in self.0.iter().zip(&other.0).enumerate().filter(|(_, (a, b))| a != b) {
             let rows = own.rows + other.rows;
             held += rows;
             match groups.last_mut() {
-                Some(group) if held <= LEDGER_ROWS => group.extend([range]),
+                Some(group) if held <= MAX_HELD_ROWS => group.extend([range]),
                 _ => {
                     groups.push(Ranges::from([range]));
                     held = rows;
@@ -69,17 +69,17 @@ impl Tally {
 }
 
 /// Each key in some ranges, by its digest.
-pub struct Ledger<'a> {
+pub struct KeySums<'a> {
     ranges: &'a Ranges,
     keys: HashMap<u64, (String, Sum)>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> KeySums<'a> {
     pub fn new(ranges: &'a Ranges) -> Self {
         Self { ranges, keys: HashMap::new() }
     }
 
-    pub fn add(&mut self, row: Seen<'_>) {
+    pub fn add(&mut self, row: ScannedRow<'_>) {
         if self.ranges.contains(&range_of(row.digest)) {
             let entry =
                 self.keys.entry(row.digest.key).or_insert_with(|| (row.describe_key(), Sum::default()));
@@ -113,12 +113,12 @@ mod tests {
 
     #[test]
     fn unequal_ranges_come_in_groups_that_fit_in_memory() {
-        let (mut full, mut rng) = (Tally::default(), fastrand::Rng::with_seed(1));
-        (0..2 * LEDGER_ROWS + 1000).for_each(|_| full.add(Digest { key: rng.u64(..), row: 0 }));
-        let groups = full.unequal_ranges(&Tally::default());
+        let (mut full, mut rng) = (RangeSums::default(), fastrand::Rng::with_seed(1));
+        (0..2 * MAX_HELD_ROWS + 1000).for_each(|_| full.add(Digest { key: rng.u64(..), row: 0 }));
+        let groups = full.unequal_ranges(&RangeSums::default());
         let sizes: Vec<u64> =
             groups.iter().map(|group| group.iter().map(|&range| full.0[range].rows).sum()).collect();
-        assert!(sizes.len() == 3 && sizes.iter().all(|&rows| rows <= LEDGER_ROWS), "{sizes:?}");
+        assert!(sizes.len() == 3 && sizes.iter().all(|&rows| rows <= MAX_HELD_ROWS), "{sizes:?}");
         assert_eq!(sizes.iter().sum::<u64>(), full.rows());
         assert!(full.unequal_ranges(&full).is_empty());
     }

@@ -6,18 +6,18 @@ use std::hash::Hash;
 use crate::model::{Table, TableName};
 
 /// The tables that a sink had before it was opened, and the place `P` that each went to.
-pub struct Earlier<P> {
+pub struct KnownTables<P> {
     names: HashSet<TableName>,
     places: HashMap<P, BTreeSet<TableName>>,
 }
 
-impl<P> Default for Earlier<P> {
+impl<P> Default for KnownTables<P> {
     fn default() -> Self {
         Self { names: HashSet::new(), places: HashMap::new() }
     }
 }
 
-impl<P: Eq + Hash> Earlier<P> {
+impl<P: Eq + Hash> KnownTables<P> {
     /// `place` is given tables without columns.
     pub fn new(names: &[TableName], mut place: impl FnMut(&Table) -> Option<P>) -> Self {
         let mut places = HashMap::<_, BTreeSet<_>>::new();

@@ -1,7 +1,7 @@
 //! Encodes batches as lines and writes them in order, off the async runtime.
 //!
 //! ```text
-//!            ┌─ large batch ─► encoder thread ─ pieces ─┐
+//!            ┌─ large batch ─► encoder thread ─ blocks ─┐
 //! write() ───┤                                          ├─► writer thread ─► Output
 //!            └─ small batch ────────────────────────────┘
 //! ```
@@ -9,15 +9,15 @@
 //! Every batch puts one task in the writer's queue, and the writer takes tasks in turn, so order
 //! holds whoever encodes. A small batch is encoded by the writer itself and goes out as soon as
 //! the queue is empty. Batches in the queue are limited in bytes, and each encoder thread may run
-//! only a few pieces ahead, so memory does not depend on how much a format inflates a row.
+//! only a few blocks ahead, so memory does not depend on how much a format inflates a row.
 
-mod lines;
+mod block;
 mod threads;
 
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, OnceLock};
 
-pub use lines::Piece;
+pub use block::Block;
 use threads::{Task, Threads};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -26,11 +26,11 @@ use crate::model::{Batch, Error, Result};
 
 /// Where lines end up. It runs on its own thread, and may block.
 pub trait Output: Send + 'static {
-    fn write(&mut self, piece: &Piece) -> Result<()>;
+    fn write(&mut self, block: &Block) -> Result<()>;
 }
 
-/// The first failure stops the conveyor, and every later call returns it.
-pub struct Conveyor<O> {
+/// The first failure stops the writer, and every later call returns it.
+pub struct LineWriter<O> {
     tasks: Sender<Task<O>>,
     encoders: Vec<Sender<Arc<Batch>>>,
     next_encoder: usize,
@@ -47,7 +47,7 @@ const LARGE_BATCH: usize = 32 << 10;
 /// More would only wait for the one writer.
 const MAX_ENCODERS: usize = 8;
 
-impl<O: Output> Conveyor<O> {
+impl<O: Output> LineWriter<O> {
     pub fn start(output: O, format: &FormatOptions, delimiter: &str, parallelism: usize) -> Result<Self> {
         let encoders = if parallelism > 1 { parallelism.min(MAX_ENCODERS) } else { 0 };
         let failure = Arc::default();
@@ -96,7 +96,7 @@ impl<O: Output> Conveyor<O> {
     }
 
     fn failure(&self) -> Error {
-        self.failure.get().cloned().unwrap_or_else(threads::vanished)
+        self.failure.get().cloned().unwrap_or_else(threads::thread_died)
     }
 }
 
@@ -112,77 +112,77 @@ mod tests {
     use crate::model::{Datum, ErrorKind};
 
     impl Output for Vec<u8> {
-        fn write(&mut self, piece: &Piece) -> Result<()> {
-            self.extend_from_slice(piece.messages().as_bytes());
+        fn write(&mut self, block: &Block) -> Result<()> {
+            self.extend_from_slice(block.messages().as_bytes());
             Ok(())
         }
     }
 
-    /// Takes each piece only when the test does.
+    /// Takes each block only when the test does.
     impl Output for mpsc::SyncSender<usize> {
-        fn write(&mut self, piece: &Piece) -> Result<()> {
-            self.send(piece.messages().as_bytes().len()).map_err(|_| Error::new(ErrorKind::Closed, "gone"))
+        fn write(&mut self, block: &Block) -> Result<()> {
+            self.send(block.messages().as_bytes().len()).map_err(|_| Error::new(ErrorKind::Closed, "gone"))
         }
     }
 
-    fn start<O: Output>(output: O, format: Format, parallelism: usize) -> Conveyor<O> {
-        Conveyor::start(output, &FormatOptions::new(format), "\n", parallelism).unwrap()
+    fn start<O: Output>(output: O, format: Format, parallelism: usize) -> LineWriter<O> {
+        LineWriter::start(output, &FormatOptions::new(format), "\n", parallelism).unwrap()
     }
 
     #[tokio::test]
     async fn small_and_large_batches_stay_in_order() {
         let table = table("t", &[("id", "int8")]);
         for parallelism in [1, 3] {
-            let mut conveyor = start(Vec::new(), Format::Csv, parallelism);
+            let mut writer = start(Vec::new(), Format::Csv, parallelism);
             let (mut random, mut next) = (fastrand::Rng::with_seed(7), 0);
             for _ in 0..60 {
                 let end = next + [0, 1, 20, 2000][random.usize(..4)];
-                conveyor.write(ids((next..end).map(|id| (&table, id)))).await.unwrap();
+                writer.write(ids((next..end).map(|id| (&table, id)))).await.unwrap();
                 next = end;
             }
-            let written = conveyor.call(|lines| Ok(std::mem::take(lines))).await.unwrap();
+            let written = writer.call(|lines| Ok(std::mem::take(lines))).await.unwrap();
             assert!(written == (0..next).map(|id| format!("{id}\n")).collect::<String>().as_bytes());
         }
     }
 
     #[tokio::test]
     async fn a_small_batch_goes_out_without_a_commit() {
-        let (output, pieces) = mpsc::sync_channel(0);
-        let mut conveyor = start(output, Format::Csv, 2);
-        conveyor.write(ids([(&table("t", &[("id", "int8")]), 42)])).await.unwrap();
-        assert_eq!(pieces.recv(), Ok("42\n".len()));
+        let (output, blocks) = mpsc::sync_channel(0);
+        let mut writer = start(output, Format::Csv, 2);
+        writer.write(ids([(&table("t", &[("id", "int8")]), 42)])).await.unwrap();
+        assert_eq!(blocks.recv(), Ok("42\n".len()));
     }
 
     #[tokio::test]
-    async fn a_batch_that_inflates_is_written_in_pieces() {
-        let (output, pieces) = mpsc::sync_channel(100);
-        let mut conveyor = start(output, Format::Rows, 2);
+    async fn a_batch_that_inflates_is_written_in_blocks() {
+        let (output, blocks) = mpsc::sync_channel(100);
+        let mut writer = start(output, Format::Rows, 2);
         let table = table(&"t".repeat(4000), &[("id", "int8")]);
-        conveyor.write(ids((0..2000).map(|id| (&table, id)))).await.unwrap();
-        conveyor.call(|_| Ok(())).await.unwrap();
-        let sizes: Vec<_> = pieces.try_iter().collect();
+        writer.write(ids((0..2000).map(|id| (&table, id)))).await.unwrap();
+        writer.call(|_| Ok(())).await.unwrap();
+        let sizes: Vec<_> = blocks.try_iter().collect();
         assert!(sizes.iter().sum::<usize>() > 8_000_000 && sizes.iter().all(|&size| size < 1 << 20));
     }
 
     #[tokio::test]
     async fn a_stalled_output_holds_the_source_back_and_a_failed_one_lets_it_go() {
-        let (output, pieces) = mpsc::sync_channel(0);
-        let mut conveyor = start(output, Format::Csv, 2);
+        let (output, blocks) = mpsc::sync_channel(0);
+        let mut writer = start(output, Format::Csv, 2);
         let huge = vec![b'x'; 2 * QUEUE_SIZE];
         let batch = Arc::new(insert(&table("t", &[("v", "text")]), &[Datum::Text(&huge)]));
-        conveyor.write(Arc::clone(&batch)).await.unwrap();
-        assert!(conveyor.write(Arc::clone(&batch)).now_or_never().is_none());
-        drop(pieces);
-        assert_eq!(conveyor.write(batch).await.unwrap_err().kind(), ErrorKind::Closed);
-        assert_eq!(conveyor.call(|_| Ok(())).await.unwrap_err().kind(), ErrorKind::Closed);
+        writer.write(Arc::clone(&batch)).await.unwrap();
+        assert!(writer.write(Arc::clone(&batch)).now_or_never().is_none());
+        drop(blocks);
+        assert_eq!(writer.write(batch).await.unwrap_err().kind(), ErrorKind::Closed);
+        assert_eq!(writer.call(|_| Ok(())).await.unwrap_err().kind(), ErrorKind::Closed);
     }
 
     #[tokio::test]
     async fn a_value_that_fails_on_an_encoder_thread_fails_the_commit() {
-        let mut conveyor = start(Vec::new(), Format::Rows, 2);
+        let mut writer = start(Vec::new(), Format::Rows, 2);
         let batch = insert(&table("t", &[("v", "int4")]), &[Datum::Text(&[b'x'; LARGE_BATCH])]);
-        conveyor.write(Arc::new(batch)).await.unwrap();
-        let error = conveyor.call(|_| Ok(())).await.unwrap_err();
+        writer.write(Arc::new(batch)).await.unwrap();
+        let error = writer.call(|_| Ok(())).await.unwrap_err();
         assert!(error.to_string().starts_with("column v of table d.s.t"), "{error}");
     }
 }

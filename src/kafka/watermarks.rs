@@ -7,11 +7,11 @@ use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use super::partition::{offsets_of, with_offsets};
-use super::{Partition, Watcher};
+use super::{ErrorContext, Partition};
 
 /// The offsets of one partition.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Extent {
+pub struct Watermarks {
     pub start: i64,
     /// The end of what the consumer is shown, which is where a transaction is still open.
     pub readable: i64,
@@ -20,23 +20,23 @@ pub struct Extent {
 
 /// `probe` is a spare consumer that sees open transactions and is told of each partition's end.
 pub fn measure(
-    consumer: &BaseConsumer<Watcher>,
-    probe: &BaseConsumer<Watcher>,
+    consumer: &BaseConsumer<ErrorContext>,
+    probe: &BaseConsumer<ErrorContext>,
     partitions: &[Partition],
     timeout: Duration,
-) -> KafkaResult<Vec<Extent>> {
+) -> KafkaResult<Vec<Watermarks>> {
     let (shown, held) = (reported(consumer, partitions, timeout)?, reported(probe, partitions, timeout)?);
     let ends = true_ends(probe, partitions, &held, timeout)?;
-    let extent = |at: usize| {
+    let marks = |at: usize| {
         let readable = if shown[at].end < held[at].end { shown[at].end } else { ends[at] };
-        Extent { start: held[at].start, readable: readable.max(held[at].start), end: ends[at] }
+        Watermarks { start: held[at].start, readable: readable.max(held[at].start), end: ends[at] }
     };
-    Ok((0..partitions.len()).map(extent).collect())
+    Ok((0..partitions.len()).map(marks).collect())
 }
 
 /// What the broker says that each partition holds, at the consumer's isolation level.
 pub fn reported(
-    consumer: &BaseConsumer<Watcher>,
+    consumer: &BaseConsumer<ErrorContext>,
     partitions: &[Partition],
     timeout: Duration,
 ) -> KafkaResult<Vec<Range<i64>>> {
@@ -46,7 +46,7 @@ pub fn reported(
 
 /// Reads each partition's last batch, because tansu 0.6 reports an end just after its first message.
 fn true_ends(
-    probe: &BaseConsumer<Watcher>,
+    probe: &BaseConsumer<ErrorContext>,
     partitions: &[Partition],
     reported: &[Range<i64>],
     timeout: Duration,

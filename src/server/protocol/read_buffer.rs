@@ -15,13 +15,13 @@ const WORKING_SIZE: usize = 256 << 10;
 ///
 /// It grows only when bytes have filled it, so a length that a server merely claims costs nothing.
 #[derive(Default)]
-pub struct Inbox {
+pub struct ReadBuffer {
     bytes: Vec<u8>,
     start: usize,
     end: usize,
 }
 
-impl Inbox {
+impl ReadBuffer {
     /// The tag of the next message and where its body lies, if all of it has arrived.
     #[inline]
     pub fn peek(&self) -> Result<Option<(u8, Range<usize>)>> {
@@ -91,38 +91,38 @@ impl Inbox {
 mod tests {
     use super::*;
 
-    fn feed(inbox: &mut Inbox, mut bytes: &[u8]) {
+    fn feed(buffer: &mut ReadBuffer, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            let count = std::io::Read::read(&mut bytes, inbox.space()).unwrap();
+            let count = std::io::Read::read(&mut bytes, buffer.space()).unwrap();
             assert!(count > 0);
-            inbox.received(count);
+            buffer.received(count);
         }
     }
 
     #[test]
     fn a_claimed_length_allocates_nothing() {
-        let mut inbox = Inbox::default();
-        feed(&mut inbox, b"d\x3f\xff\xff\xffabc");
-        assert!(inbox.pop().unwrap().is_none());
-        assert!(inbox.space().len() < FIRST_SIZE);
+        let mut buffer = ReadBuffer::default();
+        feed(&mut buffer, b"d\x3f\xff\xff\xffabc");
+        assert!(buffer.pop().unwrap().is_none());
+        assert!(buffer.space().len() < FIRST_SIZE);
     }
 
     #[test]
     fn impossible_lengths_are_refused() {
         for header in [b"d\0\0\0\x03", b"d\x7f\0\0\0", b"HTTP/"] {
-            let mut inbox = Inbox::default();
-            feed(&mut inbox, header);
-            assert!(inbox.pop().unwrap_err().to_string().contains("claims"));
+            let mut buffer = ReadBuffer::default();
+            feed(&mut buffer, header);
+            assert!(buffer.pop().unwrap_err().to_string().contains("claims"));
         }
     }
 
     #[test]
     fn it_shrinks_after_a_huge_message() {
-        let mut inbox = Inbox::default();
+        let mut buffer = ReadBuffer::default();
         let body = vec![7; 3 << 20];
-        feed(&mut inbox, &[&b"d"[..], &(body.len() as u32 + 4).to_be_bytes(), &body].concat());
-        assert_eq!(inbox.bytes.capacity(), body.len() + HEADER);
-        assert_eq!(inbox.pop().unwrap(), Some((b'd', &body[..])));
-        assert_eq!(inbox.space().len(), WORKING_SIZE);
+        feed(&mut buffer, &[&b"d"[..], &(body.len() as u32 + 4).to_be_bytes(), &body].concat());
+        assert_eq!(buffer.bytes.capacity(), body.len() + HEADER);
+        assert_eq!(buffer.pop().unwrap(), Some((b'd', &body[..])));
+        assert_eq!(buffer.space().len(), WORKING_SIZE);
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 /// Where a consumer is in one partition.
 #[derive(Debug)]
-pub struct Place {
+pub struct FetchState {
     /// The lowest offset that has not been handed on.
     wanted: i64,
     /// Where fetching began.
@@ -21,13 +21,13 @@ pub struct Place {
 
 /// What to do about an offset that a fetch gave.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Action {
     Take,
     Skip,
     FetchFrom(i64),
 }
 
-impl Place {
+impl FetchState {
     /// `reported` is what the broker says that the partition holds.
     pub fn new(wanted: i64, reported: &Range<i64>) -> Self {
         let from = wanted.min((reported.end - 1).max(reported.start));
@@ -43,19 +43,19 @@ impl Place {
     }
 
     #[inline]
-    pub fn meet(&mut self, offset: i64) -> Verdict {
+    pub fn on_offset(&mut self, offset: i64) -> Action {
         if !self.sure && offset > self.wanted {
             let distance = (self.wanted - self.from + 1).saturating_mul(16);
             self.from = self.first.max(self.wanted.saturating_sub(distance));
             self.sure = self.from == self.first;
-            return Verdict::FetchFrom(self.from);
+            return Action::FetchFrom(self.from);
         }
         self.sure = true;
         if offset < self.wanted {
-            return Verdict::Skip;
+            return Action::Skip;
         }
         self.wanted = offset + 1;
-        Verdict::Take
+        Action::Take
     }
 }
 
@@ -65,15 +65,15 @@ mod tests {
 
     /// What is read from a log of these batches, if a fetch leaves out the batch that it starts in.
     fn read(batches: &[Range<i64>], wanted: i64) -> Vec<i64> {
-        let mut place = Place::new(wanted, &(0..batches[batches.len() - 1].start + 1));
-        let (mut from, mut taken) = (place.fetch_start(), Vec::new());
+        let mut fetch = FetchState::new(wanted, &(0..batches[batches.len() - 1].start + 1));
+        let (mut from, mut taken) = (fetch.fetch_start(), Vec::new());
         'fetch: loop {
             let start = from;
             for offset in batches.iter().filter(|batch| batch.start >= start).cloned().flatten() {
-                match place.meet(offset) {
-                    Verdict::Take => taken.push(offset),
-                    Verdict::Skip => {}
-                    Verdict::FetchFrom(earlier) => {
+                match fetch.on_offset(offset) {
+                    Action::Take => taken.push(offset),
+                    Action::Skip => {}
+                    Action::FetchFrom(earlier) => {
                         from = earlier;
                         continue 'fetch;
                     }

@@ -6,7 +6,7 @@ use crate::model::{Batch, Result, Table};
 
 /// Consecutive whole lines.
 #[derive(Debug)]
-pub struct Piece {
+pub struct Block {
     messages: Messages,
     /// The table of each run of messages, and the index of the run's first.
     runs: Vec<(Arc<Table>, usize)>,
@@ -15,7 +15,7 @@ pub struct Piece {
 /// Holds a usual batch, so that most batches are one write.
 const FULL_SIZE: usize = 512 << 10;
 
-impl Piece {
+impl Block {
     pub(super) fn new(delimiter: &str) -> Self {
         Self { messages: Messages::lines(delimiter), runs: Vec::new() }
     }
@@ -35,12 +35,12 @@ impl Piece {
         self.runs.clear();
     }
 
-    /// Adds the batch's messages. `unload` empties the piece whenever it is full.
+    /// Adds the batch's messages. `flush` empties the block whenever it is full.
     pub(super) fn encode(
         &mut self,
         batch: &Batch,
         encoder: &mut Encoder,
-        mut unload: impl FnMut(&mut Self) -> Result<()>,
+        mut flush: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<()> {
         for change in batch.changes() {
             let start = self.messages.len();
@@ -50,7 +50,7 @@ impl Piece {
                 self.runs.push((Arc::clone(change.table()), start));
             }
             if self.messages.as_bytes().len() >= FULL_SIZE {
-                unload(self)?;
+                flush(self)?;
             }
         }
         Ok(())
