@@ -34,7 +34,7 @@ impl TopicTemplate {
 
     /// The topic of every message, if the template has no `${…}`.
     pub(in crate::job) fn fixed(&self) -> Option<&str> {
-        Some(self.0.as_str()).filter(|text| !text.contains("${"))
+        self.0.fixed()
     }
 
     pub fn parts(&self, table: &Table) -> Result<Vec<TopicPart>> {

@@ -16,6 +16,11 @@ impl Template {
         &self.0
     }
 
+    /// The text, if it has no `${…}` and so is the same for every table.
+    pub fn fixed(&self) -> Option<&str> {
+        Some(self.as_str()).filter(|text| !text.contains("${"))
+    }
+
     /// The text for this table. A `${…}` that is no table placeholder stays as it is.
     pub fn fill(&self, table: &Table) -> String {
         self.fill_with(table, str::to_owned)

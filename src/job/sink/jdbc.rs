@@ -143,7 +143,7 @@ impl JdbcSink {
 
     /// The schema of every target, if that does not depend on the table.
     pub fn fixed_schema(&self) -> Option<&str> {
-        self.schema.as_ref().map(Template::as_str).filter(|text| !text.contains("${"))
+        self.schema.as_ref().and_then(Template::fixed)
     }
 }
 

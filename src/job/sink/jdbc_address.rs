@@ -132,17 +132,13 @@ fn mysql(
         }
     };
     // Generated statements name their database, which may not exist yet; a `query` may not name it.
-    let default = database.filter(|_| naming == Naming::Query).map(Template::as_str);
-    if url.database.is_none() && database.is_none_or(|database| database.as_str().contains("${")) {
+    let default = database.filter(|_| naming == Naming::Query).and_then(Template::fixed);
+    if url.database.is_none() && database.and_then(Template::fixed).is_none() {
         setting.error("must name a database, unless `database` names the same one for every table");
     }
     Some(Endpoint {
         hosts: vec![host],
-        database: default
-            .filter(|name| !name.contains("${"))
-            .or(url.database.as_deref())
-            .unwrap_or("")
-            .to_owned(),
+        database: default.or(url.database.as_deref()).unwrap_or("").to_owned(),
         user: user?,
         password,
         tls,

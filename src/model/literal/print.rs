@@ -16,9 +16,11 @@ pub fn write_date(date: Date, out: &mut Vec<u8>) -> &'static [u8] {
 
 /// Appends `\x00ff`.
 pub fn write_bytea(bytes: &[u8], out: &mut Vec<u8>) {
-    let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
     out.extend_from_slice(br"\x");
-    out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 0xf)]));
+    let start = out.len();
+    out.resize(start + 2 * bytes.len(), 0);
+    // It fails only for a slice of another length.
+    let _ = hex::encode_to_slice(bytes, &mut out[start..]);
 }
 
 /// Takes the zeros off the fraction that `out` ends with, and the point if nothing else is left.
