@@ -102,9 +102,14 @@ pub fn seal(kind: &str, version: u32, json: &str) -> String {
     format!("{kind} {version} {} {json}", checksum(version, json))
 }
 
+/// The bytes of a sealed line as text. Mending them instead could hide damage from the checksum.
+pub fn sealed_text(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|error| Error::fatal(format!("it is damaged: {error}")))
+}
+
 /// The version and JSON that [`seal`] was given. White space around the line is ignored.
-pub fn unseal<'a>(kind: &str, text: &'a str) -> Result<(u32, &'a str)> {
-    let mut fields = text.trim().splitn(4, ' ');
+pub fn unseal<'a>(kind: &str, line: &'a (impl AsRef<[u8]> + ?Sized)) -> Result<(u32, &'a str)> {
+    let mut fields = sealed_text(line.as_ref())?.trim().splitn(4, ' ');
     if fields.next() != Some(kind) {
         return Err(Error::fatal(format!("it is damaged, or not a {kind} at all")));
     }
@@ -137,12 +142,20 @@ mod tests {
         let line = seal("note", 3, r#"{"a":"b c"}"#);
         for at in 0..line.len() {
             assert!(unseal("note", &line[..at]).is_err(), "cut at {at}");
-            for bit in 0..7 {
+            for bit in 0..8 {
                 let mut bytes = line.clone().into_bytes();
                 bytes[at] ^= 1 << bit;
-                assert!(unseal("note", str::from_utf8(&bytes).unwrap()).is_err(), "bit {bit} of byte {at}");
+                assert!(unseal("note", &bytes).is_err(), "bit {bit} of byte {at}");
             }
         }
+    }
+
+    #[test]
+    fn invalid_utf8_is_damage_even_in_place_of_a_replacement_character() {
+        let line = seal("note", 3, "\u{fffd}");
+        let damaged = [line.trim_end_matches('\u{fffd}').as_bytes(), b"\xff"].concat();
+        assert!(unseal("note", &line).is_ok());
+        assert!(unseal("note", &damaged).unwrap_err().to_string().starts_with("it is damaged"));
     }
 
     #[test]

@@ -37,11 +37,7 @@ impl Ledger {
 
     /// Reads a checkpoint of this job. Messages say that it is from `place`.
     pub fn open(checkpoint: &Checkpoint, job: &str, place: &str) -> Result<Self> {
-        let ledger = Self::parse(checkpoint.as_str()).map_err(|error| {
-            error
-                .context(format_args!("cannot use the checkpoint in {place}"))
-                .advise(format_args!("Restore it if you can. {START_OVER}"))
-        })?;
+        let ledger = Self::parse(checkpoint.as_str()).map_err(|error| unusable(error, place))?;
         if ledger.job != job {
             return Err(Error::invalid_job(format!(
                 "the checkpoint in {place} belongs to another job, whose slot or consumer group is {}, not {job}. \
@@ -74,6 +70,13 @@ impl Ledger {
     ) -> Result<Vec<P>> {
         sinks.into_iter().filter_map(|id| self.sinks.get(id.as_ref())).map(Entry::progress).collect()
     }
+}
+
+/// Says which checkpoint cannot be read, and what to do about it.
+pub fn unusable(error: Error, place: &str) -> Error {
+    error
+        .context(format_args!("cannot use the checkpoint in {place}"))
+        .advise(format_args!("Restore it if you can. {START_OVER}"))
 }
 
 impl Entry {
@@ -122,7 +125,11 @@ mod tests {
         for at in 0..text.len() {
             let mut mutated = text.as_bytes().to_vec();
             mutated[at] ^= 1 << random.u8(..7);
-            assert!(open(&text[..at]).is_err() && open(&String::from_utf8_lossy(&mutated)).is_err(), "{at}");
+            assert!(
+                open(&text[..at]).is_err()
+                    && str::from_utf8(&mutated).ok().is_none_or(|text| open(text).is_err()),
+                "{at}"
+            );
         }
     }
 

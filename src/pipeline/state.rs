@@ -8,9 +8,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, unusable};
 use crate::durable::{
-    check_writable, create_directory, draft_of, file_error, remove_if_there, replace_file, try_lock,
+    check_writable, create_directory, draft_of, file_error, remove_if_there, replace_file, sealed_text,
+    try_lock,
 };
 use crate::model::{Checkpoint, Error, Result};
 use crate::source::Report;
@@ -90,7 +91,10 @@ impl StateDirectory {
     fn checkpoint(&self) -> Result<Option<Checkpoint>> {
         let path = self.0.join(CHECKPOINT);
         match fs::read(&path) {
-            Ok(bytes) => Ok(Some(Checkpoint::from_stored(String::from_utf8_lossy(&bytes)))),
+            Ok(bytes) => {
+                let text = sealed_text(&bytes).map_err(|error| unusable(error, &self.describe()))?;
+                Ok(Some(Checkpoint::from_stored(text)))
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(file_error("read", &path, error)),
         }
@@ -130,5 +134,18 @@ impl CheckpointStore for StateDirectory {
         tokio::task::spawn_blocking(move || replace_file(&path, line.as_bytes()))
             .await
             .map_err(Error::fatal)?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_that_is_not_utf8_gets_the_advice_for_damage() {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join(CHECKPOINT), b"gauss-cdc-checkpoint 1 \xff").unwrap();
+        let error = StateDirectory::new(directory.path()).checkpoint().unwrap_err().to_string();
+        assert!(error.contains("damaged: invalid utf-8") && error.contains("Restore it"), "{error}");
     }
 }

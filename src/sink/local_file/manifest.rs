@@ -30,20 +30,20 @@ impl Manifest {
     /// The stored manifest, or an empty one if there is none.
     pub fn load(path: &Path) -> Result<Self> {
         match fs::read(path) {
-            Ok(bytes) => Self::parse(&String::from_utf8_lossy(&bytes))
+            Ok(bytes) => Self::parse(&bytes)
                 .map_err(|error| error.context(format_args!("cannot use {}", path.display()))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(file_error("read", path, error)),
         }
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(bytes: &[u8]) -> Result<Self> {
         let restore = |error: Error| {
             error.advise(
                 "Restore the output from a backup, or move it away, run `gauss-cdc drop` and start again",
             )
         };
-        match durable::unseal(KIND, text).map_err(restore)? {
+        match durable::unseal(KIND, bytes).map_err(restore)? {
             (VERSION, json) => serde_json::from_str(json).map_err(|error| restore(Error::fatal(error))),
             (version, _) => Err(Error::fatal(format!(
                 "it has version {version}, and this gauss-cdc reads version {VERSION}. Upgrade gauss-cdc"

@@ -53,8 +53,8 @@ impl Rereads {
 
 impl Request {
     fn read(path: PathBuf) -> Result<Self> {
-        let text = fs::read(&path).map_err(|error| file_error("read", &path, error))?;
-        let table = parse(&String::from_utf8_lossy(&text)).map_err(|error| {
+        let bytes = fs::read(&path).map_err(|error| file_error("read", &path, error))?;
+        let table = parse(&bytes).map_err(|error| {
             error
                 .context(format_args!("cannot read {}", path.display()))
                 .advise("Delete it, and run `gauss-cdc resnapshot` again")
@@ -68,8 +68,8 @@ impl Request {
     }
 }
 
-fn parse(text: &str) -> Result<TableName> {
-    let (VERSION, json) = unseal(KIND, text)? else { return Err(Error::fatal("a later release wrote it")) };
+fn parse(bytes: &[u8]) -> Result<TableName> {
+    let (VERSION, json) = unseal(KIND, bytes)? else { return Err(Error::fatal("a later release wrote it")) };
     let [database, schema, table]: [String; 3] = serde_json::from_str(json).map_err(Error::fatal)?;
     Ok(TableName::new(&database, &schema, &table))
 }
@@ -80,8 +80,8 @@ mod tests {
 
     #[test]
     fn version_1_opens_whole_and_a_later_one_is_refused() {
-        let table = parse(include_str!("resnapshot-v1.txt")).unwrap();
+        let table = parse(include_bytes!("resnapshot-v1.txt")).unwrap();
         assert_eq!(table, TableName::new("shop", "public", "订单"));
-        assert!(parse(&seal(KIND, 2, "[]")).unwrap_err().to_string().contains("later release"));
+        assert!(parse(seal(KIND, 2, "[]").as_bytes()).unwrap_err().to_string().contains("later release"));
     }
 }
