@@ -38,6 +38,7 @@ mod pipeline;
 mod server;
 mod sink;
 mod source;
+mod transform;
 mod verify;
 
 #[cfg(feature = "internals")]

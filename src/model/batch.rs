@@ -97,6 +97,19 @@ impl Batch {
         &self.origins
     }
 
+    /// Drops the changes after the first `length`, and what only they refer to.
+    pub(super) fn truncate(&mut self, length: usize) {
+        let images =
+            self.entries.drain(length..).flat_map(|entry| entry.before.into_iter().chain(entry.after));
+        if let Some(first) = images.map(RowId::first_cell).min() {
+            // The two markers start past any text.
+            let start = self.cells.drain(first..).map(|cell| cell.start as usize).min();
+            self.text.truncate(start.unwrap_or(usize::MAX));
+        }
+        self.tables.truncate(self.entries.iter().map(|entry| entry.table as usize + 1).max().unwrap_or(0));
+        self.origins.truncate(self.entries.last().map_or(0, |entry| entry.origin as usize + 1));
+    }
+
     /// Gives snapshot rows, which are read in parallel, their place in the output.
     pub(crate) fn place(&mut self, commit: u64, first_ordinal: u64) {
         for origin in &mut self.origins {

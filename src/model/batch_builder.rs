@@ -233,6 +233,25 @@ impl BatchBuilder {
         Ok(batch)
     }
 
+    /// Takes the batch but for its last change, or both halves of a change of key. That starts the
+    /// next batch, where it can still be marked. `None` if there is nothing before it.
+    pub fn finish_keeping_last(&mut self) -> Result<Option<Batch>> {
+        let is_second_half = self.last().is_some_and(|last| last.key_change() == Some(KeyChange::New));
+        let length = self.len().saturating_sub(1 + usize::from(is_second_half));
+        if length == 0 {
+            return Ok(None);
+        }
+        let (mut batch, origin) = (self.finish()?, self.origin.clone());
+        batch.changes().skip(length).for_each(|change| self.copy_as(change.kind(), change));
+        if self.origin != origin {
+            self.set_origin(origin);
+        }
+        batch.truncate(length);
+        // A huge value that moved on must not stay in memory twice.
+        batch.text.shrink_to(2 * FULL_SIZE);
+        Ok(Some(batch))
+    }
+
     #[inline]
     fn table_index(&mut self, table: &Arc<Table>) -> u32 {
         let tables = &mut self.batch.tables;
@@ -281,6 +300,41 @@ mod tests {
         let batch = insert(values).unwrap();
         let row = batch.changes().next().unwrap().after().unwrap();
         assert_eq!(row.datums().collect::<Vec<_>>(), values);
+    }
+
+    #[test]
+    fn a_change_of_key_is_kept_back_whole_and_leaves_nothing_behind() {
+        let [first, second] = ["t", "u"].map(|name| crate::model::sample::table(name, &[("id", "int4")]));
+        let mut builder = BatchBuilder::default();
+        let row = builder.row([Datum::Text(b"1")]);
+        builder.push(ChangeKind::Insert, &first, 0, None, Some(row));
+        assert!(builder.finish_keeping_last().unwrap().is_none());
+        builder.set_origin(Origin { commit: 9, ..Origin::default() });
+        let [old, new] = [b"2", b"3"].map(|id| builder.row([Datum::Text(id)]));
+        builder.push(ChangeKind::Delete, &second, 0, Some(old), None);
+        builder.mark_transaction(true, false);
+        builder.mark_key_change(KeyChange::Old);
+        builder.push(ChangeKind::Insert, &second, 1, None, Some(new));
+        builder.mark_key_change(KeyChange::New);
+
+        let taken = builder.finish_keeping_last().unwrap().unwrap();
+        assert_eq!(
+            (taken.len(), taken.tables().len(), taken.origins().len(), taken.text_size()),
+            (1, 1, 1, 2)
+        );
+        builder.end_transaction();
+        let kept = builder.finish().unwrap();
+        let describe = |it: Change<'_>| {
+            let marks = (it.position().commit, it.begins_transaction(), it.ends_transaction());
+            format!("{it:?} {marks:?} {:?}", it.key_change())
+        };
+        assert_eq!(
+            kept.changes().map(describe).collect::<Vec<_>>(),
+            [
+                "Delete d.s.u (id=2) (9, true, false) Some(Old)",
+                "Insert d.s.u (id=3) (9, false, true) Some(New)"
+            ]
+        );
     }
 
     #[test]

@@ -146,7 +146,8 @@ impl<'a> Change<'a> {
         self.entry.marks.ends
     }
 
-    /// Whether this delete or insert is one half of an update that changed the row's key.
+    /// Whether this delete or insert is one half of an update that changed the row's key. From a
+    /// Kafka source the halves may be two messages: the delete then lacks its mark if it ends a batch.
     #[inline]
     pub fn key_change(&self) -> Option<KeyChange> {
         self.entry.marks.key_change

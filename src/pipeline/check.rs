@@ -29,9 +29,9 @@ pub async fn check(job: &Job) -> Vec<Finding> {
             Inspection { findings: problems.into_iter().map(Finding::error).collect(), tables: Vec::new() }
         }
     };
-    for mut named in sinks::of_job(job) {
+    for mut named in sinks::of_job(job, Vec::new()).map_err(&mut note).unwrap_or_default() {
         let context = named.context(job.id(), &tables, !ledger.sinks.contains_key(&named.id));
-        if let Err(error) = named.sink.check(&context).await {
+        if let Err(error) = async { named.sink.check(&context?).await }.await {
             for problem in error.to_string().lines() {
                 note(Error::invalid_job(format!("sink {}: {problem}", named.id)));
             }

@@ -65,8 +65,8 @@ pub async fn drop_job(job: &Job) -> Result<()> {
         let lanes = ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok());
         database::remove(source, &lanes.unwrap_or_default()).await?;
     }
-    for mut named in sinks::of_job(job) {
-        let context = named.context(job.id(), &[], false);
+    for mut named in sinks::of_job(job, Vec::new())? {
+        let context = named.context(job.id(), &[], false)?;
         named
             .sink
             .forget(&context)

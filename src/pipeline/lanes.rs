@@ -104,9 +104,9 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
 
     async fn open_lane(&mut self, index: usize, tables: &[Arc<Table>]) -> Result<()> {
         let (job, lane) = (self.job.id(), &mut self.lanes[index]);
+        let stored = self.ledger.sinks.get(&lane.named.id).cloned();
+        let context = lane.named.context(job, tables, stored.is_none())?;
         let (id, place) = (&lane.named.id, format!("sink {}", lane.named.id));
-        let stored = self.ledger.sinks.get(id).cloned();
-        let context = lane.named.context(job, tables, stored.is_none());
         let own = patiently(id, lane.named.sink.open(&context)).await?;
         let own = own.map(|checkpoint| Ledger::open(&checkpoint, job, &place)).transpose()?;
         lane.capabilities = lane.named.sink.capabilities();
@@ -202,7 +202,7 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
     async fn deliver(&mut self, index: usize, batch: Arc<Batch>) -> Result<()> {
         let lane = &mut self.lanes[index];
         lane.has_changes = true;
-        let outcome = patiently(&lane.named.id, lane.named.sink.write(batch)).await;
+        let outcome = patiently(&lane.named.id.clone(), lane.named.write(batch)).await;
         self.blame(index, outcome)
     }
 
@@ -232,7 +232,8 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
 }
 
 /// Waits for a sink as long as it takes, but not in silence.
-async fn patiently<T>(sink: &str, mut call: impl Future<Output = T> + Unpin) -> T {
+async fn patiently<T>(sink: &str, call: impl Future<Output = T>) -> T {
+    let mut call = std::pin::pin!(call);
     let mut waited = Duration::ZERO;
     loop {
         let patience = waited.max(SLOW_SINK);

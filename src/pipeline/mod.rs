@@ -1,11 +1,10 @@
-//! Wires a job's source to its sinks: checkpoints, retries, read limits and the `Metadata` transform.
+//! Wires a job's source to its sinks: checkpoints, retries and read limits.
 
 mod check;
 mod commands;
 mod events;
 mod lanes;
 mod ledger;
-mod metadata;
 mod run;
 mod sinks;
 mod state;

@@ -35,7 +35,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 #[must_use]
 pub struct Pipeline {
     job: Job,
-    sinks: Vec<NamedSink>,
+    sinks: Vec<Box<dyn Sink>>,
     store: Option<Box<dyn CheckpointStore>>,
     control: Control,
 }
@@ -72,8 +72,10 @@ impl Pipeline {
 
     /// Delivers to this sink, and to any given before, instead of the job's own. Checkpoints know
     /// the sinks by their order, so keep that the same from run to run.
+    ///
+    /// The sink gets the job's transforms. If those differ between the job's own sinks, the job fails.
     pub fn with_sink(mut self, sink: impl Sink + 'static) -> Self {
-        self.sinks.push(NamedSink { id: format!("custom-{}", self.sinks.len() + 1), sink: Box::new(sink) });
+        self.sinks.push(Box::new(sink));
         self
     }
 
@@ -89,7 +91,8 @@ impl Pipeline {
         Handle(self.control.clone())
     }
 
-    /// Delivers to the caller instead of the job's own sinks. The job starts when the stream is first polled.
+    /// Delivers to the caller instead of the job's own sinks, through the job's transforms. The job
+    /// starts when the stream is first polled.
     pub fn stream(self) -> ChangeStream {
         ChangeStream::new(self)
     }
@@ -113,7 +116,7 @@ impl Pipeline {
 
     async fn run_in_state(self) -> Result<()> {
         let Self { job, sinks, store, mut control } = self;
-        let sinks = if sinks.is_empty() { sinks::of_job(&job) } else { sinks };
+        let sinks = sinks::of_job(&job, sinks)?;
         if let Some(store) = store {
             return run_source(
                 &job,

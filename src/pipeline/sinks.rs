@@ -2,28 +2,52 @@
 
 use std::sync::Arc;
 
-use super::metadata::WithMetadata;
 use crate::job::{Job, SinkKind, SinkSpec};
-use crate::model::Table;
+use crate::model::{Batch, Error, Result, Table};
 use crate::sink::{Console, Jdbc, LocalFile, Sink, SinkContext};
+use crate::transform::Transform;
 
-/// A sink, with the name that checkpoints know it by.
+/// A sink, with the name that checkpoints know it by, and the transforms on its path.
 pub struct NamedSink {
     pub id: String,
     pub sink: Box<dyn Sink>,
+    transform: Transform,
 }
 
 impl NamedSink {
-    pub fn context(&self, job: &str, tables: &[Arc<Table>], first_run: bool) -> SinkContext {
-        SinkContext { id: format!("{job}.{}", self.id), tables: tables.to_vec(), first_run }
+    pub fn context(&mut self, job: &str, tables: &[Arc<Table>], first_run: bool) -> Result<SinkContext> {
+        let tables = tables.iter().map(|table| self.transform.table(table)).collect::<Result<_>>()?;
+        Ok(SinkContext { id: format!("{job}.{}", self.id), tables, first_run })
+    }
+
+    /// Transforms the batch, and writes it.
+    pub async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
+        let batch = self.transform.batch(batch, chrono::Utc::now().timestamp_millis())?;
+        self.sink.write(batch).await
     }
 }
 
-pub fn of_job(job: &Job) -> Vec<NamedSink> {
-    job.sinks
-        .iter()
-        .map(|spec| NamedSink { id: spec.id.clone(), sink: build(spec, job.env.parallelism) })
-        .collect()
+/// The custom sinks behind the job's transforms, or else the job's own sinks.
+pub fn of_job(job: &Job, custom: Vec<Box<dyn Sink>>) -> Result<Vec<NamedSink>> {
+    let named = |id, sink, fields: &[_]| NamedSink { id, sink, transform: Transform::new(fields) };
+    if custom.is_empty() {
+        let own = |spec: &SinkSpec| named(spec.id.clone(), build(spec, job.env.parallelism), &spec.metadata);
+        return Ok(job.sinks.iter().map(own).collect());
+    }
+    if let Some([one, other]) = job.sinks.array_windows().find(|[one, other]| one.metadata != other.metadata)
+    {
+        return Err(Error::invalid_job(format!(
+            "sinks {} and {} of the job have different transforms, so it is unclear which a custom sink or a \
+             stream should get. Keep only the sink whose transforms you want",
+            one.id, other.id,
+        )));
+    }
+    let fields = job.sinks.first().map_or(&[][..], |spec| &spec.metadata);
+    Ok(custom
+        .into_iter()
+        .zip(1..)
+        .map(|(sink, number)| named(format!("custom-{number}"), sink, fields))
+        .collect())
 }
 
 /// What the job asks for that a sink without transactions cannot give.
@@ -39,12 +63,11 @@ pub fn limits_of_plain(job: &Job, id: &str) -> impl Iterator<Item = String> {
 }
 
 fn build(spec: &SinkSpec, parallelism: usize) -> Box<dyn Sink> {
-    let sink: Box<dyn Sink> = match &spec.kind {
+    match &spec.kind {
         SinkKind::Console(options) => Box::new(Console::new(options.clone(), parallelism)),
         SinkKind::Jdbc(options) => Box::new(Jdbc::new(options)),
         #[cfg(feature = "kafka")]
         SinkKind::Kafka(options) => Box::new(crate::sink::Kafka::new((**options).clone())),
         SinkKind::LocalFile(options) => Box::new(LocalFile::new(options.clone(), parallelism)),
-    };
-    if spec.metadata.is_empty() { sink } else { Box::new(WithMetadata::new(sink, spec.metadata.clone())) }
+    }
 }

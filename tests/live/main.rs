@@ -24,6 +24,7 @@ mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod login;
+mod marks;
 mod memory;
 mod opengauss;
 mod operating;
@@ -63,6 +64,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(races::cases());
     cases.extend(resuming::cases());
     cases.extend(tables::cases());
+    cases.extend(marks::cases());
     cases.extend(memory::cases());
     cases.extend(opengauss::cases());
     cases.extend(operating::cases());

@@ -8,7 +8,7 @@ use super::json::{Json, MAX_DEPTH, Object};
 use super::operation::{Operation, no_old_row};
 use super::tables::Shape;
 use super::{ReadOptions, value};
-use crate::model::{BatchBuilder, ChangeKind, Datum, Error, Result, RowId, Table};
+use crate::model::{BatchBuilder, ChangeKind, Datum, Error, KeyChange, Position, Result, RowId, Table};
 
 #[derive(Default)]
 pub struct Images {
@@ -18,6 +18,8 @@ pub struct Images {
     encodings: Encodings,
     /// Room for a name in lower case.
     lowered: String,
+    /// The table and the position of the last operation, if that was a delete.
+    deleted: Option<(u64, Position)>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -70,7 +72,24 @@ impl Images {
     }
 
     /// Adds the operation that was just read, as two changes if it changes the key.
-    pub fn push(&mut self, kind: ChangeKind, table: &Arc<Table>, ordinal: u64, batch: &mut BatchBuilder) {
+    pub fn push(
+        &mut self,
+        kind: ChangeKind,
+        table: &Arc<Table>,
+        position: Position,
+        batch: &mut BatchBuilder,
+    ) {
+        let Position { commit, ordinal } = position;
+        // A source writes a change of key as two messages, and gives no other the very next ordinal.
+        let old_half = ordinal.checked_sub(1).map(|ordinal| (table.serial(), Position { commit, ordinal }));
+        let deleted = std::mem::replace(
+            &mut self.deleted,
+            (kind == ChangeKind::Delete).then(|| (table.serial(), position)),
+        );
+        let is_new_half = kind == ChangeKind::Insert && deleted.is_some() && deleted == old_half;
+        if is_new_half {
+            batch.mark_key_change(KeyChange::Old);
+        }
         let moves = kind == ChangeKind::Update && self.complete_keys(table);
         if moves {
             let unchanged = self.after.iter_mut().zip(&self.before).filter(|(new, _)| **new == Cell::Absent);
@@ -87,7 +106,11 @@ impl Images {
             batch.mark_key_only();
         }
         if moves {
+            batch.mark_key_change(KeyChange::Old);
             batch.push(ChangeKind::Insert, table, ordinal + 1, None, after);
+        }
+        if moves || is_new_half {
+            batch.mark_key_change(KeyChange::New);
         }
     }
 

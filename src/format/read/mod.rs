@@ -212,8 +212,9 @@ impl MessageReader {
             set_time(&mut origin, time, options).map_or_else(|| bad_field(bad_time(time)), Ok)?;
         }
         let ordinal = set_position(&mut origin, &operation).unwrap_or(reading.ordinal);
+        let position = Position { commit: origin.commit, ordinal };
         reading.batch.set_origin(origin);
-        images.push(operation.kind, &shape.table, ordinal, reading.batch);
+        images.push(operation.kind, &shape.table, position, reading.batch);
         Ok(())
     }
 }

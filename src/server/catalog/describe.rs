@@ -33,7 +33,6 @@ impl Description {
 
 #[derive(Clone, Debug)]
 pub struct ColumnInfo {
-    number: i16,
     pub column: Column,
     /// The type as SQL.
     pub sql_type: String,
@@ -90,7 +89,7 @@ pub async fn describe(
     Ok(described)
 }
 
-fn expressions(dialect: Dialect) -> [(&'static str, &'static str); 6] {
+pub(super) fn expressions(dialect: Dialect) -> [(&'static str, &'static str); 6] {
     let (row_security, partitioned, generated, backfill, key_columns) = match dialect {
         Dialect::OpenGauss { .. } => (
             "COALESCE('enable_rowsecurity=true' = ANY (c.reloptions), false) AND NOT {administrator} \
@@ -122,12 +121,12 @@ fn expressions(dialect: Dialect) -> [(&'static str, &'static str); 6] {
 
 fn column(record: &Record, types: &TypeCatalog) -> Result<ColumnInfo> {
     let column = Column {
+        id: Some(record.parse(1)?),
         nullable: !record.flag(7)?,
         backfill: record.optional(9).map(str::to_owned),
         ..Column::new(record.text(2)?, types.resolve(record.parse(3)?, record.parse(4)?))
     };
     Ok(ColumnInfo {
-        number: record.parse(1)?,
         column,
         sql_type: record.text(5)?.to_owned(),
         collation: record.optional(6).map(str::to_owned),
@@ -138,8 +137,8 @@ fn column(record: &Record, types: &TypeCatalog) -> Result<ColumnInfo> {
 /// `None` for an index on a system column.
 fn index(record: &Record, columns: &[ColumnInfo]) -> Result<Option<IndexInfo>> {
     let name_of = |number: &str| {
-        let number = number.parse::<i16>().ok()?;
-        columns.iter().find(|info| info.number == number).map(|info| info.column.name.clone())
+        let number = number.parse::<u32>().ok()?;
+        columns.iter().find(|info| info.column.id == Some(number)).map(|info| info.column.name.clone())
     };
     let names: Option<Vec<_>> = record.text(1)?.split(' ').take(record.parse(2)?).map(name_of).collect();
     let (unique, primary, identity) = (record.flag(3)?, record.flag(4)?, record.flag(5)?);

@@ -1,5 +1,6 @@
 //! What the server says about its tables, types and settings.
 
+mod attributes;
 mod describe;
 mod settings;
 mod tables;
@@ -7,6 +8,7 @@ mod types;
 mod wal;
 mod writes;
 
+pub use attributes::{Attribute, attributes};
 pub use describe::{Description, describe};
 pub use settings::Settings;
 pub use tables::{Listed, Storage, list_tables};

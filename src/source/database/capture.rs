@@ -177,7 +177,7 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
         .iter()
         .any(|index| index.unique && index.columns.iter().all(|name| split_names.contains(name)));
     let split_key = split_key(&split_names, &description);
-    let table = Arc::new(Table::new(name, columns, key));
+    let table = Arc::new(Table::new(name, columns, key).with_id(Some(listed.oid)));
     Ok(Captured {
         table,
         listed,

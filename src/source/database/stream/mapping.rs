@@ -1,15 +1,16 @@
 //! Maps a streamed relation onto its table, with the columns that it had at that moment.
 //!
 //! The stream is the authority on names and types. The catalog, which may be ahead of it or behind,
-//! adds what the stream does not tell: the key, generated columns and whether NULL is allowed.
+//! adds what the stream does not tell: the key, generated columns, ids and whether NULL is allowed.
 
 use std::sync::Arc;
 
+use super::column_ids;
 use crate::decode::{Identity, Relation, RelationColumn, Tuple, TypeRef};
 use crate::job::DatabaseSource;
 use crate::model::{Column, ColumnType, Datum, Origin, Result, Table, TableName};
 use crate::server::Connection;
-use crate::server::catalog::TypeCatalog;
+use crate::server::catalog::{self, Listed, TypeCatalog};
 use crate::source::database::capture::{self, Captured};
 use crate::source::database::cut::Cut;
 use crate::source::database::progress::TableProgress;
@@ -53,9 +54,12 @@ impl Route {
 /// A table that the lanes know.
 pub struct Subject {
     name: TableName,
+    oid: u32,
     captured: Option<Arc<Captured>>,
     /// The table as the stream last showed it.
     current: Option<Arc<Table>>,
+    /// Whether `current` did come from the stream, and not from a catalog that may be ahead of it.
+    is_streamed: bool,
     /// The key as the sinks last saw it.
     key: Vec<String>,
     /// The oldest cut of any lane; `None` while no lane follows the table.
@@ -64,7 +68,15 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(name: TableName, entry: &TableProgress) -> Self {
-        Self { name, captured: None, current: None, key: entry.key.clone(), floor: None }
+        Self {
+            name,
+            oid: entry.oid,
+            captured: None,
+            current: None,
+            is_streamed: false,
+            key: entry.key.clone(),
+            floor: None,
+        }
     }
 
     pub fn owe_after(&mut self, cut: Cut) {
@@ -77,7 +89,7 @@ impl Subject {
 
     pub fn describe(&mut self, captured: Arc<Captured>) {
         self.current.get_or_insert_with(|| Arc::clone(&captured.table));
-        self.captured = Some(captured);
+        (self.oid, self.captured) = (captured.listed.oid, Some(captured));
     }
 
     pub async fn route(
@@ -111,6 +123,7 @@ impl Subject {
             fresh.into_iter().for_each(|captured| self.describe(captured));
             columns = self.columns(relation, &streamed);
         }
+        self.identify(connection, source, relation, &mut columns).await?;
         let table = self.table(columns);
         let place = |column: &Column| {
             relation.columns.iter().position(|sent| sent.name == column.name).unwrap_or(usize::MAX)
@@ -174,10 +187,51 @@ impl Subject {
         columns
     }
 
-    /// The same `Table` as before, if the columns are the same.
+    /// Gives each column its id, or none where that is in doubt.
+    async fn identify(
+        &self,
+        connection: &mut Connection,
+        source: &DatabaseSource,
+        relation: &Relation,
+        columns: &mut Vec<Column>,
+    ) -> Result<()> {
+        let earlier =
+            self.current.as_ref().filter(|_| self.is_streamed).map_or(&[][..], |table| table.columns());
+        if !relation.complete && *columns == earlier {
+            *columns = earlier.to_vec();
+            return Ok(());
+        }
+        let is_it = |it: &&Listed| (&it.schema, &it.name) == (&relation.schema, &relation.name);
+        let partition = || self.captured.iter().flat_map(|captured| &captured.partitions).find(is_it);
+        let oid = relation.oid.or_else(|| Some(partition()?.oid)).unwrap_or(self.oid);
+        let attributes = catalog::attributes(connection, oid, self.oid, &source.slot).await?;
+        let ids = if relation.complete {
+            // A partition numbers its attributes in its own way.
+            let existed = earlier.iter().filter_map(Column::id).max().filter(|_| oid == self.oid);
+            let names: Vec<_> = relation.columns.iter().map(|column| column.name.as_str()).collect();
+            column_ids::by_order(&attributes, &names, existed.unwrap_or(0) as usize)
+        } else {
+            column_ids::by_name(&attributes)
+        };
+        columns.iter_mut().for_each(|column| column.id = ids.get(column.name.as_str()).copied());
+        Ok(())
+    }
+
+    /// The same `Table` as before, if the columns and their ids are the same.
     fn table(&mut self, columns: Vec<Column>) -> Arc<Table> {
         let known = || self.captured.iter().map(|captured| &captured.table).chain(&self.current);
-        let table = known().find(|table| table.columns() == columns).cloned().unwrap_or_else(|| {
+        let is_same = |table: &&Arc<Table>| {
+            table.columns() == columns
+                && table.columns().iter().map(Column::id).eq(columns.iter().map(Column::id))
+        };
+        let table = known().find(is_same).cloned().unwrap_or_else(|| {
+            let by_id = |table: &Arc<Table>| {
+                let place = |&index: &usize| {
+                    let id = table.columns()[index].id?;
+                    columns.iter().position(|column| column.id == Some(id))
+                };
+                table.key().iter().map(place).collect::<Option<Vec<_>>>()
+            };
             let by_name = |key: &[String]| {
                 key.iter()
                     .map(|name| columns.iter().position(|column| column.name == *name))
@@ -191,7 +245,7 @@ impl Subject {
                 (table.columns().len() == columns.len() && table.key().iter().all(is_same))
                     .then(|| table.key().to_vec())
             };
-            let key = known().find_map(|table| by_name(&table.key_names()));
+            let key = known().find_map(|table| by_id(table).or_else(|| by_name(&table.key_names())));
             let key = key
                 .or_else(|| by_name(&self.key))
                 .or_else(|| known().find_map(by_place))
@@ -203,10 +257,11 @@ impl Subject {
                     );
                     Vec::new()
                 });
-            Arc::new(Table::new(self.name.clone(), columns, key))
+            Arc::new(Table::new(self.name.clone(), columns, key).with_id(Some(self.oid)))
         });
         self.current.iter().for_each(|earlier| warn_of_retyping(earlier, &table));
         (self.key, self.current) = (table.key_names(), Some(Arc::clone(&table)));
+        self.is_streamed = true;
         table
     }
 }

@@ -8,6 +8,7 @@
 //! A batch goes out when it is full or the socket is empty. Checkpoints fall between transactions,
 //! and the slot is confirmed only after one, and only as far as the lane that is furthest behind.
 
+mod column_ids;
 mod feed;
 mod mapping;
 mod read_back;

@@ -1,11 +1,13 @@
-//! Writes the changes of each transaction into a batch, with whole images and stable ordinals.
+//! Writes the changes of each transaction into a batch, with whole images, stable ordinals and marks.
 
 use std::sync::Arc;
 
 use super::mapping::Route;
 use super::read_back::{self, ReadBack};
 use crate::decode::{Commit, RowChange, Tuple};
-use crate::model::{Batch, BatchBuilder, ChangeKind, Datum, Error, Lsn, Origin, Result, Table, TableName};
+use crate::model::{
+    Batch, BatchBuilder, ChangeKind, Datum, Error, KeyChange, Lsn, Origin, Result, RowId, Table, TableName,
+};
 use crate::server::Connection;
 
 /// A change of key takes both.
@@ -50,7 +52,11 @@ impl Transcript {
         self.truncated.iter().any(|table| table.name() == name)
     }
 
+    /// The changes so far, but for the last of an open transaction: only its COMMIT can mark it.
     pub fn take(&mut self) -> Result<Option<Batch>> {
+        if self.has_open_changes {
+            return self.batch.finish_keeping_last();
+        }
         (!self.batch.is_empty()).then(|| self.batch.finish()).transpose()
     }
 
@@ -66,7 +72,9 @@ impl Transcript {
 
     pub fn commit(&mut self) -> Result<()> {
         self.ordinal.take().ok_or_else(|| out_of_order("a COMMIT outside"))?;
-        self.has_open_changes = false;
+        if std::mem::take(&mut self.has_open_changes) {
+            self.batch.end_transaction();
+        }
         self.truncated.clear();
         Ok(())
     }
@@ -79,9 +87,8 @@ impl Transcript {
     }
 
     pub fn truncate(&mut self, table: &Arc<Table>, ordinal: u64) {
-        self.batch.push(ChangeKind::Truncate, table, ordinal, None, None);
+        self.push(ChangeKind::Truncate, table, ordinal, None, None);
         self.truncated.push(Arc::clone(table));
-        self.has_open_changes = true;
     }
 
     #[inline]
@@ -98,8 +105,7 @@ impl Transcript {
         require_new_row(change, table, Lsn(self.origin.commit))?;
         if change.kind == ChangeKind::Insert {
             let after = self.batch.row(columns().map(|column| images.after(column)));
-            self.batch.push(ChangeKind::Insert, table, ordinal, None, Some(after));
-            self.has_open_changes = true;
+            self.push(ChangeKind::Insert, table, ordinal, None, Some(after));
             return Ok(());
         }
 
@@ -119,17 +125,33 @@ impl Transcript {
             .new
             .map(|_| self.batch.row(columns().map(|column| fetched.or(column, images.after(column)))));
         match after {
-            Some(_) if !moves => self.batch.push(ChangeKind::Update, table, ordinal, before, after),
-            _ => self.batch.push(ChangeKind::Delete, table, ordinal, before, None),
+            Some(_) if !moves => self.push(ChangeKind::Update, table, ordinal, before, after),
+            _ => self.push(ChangeKind::Delete, table, ordinal, before, None),
         }
         if is_key_only {
             self.batch.mark_key_only();
         }
         if moves {
-            self.batch.push(ChangeKind::Insert, table, ordinal + 1, None, after);
+            self.batch.mark_key_change(KeyChange::Old);
+            self.push(ChangeKind::Insert, table, ordinal + 1, None, after);
+            self.batch.mark_key_change(KeyChange::New);
         }
-        self.has_open_changes = true;
         Ok(())
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        kind: ChangeKind,
+        table: &Arc<Table>,
+        ordinal: u64,
+        before: Option<RowId>,
+        after: Option<RowId>,
+    ) {
+        self.batch.push(kind, table, ordinal, before, after);
+        if !std::mem::replace(&mut self.has_open_changes, true) {
+            self.batch.mark_transaction(true, false);
+        }
     }
 
     fn check_identity(&self, images: &Images<'_>) -> Result<()> {

@@ -2,29 +2,24 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-
 use crate::job::MetadataKey;
 use crate::model::{
-    Batch, BatchBuilder, Change, ChangeKind, Checkpoint, Column, ColumnType, Datum, Error, Result, Row,
-    RowId, Table, TableCache, TableName,
+    Batch, BatchBuilder, Change, ChangeKind, Column, ColumnType, Datum, Error, Result, Row, RowId, Table,
+    TableCache,
 };
-use crate::sink::{Capabilities, History, Sink, SinkContext};
 
-/// A sink that gets the extra columns.
-pub struct WithMetadata {
-    sink: Box<dyn Sink>,
+pub struct Metadata {
     fields: Vec<(MetadataKey, String)>,
     tables: TableCache<Arc<Table>>,
     builder: BatchBuilder,
 }
 
-impl WithMetadata {
-    pub fn new(sink: Box<dyn Sink>, fields: Vec<(MetadataKey, String)>) -> Self {
-        Self { sink, fields, tables: TableCache::default(), builder: BatchBuilder::default() }
+impl Metadata {
+    pub fn new(fields: Vec<(MetadataKey, String)>) -> Self {
+        Self { fields, tables: TableCache::default(), builder: BatchBuilder::default() }
     }
 
-    fn widen(&mut self, table: &Table) -> Result<Arc<Table>> {
+    pub fn table(&mut self, table: &Table) -> Result<Arc<Table>> {
         let widened = self.tables.get(table, || {
             let columns = self.fields.iter().map(|(key, name)| match table.column_index(name) {
                 Some(_) => Err(Error::invalid_job(format!(
@@ -40,15 +35,10 @@ impl WithMetadata {
         widened.cloned()
     }
 
-    fn context(&mut self, context: &SinkContext) -> Result<SinkContext> {
-        let tables = context.tables.iter().map(|table| self.widen(table)).collect::<Result<_>>()?;
-        Ok(SinkContext { tables, ..context.clone() })
-    }
-
-    fn transform(&mut self, batch: &Batch, now: i64) -> Result<Batch> {
+    pub fn batch(&mut self, batch: &Batch, now: i64) -> Result<Batch> {
         for change in batch.changes() {
-            let table = self.widen(change.table())?;
-            let previous = change.previous_table().map(|table| self.widen(table)).transpose()?;
+            let table = self.table(change.table())?;
+            let previous = change.previous_table().map(|table| self.table(table)).transpose()?;
             let (old_kind, new_kind) =
                 if change.kind() == ChangeKind::Update { ("-U", "+U") } else { ("-D", "+I") };
             let before = change.before().map(|row| self.image(change, row, old_kind, now));
@@ -81,39 +71,5 @@ fn type_of(key: MetadataKey) -> &'static str {
     match key {
         MetadataKey::Database | MetadataKey::Table | MetadataKey::RowKind => "text",
         MetadataKey::EventTime | MetadataKey::SourceTimestamp | MetadataKey::Delay => "int8",
-    }
-}
-
-#[async_trait]
-impl Sink for WithMetadata {
-    async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
-        let context = self.context(context)?;
-        self.sink.open(&context).await
-    }
-
-    async fn resume(&mut self, history: &History) -> Result<Vec<TableName>> {
-        self.sink.resume(history).await
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        self.sink.capabilities()
-    }
-
-    async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
-        let batch = self.transform(&batch, chrono::Utc::now().timestamp_millis())?;
-        self.sink.write(Arc::new(batch)).await
-    }
-
-    async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        self.sink.commit(checkpoint).await
-    }
-
-    async fn check(&mut self, context: &SinkContext) -> Result<()> {
-        let context = self.context(context)?;
-        self.sink.check(&context).await
-    }
-
-    async fn forget(&mut self, context: &SinkContext) -> Result<()> {
-        self.sink.forget(context).await
     }
 }
