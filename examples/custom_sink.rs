@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use gauss_cdc::{
-    Batch, ChangeKind, Checkpoint, Error, Job, Pipeline, Result, Sink, SinkContext, async_trait,
+    Batch, Capabilities, ChangeKind, Checkpoint, Error, Job, Pipeline, Result, Sink, SinkContext, async_trait,
 };
 use serde::{Deserialize, Serialize};
 
@@ -42,8 +42,8 @@ impl Sink for RowCounts {
         Ok(self.checkpoint.clone().map(Checkpoint::from_stored))
     }
 
-    fn is_transactional(&self) -> bool {
-        true
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default().with_transactional(true)
     }
 
     async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
@@ -62,7 +62,7 @@ impl Sink for RowCounts {
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.checkpoint = Some(checkpoint.as_str().to_owned());
         tokio::task::block_in_place(|| self.save())
-            .map_err(|error| Error::fatal(format!("cannot write {FILE}: {error}")))
+            .map_err(|error| Error::fatal(format!("cannot write {FILE}: {error}")).with_source(error))
     }
 }
 
@@ -71,4 +71,17 @@ async fn main() -> Result<()> {
     let [url, table, slot] = [1, 2, 3].map(|index| std::env::args().nth(index).unwrap_or_default());
     let job = Job::builder(url).table(table).slot(slot).build()?;
     Pipeline::new(job).with_sink(RowCounts::default()).until_caught_up(true).run().await
+}
+
+#[tokio::test]
+async fn a_change_of_key_keeps_the_count() -> Result<()> {
+    use gauss_cdc::testing::{Changes, TableBuilder};
+    use gauss_cdc::{DataType, TableName, Value};
+
+    let table = TableBuilder::new(TableName::new("d", "s", "t")).key_column("id", DataType::Int).build();
+    let (old, new, mut sink) = ([Value::Int(1)], [Value::Int(2)], RowCounts::default());
+    sink.write(Changes::default().insert(&table, &old).begin(7).update(&table, &old, &new).commit().take()?)
+        .await?;
+    assert_eq!(sink.rows["d.s.t"], 1);
+    Ok(())
 }

@@ -10,7 +10,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut events = Pipeline::new(job).stream();
     while let Some(event) = events.next().await {
         match event? {
-            Event::Batch(batch) => batch.changes().for_each(|change| println!("{change:?}")),
+            Event::Batch(batch) => {
+                for change in batch.changes() {
+                    println!("{change:?}");
+                    if let Some(id) = change.transaction_id().filter(|_| change.ends_transaction()) {
+                        println!("Commit {id}");
+                    }
+                }
+            }
             // Everything so far is printed, so the server may forget it.
             Event::Checkpoint(acknowledgement) => acknowledgement.send(),
             _ => {}

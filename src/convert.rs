@@ -140,7 +140,7 @@ impl<R: Read> Batches<'_, R> {
             match self.input.read(&mut bytes) {
                 Ok(length) => self.splitter.feed(&bytes[..length]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(Error::fatal(format!("cannot read the input: {error}"))),
+                Err(error) => return Err(Error::fatal("cannot read the input").because(error)),
             }
         }
     }
@@ -206,7 +206,7 @@ impl Converter {
             output.write_all(lines.as_bytes()).and_then(|()| output.flush()).map_err(|error| {
                 let is_closed = error.kind() == io::ErrorKind::BrokenPipe;
                 let kind = if is_closed { ErrorKind::Closed } else { ErrorKind::Fatal };
-                Error::new(kind, format!("cannot write the output: {error}"))
+                Error::new(kind, "cannot write the output").because(error)
             })?;
             encoded?;
         }

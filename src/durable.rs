@@ -84,8 +84,9 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
 
 /// A fatal error that reads "cannot `verb` `path`: why".
 pub fn file_error(verb: &str, path: &Path, error: io::Error) -> Error {
-    let failure = Error::fatal(format!("cannot {verb} {}: {error}", path.display()));
-    match error.kind() {
+    let kind = error.kind();
+    let failure = Error::fatal(format!("cannot {verb} {}", path.display())).because(error);
+    match kind {
         io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
             failure.advise("Free some space and run the job again: it goes on from its last checkpoint")
         }
@@ -104,7 +105,7 @@ pub fn seal(kind: &str, version: u32, json: &str) -> String {
 
 /// The bytes of a sealed line as text. Mending them instead could hide damage from the checksum.
 pub fn sealed_text(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|error| Error::fatal(format!("it is damaged: {error}")))
+    str::from_utf8(bytes).map_err(|error| Error::fatal("it is damaged").because(error))
 }
 
 /// The version and JSON that [`seal`] was given. White space around the line is ignored.

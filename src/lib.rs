@@ -38,6 +38,7 @@ mod pipeline;
 mod server;
 mod sink;
 mod source;
+pub mod testing;
 mod transform;
 mod verify;
 

@@ -45,7 +45,7 @@ impl Job {
         let name = path.display().to_string();
         let text = read_text(path).map_err(|error| match name.contains("://") {
             true => Error::invalid_job("a URL is not a job file; pass it with --url"),
-            false => Error::invalid_job(format!("cannot read the job file {name}: {error}")),
+            false => Error::invalid_job(format!("cannot read the job file {name}")).because(error),
         })?;
         Self::from_text(&name, &text, variables)
     }

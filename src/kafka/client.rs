@@ -34,7 +34,7 @@ pub async fn detached<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'stat
     std::thread::Builder::new()
         .name("kafka-call".to_owned())
         .spawn(move || drop(sender.send(call())))
-        .map_err(|error| Error::transient(format!("cannot start a thread: {error}")))?;
+        .map_err(|error| Error::transient("cannot start a thread").because(error))?;
     receiver.await.map_err(|_| Error::fatal("the Kafka client panicked"))
 }
 

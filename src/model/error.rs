@@ -1,4 +1,6 @@
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -18,17 +20,35 @@ pub enum ErrorKind {
 }
 
 /// A failure, with a message that names the cause and the fix, and never a password.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+///
+/// The message is complete. [`source`](std::error::Error::source) gives the I/O or parse error behind
+/// it, if there is one, for a program to look into.
+#[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     sqlstate: Option<Box<str>>,
+    /// Only ever read, so it need not cost `Error` its unwind safety.
+    source: Option<Arc<AssertUnwindSafe<Source>>>,
+}
+
+type Source = Box<dyn std::error::Error + Send + Sync>;
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.source.as_ref()?.0)
+    }
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), sqlstate: None }
+        Self { kind, message: message.to_string(), sqlstate: None, source: None }
     }
 
     /// An error of kind [`ErrorKind::InvalidJob`].
@@ -44,6 +64,18 @@ impl Error {
     /// An error of kind [`ErrorKind::Fatal`].
     pub fn fatal(message: impl Display) -> Self {
         Self::new(ErrorKind::Fatal, message)
+    }
+
+    /// An error of kind [`ErrorKind::Closed`].
+    pub fn closed(message: impl Display) -> Self {
+        Self::new(ErrorKind::Closed, message)
+    }
+
+    /// Keeps the error behind this one as its [`source`](std::error::Error::source). The message stays.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.source = Some(Arc::new(AssertUnwindSafe(source.into())));
+        self
     }
 
     /// What to do about this error.
@@ -69,6 +101,12 @@ impl Error {
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.kind = kind;
         self
+    }
+
+    /// Puts another error's message after this one's, and keeps that error as the source.
+    pub(crate) fn because(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.message = format!("{}: {source}", self.message);
+        self.with_source(source)
     }
 
     /// Puts what was being done before the message.

@@ -12,7 +12,8 @@ pub struct TableName {
 }
 
 impl TableName {
-    pub(crate) fn new(database: &str, schema: &str, table: &str) -> Self {
+    /// A name from its parts, of which the first two may be empty.
+    pub fn new(database: &str, schema: &str, table: &str) -> Self {
         Self { database: database.to_owned(), schema: schema.to_owned(), table: table.to_owned() }
     }
 

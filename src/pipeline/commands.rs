@@ -1,7 +1,8 @@
 //! `plan`, `resnapshot` and `drop`.
 
-use super::sinks;
-use super::state::StateDirectory;
+use super::ledger::Ledger;
+use super::state::{CUSTOM_STORE, StateDirectory};
+use super::{Pipeline, sinks};
 use crate::job::{DatabaseSource, Job};
 use crate::model::{Error, ErrorKind, Result, START_OVER};
 use crate::source::database::{self, Rereads, TablePlan};
@@ -54,40 +55,61 @@ pub async fn resnapshot(job: &Job, table: &str) -> Result<()> {
 ///
 /// Fails, and removes nothing, if the job is running or the state directory is another job's.
 pub async fn drop_job(job: &Job) -> Result<()> {
-    let state = StateDirectory::new(&job.state_dir);
-    let lock = if state.exists() { Some(state.lock().await?) } else { None };
-    // Dropping is the way out of a damaged checkpoint.
-    let ledger = match state.ledger(job.id()) {
-        Err(error) if error.kind() == ErrorKind::InvalidJob => return Err(error),
-        ledger => ledger.ok(),
-    };
-    if let Some(source) = job.database() {
-        let lanes = ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok());
-        database::remove(source, &lanes.unwrap_or_default()).await?;
-    }
-    for mut named in sinks::of_job(job, Vec::new())? {
-        let context = named.context(job.id(), &[], false)?;
-        named
-            .sink
-            .forget(&context)
-            .await
-            .map_err(|error| error.context(format_args!("sink {}", named.id)))?;
-    }
-    if lock.is_some() {
-        state.remove()?;
-        tracing::info!("removed {}", state.describe());
-    }
-    #[cfg(feature = "kafka")]
-    if let crate::job::SourceSpec::Kafka(source) = &job.source
-        && source.start == crate::job::KafkaStart::GroupOffsets
-    {
-        tracing::warn!(
-            "consumer group {} keeps its offsets, and the next run goes on from them. To read the topics \
+    Pipeline::new(job.clone()).drop_job().await
+}
+
+impl Pipeline {
+    /// As [`drop_job`], with the sinks and the checkpoint store that this pipeline would run with. Such a
+    /// store is left with a checkpoint from which the job starts over.
+    ///
+    /// # Errors
+    ///
+    /// As [`drop_job`]. With a store of your own there is no lock, so stop the job first.
+    pub async fn drop_job(self) -> Result<()> {
+        let Self { job, sinks, mut store, .. } = self;
+        let state = StateDirectory::new(&job.state_dir);
+        let lock = if store.is_none() && state.exists() { Some(state.lock().await?) } else { None };
+        let stored = match &mut store {
+            Some(store) => store.load().await?.map(|stored| Ledger::open(&stored, job.id(), CUSTOM_STORE)),
+            None => Some(state.ledger(job.id())),
+        };
+        let used_store = store.filter(|_| stored.is_some());
+        // Dropping is the way out of a damaged checkpoint.
+        let ledger = match stored.transpose() {
+            Err(error) if error.kind() == ErrorKind::InvalidJob => return Err(error),
+            ledger => ledger.ok().flatten(),
+        };
+        if let Some(source) = job.database() {
+            let lanes = ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok());
+            database::remove(source, &lanes.unwrap_or_default()).await?;
+        }
+        for mut named in if sinks.is_empty() { sinks::of_job(&job) } else { sinks } {
+            let context = named.context(job.id(), &[], false)?;
+            named
+                .sink
+                .forget(&context)
+                .await
+                .map_err(|error| error.context(format_args!("sink {}", named.id)))?;
+        }
+        if let Some(mut store) = used_store {
+            store.store(&Ledger::new(job.id()).seal()?).await?;
+        }
+        if lock.is_some() {
+            state.remove()?;
+            tracing::info!("removed {}", state.describe());
+        }
+        #[cfg(feature = "kafka")]
+        if let crate::job::SourceSpec::Kafka(source) = &job.source
+            && source.start == crate::job::KafkaStart::GroupOffsets
+        {
+            tracing::warn!(
+                "consumer group {} keeps its offsets, and the next run goes on from them. To read the topics \
              from the start, set `start_mode = earliest`",
-            source.group
-        );
+                source.group
+            );
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 fn database_of<'a>(job: &'a Job, command: &str) -> Result<&'a DatabaseSource> {

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::Pipeline;
-use crate::model::{Batch, Checkpoint, Error, ErrorKind, Result};
+use crate::model::{Batch, Checkpoint, Error, Result};
 use crate::sink::{Sink, SinkContext};
 
 /// One item of a [`ChangeStream`].
@@ -93,7 +93,7 @@ struct Channel {
 
 impl Channel {
     async fn send(&self, event: Event) -> Result<()> {
-        self.sender.send(event).await.map_err(|_| Error::new(ErrorKind::Closed, "the stream was dropped"))
+        self.sender.send(event).await.map_err(|_| Error::closed("the stream was dropped"))
     }
 }
 

@@ -51,7 +51,7 @@ impl Ledger {
     fn parse(text: &str) -> Result<Self> {
         match unseal(KIND, text)? {
             (VERSION, json) => {
-                serde_json::from_str(json).map_err(|error| Error::fatal(format!("it is damaged: {error}")))
+                serde_json::from_str(json).map_err(|error| Error::fatal("it is damaged").because(error))
             }
             (version, _) => {
                 Err(Error::fatal(format!("it has version {version}, from a later release of gauss-cdc")))
@@ -94,6 +94,7 @@ impl Entry {
                 "the checkpoint is from another kind of source, or from a later release ({error}). \
                  Give each job its own --state directory"
             ))
+            .with_source(error)
         })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::lanes::{Lanes, Store};
 use super::sinks::{self, NamedSink};
-use super::state::StateDirectory;
+use super::state::{CUSTOM_STORE, StateDirectory};
 use super::supervisor::supervise;
 use super::throttle::Throttle;
 use super::{ChangeStream, CheckpointStore};
@@ -34,9 +34,10 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 /// ```
 #[must_use]
 pub struct Pipeline {
-    job: Job,
-    sinks: Vec<Box<dyn Sink>>,
-    store: Option<Box<dyn CheckpointStore>>,
+    pub(super) job: Job,
+    /// The caller's, if any.
+    pub(super) sinks: Vec<NamedSink>,
+    pub(super) store: Option<Box<dyn CheckpointStore>>,
     control: Control,
 }
 
@@ -75,7 +76,7 @@ impl Pipeline {
     ///
     /// The sink gets the job's transforms. If those differ between the job's own sinks, the job fails.
     pub fn with_sink(mut self, sink: impl Sink + 'static) -> Self {
-        self.sinks.push(Box::new(sink));
+        self.sinks.push(sinks::custom(&self.job, self.sinks.len() + 1, Box::new(sink)));
         self
     }
 
@@ -116,15 +117,13 @@ impl Pipeline {
 
     async fn run_in_state(self) -> Result<()> {
         let Self { job, sinks, store, mut control } = self;
-        let sinks = sinks::of_job(&job, sinks)?;
+        let sinks = if sinks.is_empty() {
+            sinks::of_job(&job)
+        } else {
+            sinks::check_same_transforms(&job).map(|()| sinks)?
+        };
         if let Some(store) = store {
-            return run_source(
-                &job,
-                control,
-                sinks,
-                Store { store, place: "the checkpoint store".to_owned() },
-            )
-            .await;
+            return run_source(&job, control, sinks, Store { store, place: CUSTOM_STORE.to_owned() }).await;
         }
         let state = StateDirectory::new(&job.state_dir);
         let Some(_lock) =

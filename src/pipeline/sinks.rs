@@ -27,27 +27,31 @@ impl NamedSink {
     }
 }
 
-/// The custom sinks behind the job's transforms, or else the job's own sinks.
-pub fn of_job(job: &Job, custom: Vec<Box<dyn Sink>>) -> Result<Vec<NamedSink>> {
-    let named = |id, sink, fields: &[_]| NamedSink { id, sink, transform: Transform::new(fields) };
-    if custom.is_empty() {
-        let own = |spec: &SinkSpec| named(spec.id.clone(), build(spec, job.env.parallelism), &spec.metadata);
-        return Ok(job.sinks.iter().map(own).collect());
-    }
-    if let Some([one, other]) = job.sinks.array_windows().find(|[one, other]| one.metadata != other.metadata)
-    {
-        return Err(Error::invalid_job(format!(
+pub fn of_job(job: &Job) -> Vec<NamedSink> {
+    let named = |spec: &SinkSpec| NamedSink {
+        id: spec.id.clone(),
+        sink: build(spec, job.env.parallelism),
+        transform: Transform::new(&spec.metadata),
+    };
+    job.sinks.iter().map(named).collect()
+}
+
+/// A sink of the caller's, behind the job's transforms.
+pub fn custom(job: &Job, number: usize, sink: Box<dyn Sink>) -> NamedSink {
+    let transform = job.sinks.first().map(|spec| Transform::new(&spec.metadata)).unwrap_or_default();
+    NamedSink { id: format!("custom-{number}"), sink, transform }
+}
+
+/// Fails unless it is clear which transforms a custom sink gets.
+pub fn check_same_transforms(job: &Job) -> Result<()> {
+    match job.sinks.array_windows().find(|[one, other]| one.metadata != other.metadata) {
+        None => Ok(()),
+        Some([one, other]) => Err(Error::invalid_job(format!(
             "sinks {} and {} of the job have different transforms, so it is unclear which a custom sink or a \
              stream should get. Keep only the sink whose transforms you want",
             one.id, other.id,
-        )));
+        ))),
     }
-    let fields = job.sinks.first().map_or(&[][..], |spec| &spec.metadata);
-    Ok(custom
-        .into_iter()
-        .zip(1..)
-        .map(|(sink, number)| named(format!("custom-{number}"), sink, fields))
-        .collect())
 }
 
 /// What the job asks for that a sink without transactions cannot give.

@@ -30,6 +30,9 @@ pub trait CheckpointStore: Send {
     async fn store(&mut self, checkpoint: &Checkpoint) -> Result<()>;
 }
 
+/// What messages call a store of the caller's.
+pub const CUSTOM_STORE: &str = "the checkpoint store";
+
 const CHECKPOINT: &str = "checkpoint";
 const REPORT: &str = "report.json";
 const LOCK: &str = "lock";

@@ -43,7 +43,7 @@ fn explain(cause: io::Error) -> Error {
         }
         Some(_) => "The server must offer TLS 1.2 or 1.3 with an ECDHE cipher, and accept sslcert if given",
     };
-    Error::invalid_job(format!("TLS failed: {cause}")).advise(fix)
+    Error::invalid_job("TLS failed").because(cause).advise(fix)
 }
 
 /// In TLS 1.3 a server judges the client's certificate after the handshake, so its refusal is met

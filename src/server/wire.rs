@@ -33,10 +33,13 @@ pub struct Wire {
 
 pub fn connection_lost(cause: io::Error) -> Error {
     match cause.kind() {
-        io::ErrorKind::UnexpectedEof => Error::transient("the server closed the connection"),
-        _ if tls::refuses_certificate(&cause) => Error::invalid_job(format!("TLS failed: {cause}"))
+        io::ErrorKind::UnexpectedEof => {
+            Error::transient("the server closed the connection").with_source(cause)
+        }
+        _ if tls::refuses_certificate(&cause) => Error::invalid_job("TLS failed")
+            .because(cause)
             .advise("The server needs a current sslcert from an authority that it trusts, and its sslkey"),
-        _ => Error::transient(format!("the connection to the server was lost: {cause}")),
+        _ => Error::transient("the connection to the server was lost").because(cause),
     }
 }
 
@@ -57,7 +60,9 @@ impl Wire {
     /// Connects, and with `tls` encrypts the connection if the server is able to.
     pub async fn connect(host: &Host, tls: Option<&TlsOptions>) -> Result<Self> {
         let mut socket = Socket::connect(host).await.map_err(|cause| {
-            Error::transient(cause).advise("Check the host and port, and that the server is running")
+            Error::transient(&cause)
+                .with_source(cause)
+                .advise("Check the host and port, and that the server is running")
         })?;
         let (transport, encrypted): (Box<dyn Transport>, _) = match tls {
             Some(options) if offers_tls(&mut socket).await? => {

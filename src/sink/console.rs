@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use super::line_writer::{Block, LineWriter, Output};
 use super::{Sink, SinkContext};
 use crate::job::ConsoleSink;
-use crate::model::{Batch, Checkpoint, Error, ErrorKind, Result};
+use crate::model::{Batch, Checkpoint, Error, Result};
 
 /// Writes each change as soon as it can, without waiting for a checkpoint.
 pub struct Console {
@@ -142,11 +142,11 @@ impl Output for Stream {
 fn write_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
-            Error::new(ErrorKind::Closed, "the reader of stdout has gone")
+            Error::closed("the reader of stdout has gone").with_source(error)
         }
         _ => Error::fatal(format!(
             "cannot write to stdout: {error}. Once that is put right, the job goes on from its last checkpoint"
-        )),
+        )).with_source(error),
     }
 }
 
@@ -158,6 +158,7 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     use super::*;
+    use crate::model::ErrorKind;
 
     fn stream(descriptor: impl Into<OwnedFd>) -> Stream {
         Stream::new(descriptor.into().into(), Duration::ZERO)

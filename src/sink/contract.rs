@@ -46,13 +46,13 @@ pub trait Sink: Send {
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()>;
 
     /// Finds out whether the sink could take the job's tables, and changes nothing. Called by
-    /// [`check`](crate::check) instead of `open`. Each line of the error is one problem.
+    /// [`Pipeline::check`](crate::Pipeline::check) instead of `open`. Each line of the error is one problem.
     async fn check(&mut self, _context: &SinkContext) -> Result<()> {
         Ok(())
     }
 
-    /// Removes the stored checkpoint, and no data, because the job is being dropped. Called
-    /// instead of `open`.
+    /// Removes the stored checkpoint, and no data, because the job is being dropped. Called by
+    /// [`Pipeline::drop_job`](crate::Pipeline::drop_job) instead of `open`.
     async fn forget(&mut self, _context: &SinkContext) -> Result<()> {
         Ok(())
     }
@@ -141,6 +141,11 @@ pub struct SinkContext {
 }
 
 impl SinkContext {
+    /// A context for the tests of a sink. See [`testing`](crate::testing) for its tables.
+    pub fn new(id: impl Into<String>, tables: Vec<Arc<Table>>, is_first_run: bool) -> Self {
+        Self { id: id.into(), tables, first_run: is_first_run }
+    }
+
     /// Names this sink of this job, the same in every run: a key to store the checkpoint under.
     /// Made of ASCII letters, digits, `_`, `-` and `.`.
     pub fn id(&self) -> &str {

@@ -2,9 +2,13 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use gauss_cdc::{ChangeStream, DataType, ErrorKind, Event, Phase, Pipeline, Value};
+use gauss_cdc::{
+    Batch, ChangeStream, Checkpoint, CheckpointStore, DataType, Error, ErrorKind, Event, Phase, Pipeline,
+    Result, Sink, SinkContext, Value, async_trait,
+};
 
 use crate::support::*;
 
@@ -15,6 +19,8 @@ pub fn cases() -> Vec<Case> {
         case!(the_example_sink_goes_on_from_its_own_checkpoint),
         case!(batches_come_again_until_they_are_acknowledged),
         case!(a_stopped_stream_ends_with_a_checkpoint),
+        case!(check_and_drop_reach_a_custom_sink_and_store),
+        case!(a_stream_gets_the_jobs_transforms_with_every_mark),
         case!(errors_say_whether_to_retry),
     ]
 }
@@ -52,7 +58,7 @@ fn pipeline(db: &Database, job: &Job) -> Pipeline {
 }
 
 /// Cancels the wait for an event over and over, which must lose none.
-async fn next_impatiently(events: &mut ChangeStream) -> Option<gauss_cdc::Result<Event>> {
+async fn next_impatiently(events: &mut ChangeStream) -> Option<Result<Event>> {
     loop {
         if let Ok(event) = tokio::time::timeout(Duration::from_millis(1), events.next()).await {
             return event;
@@ -161,6 +167,113 @@ async fn a_stopped_stream_ends_with_a_checkpoint(server: Server) {
     assert!(acknowledge_all(pipeline(&db, &job).until_caught_up(true).stream()).await.is_empty());
 }
 
+/// A sink that notes its calls, and a store.
+#[derive(Clone, Default)]
+struct Probe {
+    calls: Arc<Mutex<Vec<String>>>,
+    stored: Arc<Mutex<Option<Checkpoint>>>,
+}
+
+impl Probe {
+    fn note(&self, call: String) -> Result<()> {
+        self.calls.lock().unwrap().push(call);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Sink for Probe {
+    async fn open(&mut self, _: &SinkContext) -> Result<Option<Checkpoint>> {
+        Ok(None)
+    }
+
+    async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
+        self.note(format!("write {}", batch.len()))
+    }
+
+    async fn commit(&mut self, _: &Checkpoint) -> Result<()> {
+        Ok(())
+    }
+
+    async fn check(&mut self, context: &SinkContext) -> Result<()> {
+        Err(Error::fatal(format!(
+            "tables: {}, first run: {}",
+            context.tables().len(),
+            context.is_first_run()
+        )))
+    }
+
+    async fn forget(&mut self, context: &SinkContext) -> Result<()> {
+        self.note(format!("forget {}", context.id()))
+    }
+}
+
+#[async_trait]
+impl CheckpointStore for Probe {
+    async fn load(&mut self) -> Result<Option<Checkpoint>> {
+        Ok(self.stored.lock().unwrap().clone())
+    }
+
+    async fn store(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        *self.stored.lock().unwrap() = Some(checkpoint.clone());
+        Ok(())
+    }
+}
+
+async fn check_and_drop_reach_a_custom_sink_and_store(server: Server) {
+    let ((db, job), probe) = (shop(server).await, Probe::default());
+    let custom = || {
+        pipeline(&db, &job)
+            .with_sink(probe.clone())
+            .with_checkpoint_store(probe.clone())
+            .until_caught_up(true)
+    };
+    let check_and_run = async |is_first_run: bool| {
+        let mut pipeline = custom();
+        let findings = format!("{:?}", pipeline.check().await);
+        assert!(
+            findings.contains(&format!("sink custom-1: tables: 1, first run: {is_first_run}")),
+            "{findings}"
+        );
+        pipeline.run().await.unwrap();
+        db.wait_until_released(&job.slot).await;
+    };
+    check_and_run(true).await;
+    check_and_run(false).await;
+    custom().drop_job().await.unwrap();
+    assert!(db.confirmed(&job.slot).await.is_none());
+    check_and_run(true).await;
+    assert_eq!(
+        *probe.calls.lock().unwrap(),
+        ["write 2", &format!("forget {}.custom-1", job.slot), "write 2"]
+    );
+    assert!(!job.state().exists());
+}
+
+async fn a_stream_gets_the_jobs_transforms_with_every_mark(server: Server) {
+    let (db, job) = shop(server).await;
+    let job = job.transform("Metadata { metadata_fields { Table = origin } }");
+    std::fs::write(job.path("job.conf"), job.text()).unwrap();
+    let built = gauss_cdc::Job::from_file(job.path("job.conf"), &[]).unwrap().with_state_dir(job.state());
+    let stream = || Pipeline::new(built.clone()).until_caught_up(true).stream();
+    acknowledge_all(stream()).await;
+    db.execute("UPDATE t SET id = 3 WHERE id = 1").await;
+
+    let Some(Ok(Event::Batch(batch))) = stream().next().await else { panic!("no batch") };
+    let changes = batch.changes().map(|it| {
+        assert!(it.transaction_id().is_some() && it.table().id().is_some());
+        let row = it.before().or(it.after()).unwrap();
+        format!("{row:?} {:?} {} {}", it.key_change(), it.begins_transaction(), it.ends_transaction())
+    });
+    assert_eq!(
+        changes.collect::<Vec<_>>(),
+        [
+            "(id=1, price=0.50, origin=t) Some(Old) true false",
+            "(id=3, price=0.50, origin=t) Some(New) false true"
+        ]
+    );
+}
+
 async fn errors_say_whether_to_retry(server: Server) {
     let proxy = Proxy::start(&server).await;
     let db = server.database().await;
@@ -173,4 +286,8 @@ async fn errors_say_whether_to_retry(server: Server) {
     let outage =
         Pipeline::new(unreachable.build().unwrap().with_state_dir(job.state())).run().await.unwrap_err();
     assert!(outage.is_retryable(), "{outage}");
+    assert!(
+        std::error::Error::source(&outage).is_some_and(|cause| cause.is::<std::io::Error>()),
+        "{outage:?}"
+    );
 }

@@ -1,5 +1,6 @@
 //! Tests that need no server.
 
 mod decoders;
+mod library;
 mod recorded;
 mod wire;

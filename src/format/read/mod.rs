@@ -258,5 +258,5 @@ fn not_json(error: serde_json::Error) -> Error {
     let (line, column) = (error.line(), error.column());
     let why = error.to_string().replace(&format!(" at line {line} column {column}"), "");
     let line = if line > 1 { format!(" of its line {line}") } else { String::new() };
-    Error::fatal(format!("the message is not valid JSON: {why}, at byte {column}{line}"))
+    Error::fatal(format!("the message is not valid JSON: {why}, at byte {column}{line}")).with_source(error)
 }

@@ -52,7 +52,7 @@ impl<O: Output> LineWriter<O> {
         let encoders = if parallelism > 1 { parallelism.min(MAX_ENCODERS) } else { 0 };
         let failure = Arc::default();
         let Threads { tasks, encoders } = Threads::spawn(output, format, delimiter, encoders, &failure)
-            .map_err(|error| Error::fatal(format!("cannot start a thread to write the output: {error}")))?;
+            .map_err(|error| Error::fatal("cannot start a thread to write the output").because(error))?;
         Ok(Self { tasks, encoders, next_encoder: 0, room: Arc::new(Semaphore::new(QUEUE_SIZE)), failure })
     }
 
