@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::model::literal::{self, ArrayReader, Decimal, Token};
 use crate::model::{ColumnType, Datum, Spelling};
-use crate::sink::jdbc::{Digits, Field, Mapping, Moment, without_padding};
+use crate::sink::jdbc::{DateTime, Digits, Field, Mapping, without_padding};
 
 /// JSON that is nested deeper is compared as text.
 const JSON_DEPTH: usize = 64;
@@ -55,7 +55,7 @@ fn combine(
 ) -> Digest {
     let (mut key, mut row) = (DefaultHasher::new(), DefaultHasher::new());
     for (field, &datum) in mapping.fields.iter().zip(values) {
-        let value = digest(field, &mapping.target.columns[field.target].ty, datum);
+        let value = digest(field, &field.column.ty, datum);
         row.write_u64(value);
         if mapping.identifies(field) {
             key.write_u64(value);
@@ -96,7 +96,7 @@ fn scalar(ty: &ColumnType, text: &[u8], state: &mut DefaultHasher) {
         (Spelling::Float4, _) => literal::float::<f32>(text).map(|value| float(value.into(), state)),
         (Spelling::Float8, _) => literal::float(text).map(|value| float(value, state)),
         (Spelling::Date | Spelling::Timestamp | Spelling::TimestampTz, _) => {
-            Moment::parse(text).map(|moment| moment.hash(state))
+            DateTime::parse(text).map(|value| value.hash(state))
         }
         (Spelling::Time, _) => literal::time(text).map(|time| time.hash(state)),
         (Spelling::Binary, _) => return literal::hex_digits(text).to_ascii_lowercase().hash(state),

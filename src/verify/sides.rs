@@ -6,11 +6,8 @@ use super::digest::{Digest, Digester};
 use crate::job::JdbcSink;
 use crate::model::{Datum, Error, Result, describe_values};
 use crate::server::Connection;
-use crate::sink::jdbc::{Flavor, Mapping, Target, TargetName, scan_copy};
+use crate::sink::jdbc::{Mapping, Target, TargetName, begin_snapshot, scan_copy};
 use crate::source::database::Captured;
-
-const START: &str = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY";
-const START_MYSQL: &str = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY";
 
 /// A keyless row is its own key, and may be very wide.
 const SHOWN_COLUMNS: usize = 16;
@@ -56,8 +53,9 @@ impl<'a> Sides<'a> {
         let Some(table) = self.target.describe(self.name).await?.map(Arc::new) else {
             return Ok(Some("the target has no such table".to_owned()));
         };
-        let flavor = self.target.flavor();
-        let mappings = self.tables.iter().map(|source| Mapping::onto(options, flavor, &source.table, &table));
+        let dialect = Arc::clone(self.target.dialect());
+        let mappings =
+            self.tables.iter().map(|source| Mapping::onto(options, &dialect, &source.table, &table));
         self.mappings = match mappings.collect() {
             Ok(mappings) => mappings,
             Err(error) => return Ok(Some(error.to_string())),
@@ -68,13 +66,9 @@ impl<'a> Sides<'a> {
         if self.mappings.windows(2).any(|pair| layout(&pair[0]) != layout(&pair[1])) {
             return Ok(Some("the source tables differ in their columns or keys".to_owned()));
         }
-        // A table that is rewritten after the snapshot is taken would read as empty.
         let sources: Vec<_> = self.tables.iter().map(|table| table.listed.target()).collect();
-        let locked = |tables: &str| format!("{START}; LOCK TABLE {tables} IN ACCESS SHARE MODE");
-        self.source.execute(&locked(&sources.join(", "))).await?;
-        let start =
-            if flavor == Flavor::MySql { START_MYSQL.to_owned() } else { locked(&flavor.table(self.name)) };
-        self.target.execute(&start).await.map(|_| None)
+        self.source.execute(&begin_snapshot(&sources.join(", "))).await?;
+        self.target.execute(&dialect.begin_snapshot(&dialect.table(self.name))).await.map(|_| None)
     }
 
     /// Reads both sides at once.
@@ -98,8 +92,7 @@ impl<'a> Sides<'a> {
         };
         let target = async {
             let Some(mapping) = mappings.first() else { return Ok(()) };
-            let columns: Vec<_> =
-                mapping.fields.iter().map(|field| &mapping.target.columns[field.target]).collect();
+            let columns: Vec<_> = mapping.fields.iter().map(|field| &field.column).collect();
             let digester = Digester::new(mapping);
             let visit = &mut |values: &[Datum<'_>]| {
                 on_target(ScannedRow { digest: digester.of_target(values), mapping, values })

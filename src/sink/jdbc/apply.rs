@@ -10,10 +10,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::fold::{Image, Net, fold, require_key};
-use super::mapping::{Field, Mapping};
-use super::refusal::{self, UNIQUE_VIOLATION};
+use super::form::Field;
+use super::mapping::Mapping;
+use super::refusal;
 use super::runs::Step;
 use super::sql::Sql;
+use super::sqlstate::{UNIQUE_VIOLATION, is_about_rows};
 use super::statement::Statement;
 use super::target::Target;
 use crate::job::JdbcSink;
@@ -35,7 +37,7 @@ pub async fn apply(target: &mut dyn Target, options: &JdbcSink, run: &[Step<'_>]
     while let Some(steps) = waiting.pop() {
         match (writer.try_each_tactic(steps).await, steps) {
             (Ok(()), _) => {}
-            (Err(error), _) if !refusal::is_about_rows(&error) => return Err(error),
+            (Err(error), _) if !is_about_rows(&error) => return Err(error),
             (Err(error), [step]) => return Err(refusal::explain(writer.target, step, error).await),
             (Err(_), _) => {
                 let (first, second) = steps.split_at(steps.len() / 2);
@@ -58,7 +60,7 @@ impl Writer<'_> {
             self.target.execute("SAVEPOINT gauss_cdc").await?;
             let error = match self.write(steps, tactic).await {
                 Ok(()) => return self.target.execute("RELEASE SAVEPOINT gauss_cdc").await.map(drop),
-                Err(error) if refusal::is_about_rows(&error) => error,
+                Err(error) if is_about_rows(&error) => error,
                 Err(error) => return Err(error),
             };
             self.target.execute("ROLLBACK TO SAVEPOINT gauss_cdc; RELEASE SAVEPOINT gauss_cdc").await?;
@@ -199,7 +201,8 @@ impl Writer<'_> {
             Some(new) => sql.set_all(&present_fields(mapping, &new).collect::<Vec<_>>()).render(&new)?,
             None => format!("DELETE FROM {}", mapping.table),
         };
-        let found = self.target.execute(&sql.on_one_row(&action, &condition)).await?;
+        let found =
+            self.target.execute(&mapping.dialect.on_one_row(&action, &mapping.table, &condition)).await?;
         warn_of_missing(mapping, 1, found);
         Ok(())
     }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::CheckpointRow;
+use super::catalog::{TargetName, TargetTable};
+use super::checkpoint::{self, CheckpointRow};
 use super::evolution::Evolution;
 use super::link::Link;
 use super::mapping::{self, target_name};
 use super::query;
 use super::tables::{definition_if_allowed, forbids_replay, require_empty, without_foreign_keys};
-use super::target::{Target, TargetName, TargetTable};
+use super::target::Target;
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Error, Result, Table};
 use crate::sink::SinkContext;
@@ -20,10 +21,7 @@ pub async fn check(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<()>
     let mut problems = Vec::new();
     let has_row = checkpoint.load(link.target()).await.map_err(|error| problems.push(error));
     let first_run = context.is_first_run() && has_row.is_ok() && checkpoint.stored().is_none();
-    let is_from_kafka = options.source.is_none();
-    let needs_checkpoint = has_row == Ok(true)
-        || options.keeps_checkpoint()
-        || (is_from_kafka && options.data_save_mode == DataSaveMode::RequireEmpty);
+    let needs_checkpoint = has_row == Ok(true) || checkpoint::is_required(options);
     let mut probe = Probe { options, link, first_run, needs_checkpoint };
     for table in context.tables() {
         problems.extend(probe.source(table, context.tables()).await.err());
@@ -73,7 +71,7 @@ impl Probe<'_> {
         }
         let evolution =
             Evolution { options, table, previous: None, at_open: None, is_announced: false, is_older: false };
-        evolution.plan(target, &existing).map(drop)
+        evolution.plan(&**target.dialect(), &existing).map(drop)
     }
 
     async fn checkpoint(&mut self, name: &TargetName) -> Result<()> {
@@ -87,10 +85,10 @@ impl Probe<'_> {
 
 /// `EXPLAIN` needs the rights that its statement does, and runs nothing.
 async fn may_write(target: &mut dyn Target, table: &TargetTable) -> Result<()> {
-    let name = target.flavor().table(&table.name);
+    let name = target.dialect().table(&table.name);
     let mut statements = vec![format!("DELETE FROM {name}")];
     if let Some(column) = table.columns.iter().find(|column| !column.is_generated && !column.is_computed) {
-        let column = target.flavor().identifier(&column.name);
+        let column = target.dialect().identifier(&column.name);
         statements.push(format!("UPDATE {name} SET {column} = {column}"));
         statements.push(format!("INSERT INTO {name} ({column}) SELECT {column} FROM {name}"));
     }

@@ -3,13 +3,21 @@
 //! Each commit raises the row's `commits`, on condition that it still has the value that this
 //! process last saw. So of two processes that start from one checkpoint, only one ever commits.
 
-use super::target::{Flavor, Target, TargetName};
-use crate::job::JdbcSink;
+use super::catalog::TargetName;
+use super::target::Target;
+use crate::job::{DataSaveMode, JdbcSink};
 use crate::model::{Checkpoint, Error, Result};
 use crate::server::quote_literal;
 
 const TABLE: &str = "gauss_cdc_checkpoint";
 const VERSION: &str = "1";
+
+/// Whether the job needs the row whatever its tables are like.
+pub fn is_required(options: &JdbcSink) -> bool {
+    // With Kafka, rows that were committed ahead of the checkpoint that names their table would pass for another's.
+    let is_from_kafka = options.source.is_none();
+    options.keeps_checkpoint() || is_from_kafka && options.data_save_mode == DataSaveMode::RequireEmpty
+}
 
 pub struct CheckpointRow {
     name: TargetName,
@@ -22,8 +30,8 @@ pub struct CheckpointRow {
 
 impl CheckpointRow {
     pub fn new(options: &JdbcSink, target: &dyn Target, id: &str) -> Result<Self> {
-        let name = TargetName::new(target, options.fixed_schema().unwrap_or_default(), TABLE)?;
-        let table = target.flavor().table(&name);
+        let name = target.name(options.fixed_schema().unwrap_or_default(), TABLE)?;
+        let table = target.dialect().table(&name);
         Ok(Self { name, table, id: quote_literal(id), commits: 0, stored: None })
     }
 
@@ -62,7 +70,7 @@ impl CheckpointRow {
         let Self { table, id, name, .. } = self;
         let created = async {
             if target.describe(name).await?.is_none() {
-                let text = if target.flavor() == Flavor::MySql { "longtext" } else { "text" };
+                let text = target.dialect().syntax().long_text;
                 let columns = format!(
                     "sink_id varchar(255) NOT NULL PRIMARY KEY, version integer NOT NULL, \
                      commits bigint NOT NULL, checkpoint {text}"

@@ -4,9 +4,10 @@
 //! The stop rolls back, so after the DDL the job replays changes of the *old* shape, and then meets
 //! the same announcement again. Both must pass the second time.
 
+use super::catalog::TargetTable;
+use super::dialect::{Declared, Dialect};
+use super::form::join;
 use super::mapping;
-use super::sql::join;
-use super::target::{Flavor, Target, TargetTable};
 use super::types;
 use super::value::Codec;
 use crate::job::{JdbcSink, SchemaSaveMode};
@@ -28,7 +29,7 @@ pub struct Evolution<'a> {
 
 impl Evolution<'_> {
     /// The `ALTER TABLE` that adds the columns which the target lacks, if it lacks any.
-    pub fn plan(&self, server: &dyn Target, target: &TargetTable) -> Result<Option<String>> {
+    pub fn plan(&self, dialect: &dyn Dialect, target: &TargetTable) -> Result<Option<String>> {
         let places = self.places(target);
         self.warn_of_guesses(target, &places);
         let lacking = self.table.columns().iter().zip(&places).filter(|(_, place)| place.is_none());
@@ -36,10 +37,10 @@ impl Evolution<'_> {
             lacking.map(|(column, _)| column).filter(|column| !self.is_gone(column)).collect();
         let ignores_schema = self.options.schema_save_mode == SchemaSaveMode::Ignore;
         let is_typed = self.table.columns().iter().all(|column| column.ty.spelling != Spelling::RawJson);
-        let alter = format!("ALTER TABLE {}", server.flavor().table(&target.name));
+        let alter = format!("ALTER TABLE {}", dialect.table(&target.name));
         if self.is_announced && is_typed && !ignores_schema {
-            let mut clauses = self.removals(server.flavor(), target, &places, &added);
-            clauses.extend(self.retypings(server, target, &places, added.is_empty()));
+            let mut clauses = self.removals(dialect, target, &places, &added);
+            clauses.extend(self.retypings(dialect, target, &places, added.is_empty()));
             if !clauses.is_empty() {
                 return Err(Error::fatal(format!(
                     "table {} has changed in a way that is not followed automatically. Run this on the target, \
@@ -53,7 +54,7 @@ impl Evolution<'_> {
         if added.is_empty() {
             return Ok(None);
         }
-        let clauses: Result<Vec<_>> = added.iter().map(|column| self.addition(server, column)).collect();
+        let clauses: Result<Vec<_>> = added.iter().map(|column| self.addition(dialect, column)).collect();
         let sql = format!("{alter} {}", clauses?.join(", "));
         if ignores_schema {
             return Err(Error::fatal(format!(
@@ -113,7 +114,7 @@ impl Evolution<'_> {
 
     fn removals(
         &self,
-        flavor: Flavor,
+        dialect: &dyn Dialect,
         target: &TargetTable,
         places: &[Option<usize>],
         added: &[&Column],
@@ -127,7 +128,7 @@ impl Evolution<'_> {
         let fed_later = self.at_open.filter(|_| self.is_older).map(places_of).unwrap_or_default();
         let is_unfed = |index: &usize| !places.contains(&Some(*index)) && !fed_later.contains(&Some(*index));
         let removed: Vec<_> = fed.into_iter().filter(is_unfed).map(|index| &target.columns[index]).collect();
-        let name = |name: &str| flavor.identifier(name);
+        let name = |name: &str| dialect.identifier(name);
         match (&removed[..], added) {
             ([old], [new]) if types::holds(&old.ty, &new.ty) => {
                 let (old, new) = (name(&old.name), name(&self.options.case.apply(&new.name)));
@@ -142,7 +143,7 @@ impl Evolution<'_> {
     /// `is_unexplained` says that no added column accounts for the announcement.
     fn retypings(
         &self,
-        server: &dyn Target,
+        dialect: &dyn Dialect,
         target: &TargetTable,
         places: &[Option<usize>],
         is_unexplained: bool,
@@ -156,35 +157,31 @@ impl Evolution<'_> {
         let mut clauses = Vec::new();
         for (index, (column, place)) in self.table.columns().iter().zip(places).enumerate() {
             let Some(written) = place.map(|place| &target.columns[place]) else { continue };
-            let wanted = self.declare(server, index);
+            let wanted = self.declare(dialect, index);
             if may_have_changed(column)
                 && !types::holds(&written.ty, &column.ty)
                 && !types::holds(&written.ty, &wanted.ty)
             {
-                let (name, sql) = (server.flavor().identifier(&written.name), wanted.sql);
-                clauses.push(match server.flavor() {
-                    Flavor::MySql => format!("MODIFY COLUMN {name} {sql}"),
-                    _ => format!("ALTER COLUMN {name} TYPE {sql} USING {name}::{sql}"),
-                });
+                clauses.push(dialect.retype(&dialect.identifier(&written.name), &wanted.sql));
             }
         }
         clauses
     }
 
-    fn declare(&self, server: &dyn Target, column: usize) -> types::Declared {
-        let room = types::Room::of(self.table, self.table.key(), column);
-        types::declare(server.profile(), &self.table.columns()[column].ty, room)
+    fn declare(&self, dialect: &dyn Dialect, column: usize) -> Declared {
+        dialect.declare(self.table, Some(self.table.key()), column)
     }
 
     /// The default fills the old rows, and later the rows of the old shape that a replay brings.
-    fn addition(&self, server: &dyn Target, column: &Column) -> Result<String> {
-        let flavor = server.flavor();
-        let declared = self.declare(server, self.table.column_index(&column.name).unwrap_or_default());
-        let name = flavor.new_identifier(&self.options.case.apply(&column.name))?;
+    fn addition(&self, dialect: &dyn Dialect, column: &Column) -> Result<String> {
+        let declared = self.declare(dialect, self.table.column_index(&column.name).unwrap_or_default());
+        let name = dialect.new_identifier(&self.options.case.apply(&column.name))?;
         let mut clause = format!("ADD COLUMN {name} {}", declared.sql);
         match &column.backfill {
             Some(text) => {
-                let default = default(flavor, column, &declared, text).map_err(|error| {
+                let codec = Codec::new(dialect.values(), &column.ty, &declared.ty);
+                let default = dialect.default_value(&codec, &declared.sql, Datum::Text(text.as_bytes()));
+                let default = default.map_err(|error| {
                     error.context(format_args!("the default of {}.{name}", self.table.name()))
                 })?;
                 clause += &format!(" DEFAULT {default}");
@@ -198,17 +195,4 @@ impl Evolution<'_> {
         }
         Ok(clause)
     }
-}
-
-/// MySQL takes a default for its large types only as an expression, and garbles a quote in one.
-fn default(flavor: Flavor, column: &Column, declared: &types::Declared, text: &str) -> Result<String> {
-    let (codec, datum) = (Codec::new(flavor, &column.ty, &declared.ty), Datum::Text(text.as_bytes()));
-    let mut value = Vec::new();
-    if matches!(&*declared.sql, "LONGTEXT" | "JSON") {
-        codec.write_text(datum, &mut value)?;
-        return Ok(format!("(CONVERT(X'{}' USING utf8mb4))", hex::encode(value)));
-    }
-    codec.write_literal(datum, &mut value)?;
-    let literal = String::from_utf8(value).map_err(Error::fatal)?;
-    Ok(if declared.sql == "LONGBLOB" { format!("({literal})") } else { literal })
 }

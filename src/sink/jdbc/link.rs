@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::target::{Flavor, Target, TargetName, connect};
+use super::catalog::TargetName;
+use super::connect::connect;
+use super::target::Target;
 use crate::job::JdbcSink;
 use crate::model::{Error, Result};
 
@@ -35,11 +37,7 @@ impl Link {
     /// The connection, inside the transaction.
     pub async fn transaction(&mut self) -> Result<&mut dyn Target> {
         if self.written.is_none() {
-            let start = match self.main.flavor() {
-                Flavor::MySql => "START TRANSACTION",
-                _ => "START TRANSACTION ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED",
-            };
-            self.main.execute(start).await?;
+            self.main.execute(self.main.dialect().syntax().begin).await?;
             self.written = Some(HashSet::new());
         }
         Ok(self.target())
@@ -92,7 +90,7 @@ impl Link {
 
     /// Runs `ALTER TABLE` without committing any data.
     pub async fn alter(&mut self, table: &TargetName, sql: &str) -> Result<()> {
-        if self.main.flavor() != Flavor::MySql {
+        if !self.main.dialect().syntax().ddl_commits {
             return self.main.execute(sql).await.map(drop);
         }
         if !self.written.as_ref().is_some_and(|written| written.contains(table)) {

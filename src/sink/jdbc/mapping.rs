@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::target::{Flavor, Target, TargetName, TargetTable};
+use super::catalog::{TargetName, TargetTable};
+use super::dialect::Dialect;
+use super::form::Field;
+use super::target::Target;
 use super::value::Codec;
 use crate::job::JdbcSink;
 use crate::model::{Error, Result, Spelling, Table};
@@ -11,7 +14,7 @@ use crate::model::{Error, Result, Spelling, Table};
 pub struct Mapping {
     pub source: Arc<Table>,
     pub target: Arc<TargetTable>,
-    pub flavor: Flavor,
+    pub dialect: Arc<dyn Dialect>,
     /// The target's name, quoted.
     pub table: String,
     pub fields: Vec<Field>,
@@ -29,21 +32,10 @@ pub struct Mapping {
     pub may_lack_columns: bool,
 }
 
-/// A source column, and the target column that it is written to.
-pub struct Field {
-    /// The place in [`Mapping::fields`].
-    pub index: usize,
-    pub source: usize,
-    pub target: usize,
-    /// The target column's name, quoted.
-    pub name: String,
-    pub codec: Codec,
-}
-
 impl Mapping {
     /// `places` gives the target column of each source column that is to be written.
     pub fn new(
-        flavor: Flavor,
+        dialect: &Arc<dyn Dialect>,
         source: &Arc<Table>,
         target: &Arc<TargetTable>,
         places: &[Option<usize>],
@@ -54,9 +46,10 @@ impl Mapping {
         for (index, (column, place)) in source.columns().iter().zip(places).enumerate() {
             if let Some(place) = place.filter(|&place| !target.columns[place].is_generated) {
                 let written = &target.columns[place];
-                let codec = Codec::new(flavor, &column.ty, &written.ty);
-                let name = flavor.identifier(&written.name);
-                fields.push(Field { index: fields.len(), source: index, target: place, name, codec });
+                let codec = Codec::new(dialect.values(), &column.ty, &written.ty);
+                let name = dialect.identifier(&written.name);
+                let column = written.clone();
+                fields.push(Field { index: fields.len(), source: index, target: place, column, name, codec });
             }
         }
         let columns: Vec<_> = fields.iter().map(|field| field.source).collect();
@@ -78,8 +71,8 @@ impl Mapping {
             identity: if key.is_empty() { stored.collect() } else { key.clone() },
             source: Arc::clone(source),
             target: Arc::clone(target),
-            flavor,
-            table: flavor.table(&target.name),
+            dialect: Arc::clone(dialect),
+            table: dialect.table(&target.name),
             fields,
             columns,
             key,
@@ -96,7 +89,7 @@ impl Mapping {
     /// The mapping onto a table that must have every column.
     pub fn onto(
         options: &JdbcSink,
-        flavor: Flavor,
+        dialect: &Arc<dyn Dialect>,
         source: &Arc<Table>,
         target: &Arc<TargetTable>,
     ) -> Result<Self> {
@@ -105,7 +98,7 @@ impl Mapping {
             let column = source.columns()[missing].name();
             return Err(Error::fatal(format!("{} has no column {column}", target.name)));
         }
-        Self::new(flavor, source, target, &places, key(options, source)?)
+        Self::new(dialect, source, target, &places, key(options, source)?)
     }
 }
 
@@ -117,7 +110,7 @@ pub fn target_name(
     captured: &[Arc<Table>],
 ) -> Result<TargetName> {
     let schema = options.schema.as_ref().map(|schema| schema.fill(table)).unwrap_or_default();
-    let name = TargetName::new(target, &schema, &options.case.apply(&options.table.fill(table)))?;
+    let name = target.name(&schema, &options.case.apply(&options.table.fill(table)))?;
     let is_it = |source: &Table| source.name().table() == name.table && source.name().schema() == name.schema;
     if target.profile().is_source && (is_it(table) || captured.iter().any(|source| is_it(source))) {
         return Err(Error::invalid_job(format!(

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::catalog::{TargetColumn, TargetName, TargetTable};
 use super::fold::Image;
+use super::form::{Form, slot};
 use super::link::Link;
 use super::mapping::Mapping;
-use super::statement::{Statement, slot};
-use super::target::{Flavor, Target, TargetColumn, TargetName, TargetTable};
-use super::types;
+use super::statement::Statement;
+use super::target::Target;
 use crate::job::{JdbcSink, Template};
 use crate::model::{Change, ChangeKind, Datum, Error, Result, Table};
 
@@ -19,7 +20,7 @@ pub async fn run(link: &mut Link, options: &JdbcSink, sql: &Template, changes: &
         let target = link.transaction().await?;
         let (mapping, form, used) = prepare(target, sql, table)?;
         let images = images(changes, &used)?;
-        let statement = Statement::script(&mapping, &form);
+        let statement = Statement::new(&mapping, Form::script(form));
         let done = statement.run(target, options.batch_size, &Vec::from_iter(&images)).await;
         done.map_err(|error| {
             error.context(format_args!("`query` failed on rows of table {}", table.name()))
@@ -34,14 +35,14 @@ pub fn prepare(
     sql: &Template,
     table: &Arc<Table>,
 ) -> Result<(Mapping, String, Vec<usize>)> {
-    let columns = table.columns().iter().map(|column| {
-        let declared = types::declare(target.profile(), &column.ty, types::Room::Row(0));
+    let columns = table.columns().iter().enumerate().map(|(index, column)| {
+        let declared = target.dialect().declare(table, None, index);
         TargetColumn::new(&column.name, declared.ty, &declared.sql)
     });
     let name = TargetName { table: "`query`".to_owned(), ..TargetName::default() };
     let parameters = Arc::new(TargetTable { name, columns: columns.collect(), ..TargetTable::default() });
     let places: Vec<_> = (0..table.columns().len()).map(Some).collect();
-    let mapping = Mapping::new(target.flavor(), table, &parameters, &places, Vec::new())?;
+    let mapping = Mapping::new(target.dialect(), table, &parameters, &places, Vec::new())?;
     let (form, used) = bind(&fill(sql, table)?, &mapping)?;
     Ok((mapping, form, used))
 }
@@ -97,7 +98,8 @@ fn images<'a>(changes: &[Change<'a>], used: &[usize]) -> Result<Vec<Image<'a>>> 
 fn bind(sql: &str, mapping: &Mapping) -> Result<(String, Vec<usize>)> {
     let table = &mapping.source;
     let (mut form, mut used, mut positional) = (String::new(), Vec::new(), 0);
-    for token in tokens(sql.trim_end_matches(|end: char| end == ';' || end.is_whitespace()), mapping.flavor) {
+    let sql = sql.trim_end_matches(|end: char| end == ';' || end.is_whitespace());
+    for token in tokens(sql, mapping.dialect.syntax().line_comments) {
         let column = match token {
             "?" => Some(positional).inspect(|_| positional += 1),
             _ => token.strip_prefix(':').and_then(|name| table.column_index(name)),
@@ -124,7 +126,7 @@ fn bind(sql: &str, mapping: &Mapping) -> Result<(String, Vec<usize>)> {
 }
 
 /// Splits SQL so that each parameter is a token, and so is each string, quoted name and comment.
-fn tokens(mut sql: &str, flavor: Flavor) -> impl Iterator<Item = &str> {
+fn tokens<'a>(mut sql: &'a str, line_comments: &[&str]) -> impl Iterator<Item = &'a str> {
     std::iter::from_fn(move || {
         let through =
             |skip: usize, end: &str| sql[skip..].find(end).map_or(sql.len(), |at| skip + at + end.len());
@@ -135,8 +137,7 @@ fn tokens(mut sql: &str, flavor: Flavor) -> impl Iterator<Item = &str> {
         let length = match sql.as_bytes() {
             [] => return None,
             [b'\'' | b'"' | b'`', ..] => through(1, &sql[..1]),
-            [b'-', b'-', ..] => through(2, "\n"),
-            [b'#', ..] if flavor == Flavor::MySql => through(1, "\n"),
+            _ if line_comments.iter().any(|start| sql.starts_with(start)) => through(1, "\n"),
             [b'/', b'*', ..] => through(2, "*/"),
             [b'$', ..] if sql[word(1)..].starts_with('$') => through(word(1) + 1, &sql[..=word(1)]),
             [b':', b':', ..] | [b'?', b'?', ..] => 2,
@@ -156,9 +157,8 @@ mod tests {
     #[test]
     fn parameters_are_found_only_outside_strings_names_and_comments() {
         let sql = "INSERT /* ? */ INTO \"t?\" VALUES (?, 'it''s :a ?', :名::text, $x$?$x$, j ?? 'k') -- ?";
-        let found: Vec<_> =
-            tokens(sql, Flavor::Postgres).filter(|token| token.starts_with(['?', ':'])).collect();
+        let found: Vec<_> = tokens(sql, &["--"]).filter(|token| token.starts_with(['?', ':'])).collect();
         assert_eq!(found, ["?", ":名", "::", "??"]);
-        assert_eq!(tokens(sql, Flavor::Postgres).collect::<String>(), sql);
+        assert_eq!(tokens(sql, &["--"]).collect::<String>(), sql);
     }
 }

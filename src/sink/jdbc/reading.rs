@@ -36,13 +36,13 @@ impl Digits {
 
 /// A finite date or timestamp, in UTC if it had an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Moment {
+pub struct DateTime {
     pub date: Date,
     /// `None` at midnight.
     pub time: Option<Time>,
 }
 
-impl Moment {
+impl DateTime {
     /// Reads a server's text, or ISO 8601 with a `T` and a `Z`.
     pub fn parse(text: &[u8]) -> Option<Self> {
         Self::from_server(text).or_else(|| {

@@ -1,22 +1,13 @@
 //! Says which row, and which value in it, the target refused.
 
-use super::mapping::{Field, Mapping};
+use super::form::Field;
+use super::mapping::Mapping;
 use super::runs::Step;
-use super::target::{Flavor, Target};
+use super::sqlstate::{
+    FOREIGN_KEY_VIOLATION, LIMIT_EXCEEDED, NOT_NULL_VIOLATION, UNIQUE_VIOLATION, is_about_rows,
+};
+use super::target::Target;
 use crate::model::{Datum, Error, Row};
-
-pub const UNIQUE_VIOLATION: &str = "23505";
-pub const NOT_NULL_VIOLATION: &str = "23502";
-const FOREIGN_KEY_VIOLATION: &str = "23503";
-/// A statement, an index entry or a row is too large.
-pub const LIMIT_EXCEEDED: &str = "54000";
-
-/// Whether other rows, or these in another order, might have been accepted.
-pub fn is_about_rows(error: &Error) -> bool {
-    // Cardinality violations, data exceptions and integrity violations.
-    let classes = ["21", "22", "23", LIMIT_EXCEEDED];
-    error.sqlstate().is_some_and(|state| classes.iter().any(|class| state.starts_with(class)))
-}
 
 /// Names the table in an error of the server's that [`explain`] will not see.
 pub fn place(error: Error, mapping: &Mapping) -> Error {
@@ -30,7 +21,7 @@ pub fn place(error: Error, mapping: &Mapping) -> Error {
 
 /// The error for a value that its column cannot hold.
 pub fn of_value(cause: Error, mapping: &Mapping, field: &Field, row: Row<'_>) -> Error {
-    let column = &mapping.target.columns[field.target];
+    let column = &field.column;
     let place = format!(
         "column {} ({}) of {} cannot hold the value in row {} of table {}",
         column.name,
@@ -95,20 +86,11 @@ async fn culprit<'m>(
     match error.sqlstate()? {
         LIMIT_EXCEEDED => return mapping.fields.iter().max_by_key(length),
         state if state.starts_with("23") => return None,
-        _ if mapping.flavor == Flavor::MySql => return None,
         _ => target.execute("ROLLBACK").await.ok()?,
     };
     for field in &mapping.fields {
-        let column = &mapping.target.columns[field.target];
-        let mut value = Vec::new();
-        field.codec.write_literal(row.datum(field.source), &mut value).ok()?;
-        let value = String::from_utf8(value).ok()?;
-        let (fitted, whole) = (format!("{value}::{}", column.declared), format!("{value}::{}", column.cast));
-        // A cast cuts a long string short where an insert would refuse it.
-        let is_string =
-            matches!(column.ty.name.as_str(), "varchar" | "bpchar" | "nvarchar2" | "bit" | "varbit");
-        let other = if is_string { &whole } else { &fitted };
-        match target.query(&format!("SELECT 1 WHERE rtrim({fitted}::text) <> rtrim({other}::text)")).await {
+        let literal = field.codec.literal(row.datum(field.source)).ok()?;
+        match target.query(&mapping.dialect.misfit(&field.column, &literal)?).await {
             Ok(rows) if rows.is_empty() => {}
             Err(error) if !is_about_rows(&error) => return None,
             _ => return Some(field),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::apply;
-use super::checkpoint::CheckpointRow;
+use super::checkpoint::{self, CheckpointRow};
 use super::link::Link;
 use super::query;
 use super::runs::Runs;
@@ -67,7 +67,8 @@ impl Session {
     }
 
     async fn become_transactional_if_needed(&mut self) -> Result<()> {
-        let needed = self.options.keeps_checkpoint() || self.tables.forbid_replay() || self.has_moved_rows;
+        let needed =
+            checkpoint::is_required(&self.options) || self.tables.forbid_replay() || self.has_moved_rows;
         if needed && !self.transactional {
             self.checkpoint.create(self.link.outside().await?).await?;
             self.transactional = true;

@@ -1,7 +1,8 @@
 //! A statement that takes any number of rows.
 
 use super::fold::Image;
-use super::mapping::{Field, Mapping};
+use super::form::{Field, Form, MARK, names};
+use super::mapping::Mapping;
 use super::refusal;
 use super::target::Target;
 use crate::model::{Error, Result};
@@ -12,40 +13,21 @@ const FULL_SIZE: usize = 1 << 20;
 /// COPY data goes out in pieces, so that the server parses one while the next is written.
 const COPY_PIECE: usize = 64 << 10;
 
-/// Marks a place for a value in a row's form. No name can hold this character.
-const MARK: char = '\0';
-
-/// Stands for a field's value in the `row` of [`Statement::new`].
-pub fn slot(field: &Field) -> String {
-    format!("{MARK}{}{MARK}", field.index)
-}
-
-/// `head`, then the form of `row` for each row with `separator` between, then `tail`.
+/// A [`Form`], with its slots found.
 pub struct Statement<'m> {
     mapping: &'m Mapping,
     head: String,
     row: Vec<(String, Option<&'m Field>)>,
     separator: &'static str,
     tail: String,
-    /// A `COPY` of the same fields that does the same.
-    copy: Option<String>,
 }
 
 impl<'m> Statement<'m> {
-    pub fn new(mapping: &'m Mapping, head: String, row: &str, separator: &'static str, tail: String) -> Self {
+    pub fn new(mapping: &'m Mapping, Form { head, row, separator, tail }: Form) -> Self {
         let field = |index: &&str| mapping.fields.get(index.parse::<usize>().ok()?);
         let parts: Vec<_> = row.split(MARK).collect();
         let row = parts.chunks(2).map(|part| (part[0].to_owned(), part.get(1).and_then(field))).collect();
-        Self { mapping, head, row, separator, tail, copy: None }
-    }
-
-    /// One statement for each row, many in a round trip.
-    pub fn script(mapping: &'m Mapping, row: &str) -> Self {
-        Self::new(mapping, String::new(), row, "\n;", String::new())
-    }
-
-    pub fn or_copy(self, copy: Option<String>) -> Self {
-        Self { copy, ..self }
+        Self { mapping, head, row, separator, tail }
     }
 
     /// The statement for one row.
@@ -67,17 +49,19 @@ impl<'m> Statement<'m> {
         Ok(found)
     }
 
-    /// Inserts the rows in the fastest way that the target has.
+    /// Does what this plain `INSERT` does, in the fastest way that the target has.
     pub async fn load(
         &self,
         target: &mut dyn Target,
         batch_size: usize,
         mut images: &[&Image<'_>],
     ) -> Result<()> {
-        let Some((copy, connection)) = self.copy.as_ref().zip(target.postgres()) else {
+        let Some(connection) = target.copier() else {
             return self.run(target, batch_size, images).await.map(drop);
         };
-        let mut input = connection.copy_in(copy).await?;
+        let fields: Vec<_> = self.row.iter().filter_map(|(_, field)| *field).collect();
+        let copy = format!("COPY {} ({}) FROM STDIN", self.mapping.table, names(&fields));
+        let mut input = connection.copy_in(&copy).await?;
         let mut piece = Vec::with_capacity(2 * COPY_PIECE);
         while !images.is_empty() {
             piece.clear();

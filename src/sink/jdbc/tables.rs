@@ -4,12 +4,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::catalog::{TargetName, TargetTable};
+use super::dialect::Dialect;
 use super::evolution::Evolution;
+use super::form::join;
 use super::link::Link;
 use super::mapping::{self, Mapping, target_name};
-use super::sql::join;
-use super::target::{Target, TargetName, TargetTable};
-use super::{query, types};
+use super::query;
+use super::target::Target;
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Change, ChangeKind, Error, Result, Table, TableName};
 use crate::sink::known_tables::KnownTables;
@@ -62,8 +64,6 @@ impl Tables {
         if let DataSaveMode::Custom(template) = &self.options.data_save_mode {
             self.earlier_custom_sql = KnownTables::new(names, |table| Some(template.fill(table)));
         }
-        // Rows that were committed ahead of the checkpoint that names their table would pass for another's.
-        self.forbid_replay |= self.options.data_save_mode == DataSaveMode::RequireEmpty;
     }
 
     /// Whether a table has been seen that replayed changes could damage, or be refused by.
@@ -119,7 +119,7 @@ impl Tables {
             is_announced: change.kind() == ChangeKind::Schema,
             is_older: !change.is_snapshot() && change.commit_time() < self.opened,
         };
-        if let Some(sql) = evolution.plan(link.target(), &target)? {
+        if let Some(sql) = evolution.plan(&**link.target().dialect(), &target)? {
             tracing::info!("following table {}: {sql}", table.name());
             link.alter(&target.name, &sql)
                 .await
@@ -129,7 +129,7 @@ impl Tables {
             self.targets.entry(target.name.clone()).and_modify(|known| known.table = Arc::clone(&target));
         }
         let (places, key) = (evolution.places(&target), mapping::key(&self.options, table)?);
-        let mapping = Arc::new(Mapping::new(link.target().flavor(), table, &target, &places, key)?);
+        let mapping = Arc::new(Mapping::new(link.target().dialect(), table, &target, &places, key)?);
         if !mapping.key.is_empty() && !mapping.key_is_unique && !self.is_mapped(table) {
             tracing::warn!(
                 "{} has no unique index on the key of {}, so writing may be slow",
@@ -198,7 +198,7 @@ impl Tables {
             _ => {
                 let definition = definition_if_allowed(&self.options, target, name, table, key)?;
                 if existing.is_some() {
-                    target.execute(&format!("DROP TABLE {}", target.flavor().table(name))).await?;
+                    target.execute(&format!("DROP TABLE {}", target.dialect().table(name))).await?;
                 }
                 tracing::info!("creating {name}");
                 target.create_table(name, &definition).await?;
@@ -247,18 +247,34 @@ pub fn definition_if_allowed(
     table: &Table,
     key: &[usize],
 ) -> Result<String> {
-    let definition = types::definition(target.profile(), options, table, key)?;
+    let definition = definition(&**target.dialect(), options, table, key)?;
     match options.schema_save_mode {
         SchemaSaveMode::Create | SchemaSaveMode::Recreate => Ok(definition),
         SchemaSaveMode::Require | SchemaSaveMode::Ignore => Err(Error::invalid_job(format!(
             "it does not exist, and schema_save_mode forbids creating it. Run: CREATE TABLE {} ({definition});",
-            target.flavor().table(name)
+            target.dialect().table(name)
         ))),
     }
 }
 
+/// What stands between the parentheses of `CREATE TABLE`.
+fn definition(dialect: &dyn Dialect, options: &JdbcSink, table: &Table, key: &[usize]) -> Result<String> {
+    let (mut names, mut parts) = (Vec::new(), Vec::new());
+    for (index, column) in table.columns().iter().enumerate() {
+        let name = dialect.new_identifier(&options.case.apply(&column.name))?;
+        let declared = dialect.declare(table, Some(key), index);
+        let required = if column.nullable && !key.contains(&index) { "" } else { " NOT NULL" };
+        parts.push(format!("{name} {}{required}", declared.sql));
+        names.push(name);
+    }
+    if options.create_key && !key.is_empty() {
+        parts.push(format!("PRIMARY KEY ({})", join(key, ", ", |&column| names[column].clone())));
+    }
+    Ok(parts.join(", "))
+}
+
 pub async fn require_empty(target: &mut dyn Target, name: &TargetName) -> Result<()> {
-    if target.query(&format!("SELECT 1 FROM {} LIMIT 1", target.flavor().table(name))).await?.is_empty() {
+    if target.query(&format!("SELECT 1 FROM {} LIMIT 1", target.dialect().table(name))).await?.is_empty() {
         return Ok(());
     }
     Err(Error::invalid_job(

@@ -3,16 +3,38 @@
 //! Servers refuse most values that do not fit, but they round numbers and times, and drop trailing
 //! spaces, without a word. Those losses are caught here.
 
-use super::reading::{Digits, Moment};
-use super::target::{Empty, Flavor};
+use super::reading::{DateTime, Digits};
 use super::types::{digits, holds, string_length};
 use crate::format::{Separator, write_array, write_json, write_plain, write_server_text};
 use crate::model::literal::{self, Decimal};
 use crate::model::{ColumnType, Datum, Error, Result, Spelling, Time};
 
+/// How a database takes values.
+#[derive(Clone, Copy)]
+pub struct ValueRules {
+    /// Whether it has arrays and the whole calendar, and reads them and all else as the source prints them.
+    pub has_source_types: bool,
+    /// Whether a `bit` column is both a string of bits and a number.
+    pub bits_are_numbers: bool,
+    /// Whether a `char` column drops trailing spaces.
+    pub trims_char: bool,
+    pub bytea_prefix: &'static [u8],
+    pub empty: Empty,
+    /// Turns the text from this offset on into a literal of the type.
+    pub make_literal: fn(&ColumnType, &mut Vec<u8>, usize) -> Result<()>,
+}
+
+/// What becomes of an empty value. In compatibility mode A, openGauss stores it as NULL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Empty {
+    Kept,
+    Refused,
+    Null,
+}
+
 /// Writes the values of one source column for one target column.
 pub struct Codec {
-    flavor: Flavor,
+    rules: ValueRules,
     from: ColumnType,
     to: ColumnType,
     /// Whether the target reads the source's text as it is, and loses nothing of it.
@@ -22,15 +44,15 @@ pub struct Codec {
 }
 
 impl Codec {
-    pub fn new(flavor: Flavor, from: &ColumnType, to: &ColumnType) -> Self {
+    pub fn new(rules: ValueRules, from: &ColumnType, to: &ColumnType) -> Self {
         let are_arrays = from.array_delimiter.is_some() && to.array_delimiter.is_some();
         let is_alike = from.name == to.name
             && from.spelling == to.spelling
             && from.array_delimiter == to.array_delimiter;
-        let is_verbatim = flavor != Flavor::MySql && (are_arrays || is_alike && holds(to, from));
+        let is_verbatim = rules.has_source_types && (are_arrays || is_alike && holds(to, from));
         let is_free_text =
             !is_verbatim || are_arrays || matches!(from.spelling, Spelling::Text | Spelling::Binary);
-        Self { flavor, from: from.clone(), to: to.clone(), is_verbatim, is_free_text }
+        Self { rules, from: from.clone(), to: to.clone(), is_verbatim, is_free_text }
     }
 
     /// Appends a field of COPY's text format.
@@ -56,37 +78,18 @@ impl Codec {
 
     /// Appends an SQL literal. Every session is set up so that a backslash stands for itself.
     pub fn write_literal(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Result<()> {
-        let (quote, start) = (out.len(), out.len() + 1);
-        out.push(b'\'');
-        if !self.write_text(datum, out)? {
-            out.truncate(quote);
-            out.extend_from_slice(b"NULL");
-            return Ok(());
+        let start = out.len();
+        if self.write_text(datum, out)? {
+            return (self.rules.make_literal)(&self.to, out, start);
         }
-        match (self.flavor, self.to.spelling) {
-            // MySQL would compare a quoted number with its column as a float.
-            (Flavor::MySql, Spelling::Integer | Spelling::Numeric | Spelling::Float4 | Spelling::Float8)
-                if Decimal::parse(&out[start..]).is_some() =>
-            {
-                out.remove(quote);
-                return Ok(());
-            }
-            (Flavor::MySql, _) => {}
-            _ if out[start..].contains(&0) => return Err(Error::fatal(HAS_NUL)),
-            _ => {}
-        }
-        if out[start..].contains(&b'\'') {
-            for byte in out.split_off(start) {
-                out.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == b'\'')));
-            }
-        }
-        out.push(b'\'');
-        match self.flavor {
-            Flavor::MySql if self.to.spelling == Spelling::Binary => out.insert(quote, b'X'),
-            Flavor::MySql if self.to.name == "bit" => out.insert(quote, b'B'),
-            _ => {}
-        }
+        out.extend_from_slice(b"NULL");
         Ok(())
+    }
+
+    pub fn literal(&self, datum: Datum<'_>) -> Result<String> {
+        let mut out = Vec::new();
+        self.write_literal(datum, &mut out)?;
+        String::from_utf8(out).map_err(Error::fatal)
     }
 
     /// Appends the text that the target reads as the value, unless that is NULL.
@@ -98,12 +101,12 @@ impl Codec {
             true => out.extend_from_slice(text),
             false => self.convert(text, out)?,
         }
-        match self.flavor {
-            Flavor::OpenGauss { empty: Empty::Refused } if out.len() == start => Err(Error::fatal(
+        match self.rules.empty {
+            Empty::Refused if out.len() == start => Err(Error::fatal(
                 "it is empty, and in compatibility mode A openGauss would store NULL; `empty_as_null = true` \
                  allows that",
             )),
-            Flavor::OpenGauss { empty: Empty::Null } => Ok(out.len() > start),
+            Empty::Null => Ok(out.len() > start),
             _ => Ok(true),
         }
     }
@@ -111,7 +114,7 @@ impl Codec {
     fn convert(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let spelling = self.from.spelling;
         match self.from.array_delimiter {
-            Some(delimiter) if self.flavor == Flavor::MySql || self.to.name.starts_with("json") => {
+            Some(delimiter) if !self.rules.has_source_types || self.to.name.starts_with("json") => {
                 let element = |text: &[u8], out: &mut Vec<u8>| write_json(spelling, Separator::T, text, out);
                 write_array(text, delimiter, out, element).ok_or_else(|| self.invalid())
             }
@@ -160,11 +163,13 @@ impl Codec {
         };
         match self.to.spelling {
             _ if self.to.array_delimiter.is_some() => out.extend_from_slice(text),
-            _ if self.flavor == Flavor::MySql && self.to.name == "bit" => self.write_bits(from, text, out)?,
+            _ if self.rules.bits_are_numbers && self.to.name == "bit" => self.write_bits(from, text, out)?,
             Spelling::Integer | Spelling::Numeric => self.write_exact(text, out)?,
             Spelling::Float4 | Spelling::Float8 => self.write_float(text, out)?,
             Spelling::Binary => self.write_binary(from, text, out),
-            Spelling::Date | Spelling::Timestamp | Spelling::TimestampTz => self.write_moment(text, out)?,
+            Spelling::Date | Spelling::Timestamp | Spelling::TimestampTz => {
+                self.write_date_time(text, out)?
+            }
             Spelling::Time => {
                 self.check_fraction(literal::time(text))?;
                 out.extend_from_slice(text);
@@ -192,9 +197,7 @@ impl Codec {
             out.extend_from_slice(text);
             return Ok(());
         };
-        if self.flavor == Flavor::MySql
-            && (0..Digits::of(number).scale()).contains(&i64::from(self.to.modifier))
-        {
+        if (0..Digits::of(number).scale()).contains(&i64::from(self.to.modifier)) {
             return Err(Error::fatal("it would be rounded"));
         }
         let single = literal::float::<f32>(text).filter(|_| self.to.spelling == Spelling::Float4);
@@ -213,7 +216,6 @@ impl Codec {
         Ok(())
     }
 
-    /// MySQL's `BIT` is both a string of bits and a number.
     fn write_bits(&self, from: Spelling, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let radix = match from {
             Spelling::Text => Some(2),
@@ -229,8 +231,8 @@ impl Codec {
     }
 
     fn write_binary(&self, from: Spelling, text: &[u8], out: &mut Vec<u8>) {
-        if self.flavor != Flavor::MySql && self.to.name == "bytea" {
-            out.extend_from_slice(b"\\x");
+        if self.to.name == "bytea" {
+            out.extend_from_slice(self.rules.bytea_prefix);
         }
         match from {
             Spelling::Binary => out.extend_from_slice(literal::hex_digits(text)),
@@ -238,16 +240,16 @@ impl Codec {
         }
     }
 
-    fn write_moment(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        let moment = Moment::parse(text);
-        let time = moment.and_then(|moment| moment.time);
+    fn write_date_time(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let value = DateTime::parse(text);
+        let time = value.and_then(|value| value.time);
         if self.to.spelling == Spelling::Date && time.is_some() {
             return Err(Error::fatal("its time of day would be lost"));
         }
         self.check_fraction(time)?;
-        match moment.filter(|moment| (1..=9999).contains(&moment.date.year())) {
-            Some(moment) => moment.write(out),
-            None if self.flavor == Flavor::MySql && (moment.is_some() || text.ends_with(b"infinity")) => {
+        match value.filter(|value| (1..=9999).contains(&value.date.year())) {
+            Some(value) => value.write(out),
+            None if !self.rules.has_source_types && (value.is_some() || text.ends_with(b"infinity")) => {
                 return Err(Error::fatal("it is not in the years 1 to 9999"));
             }
             None => out.extend_from_slice(text),
@@ -265,12 +267,12 @@ impl Codec {
     }
 
     fn write_string(&self, mut text: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        if self.flavor == Flavor::MySql && self.to.name == "bpchar" {
+        if self.rules.trims_char && self.to.name == "bpchar" {
             let is_padded = self.from.name == "bpchar" || self.from.spelling == Spelling::RawJson;
             if !is_padded && text.ends_with(b" ") {
                 return Err(Error::fatal("its trailing spaces would be lost"));
             }
-            // MySQL stores it so, and finds it only so.
+            // The target stores it so, and finds it only so.
             text = without_padding(text);
         }
         let characters = || text.iter().filter(|&&byte| byte & 0xC0 != 0x80).count();
@@ -288,7 +290,18 @@ impl Codec {
     }
 }
 
-const HAS_NUL: &str = "it has a NUL character";
+pub const HAS_NUL: &str = "it has a NUL character";
+
+/// Makes a string literal of the text from `start` on.
+pub fn quote(out: &mut Vec<u8>, start: usize) {
+    if out[start..].contains(&b'\'') {
+        for byte in out.split_off(start) {
+            out.extend(std::iter::repeat_n(byte, 1 + usize::from(byte == b'\'')));
+        }
+    }
+    out.insert(start, b'\'');
+    out.push(b'\'');
+}
 
 pub fn without_padding(text: &[u8]) -> &[u8] {
     &text[..text.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)]

@@ -1,6 +1,7 @@
-use super::target::{Empty, Flavor};
-use super::types::mysql_type;
-use super::value::Codec;
+use super::dialect::Dialect;
+use super::dialect::opengauss::OpenGauss;
+use super::dialect::postgres::Postgres;
+use super::value::{Codec, Empty};
 use crate::model::{ColumnType, Datum, Spelling};
 
 fn ty(name: &str) -> ColumnType {
@@ -12,16 +13,19 @@ fn ty(name: &str) -> ColumnType {
 }
 
 /// The literal, or the reason for refusing the value.
-fn literal(flavor: Flavor, from: &str, to: &ColumnType, text: &str) -> String {
-    let mut out = Vec::new();
-    match Codec::new(flavor, &ty(from), to).write_literal(Datum::Text(text.as_bytes()), &mut out) {
-        Ok(()) => String::from_utf8(out).unwrap(),
-        Err(error) => error.to_string(),
-    }
+fn literal(dialect: &dyn Dialect, from: &str, to: &ColumnType, text: &str) -> String {
+    let codec = Codec::new(dialect.values(), &ty(from), to);
+    codec.literal(Datum::Text(text.as_bytes())).unwrap_or_else(|error| error.to_string())
 }
 
+fn postgres() -> Postgres {
+    Postgres { types: [].into() }
+}
+
+#[cfg(feature = "mysql")]
 #[test]
 fn mysql_gets_each_value_exactly_or_not_at_all() {
+    use super::dialect::mysql::{MySql, mysql_type};
     for (from, to, text, expected) in [
         ("text", "longtext", r"it's \", r"'it''s \'"),
         ("text", "int", "1 OR 1", "'1 OR 1'"),
@@ -64,7 +68,7 @@ fn mysql_gets_each_value_exactly_or_not_at_all() {
         ("message", "datetime(6)", r#""2024-03-09T08:05:00.250000Z""#, "'2024-03-09 08:05:00.250000'"),
         ("message", "tinyint(1)", "true", "1"),
     ] {
-        assert_eq!(literal(Flavor::MySql, from, &mysql_type(to), text), expected, "{from} {text} as {to}");
+        assert_eq!(literal(&MySql, from, &mysql_type(to), text), expected, "{from} {text} as {to}");
     }
 }
 
@@ -80,20 +84,21 @@ fn postgres_gets_each_value_exactly_or_not_at_all() {
         ("text", ty("text"), "a\0", "it has a NUL character"),
         ("message", ty("text[]"), r#"[["[\n",null],["\"\\",1]]"#, "'{{\"[\n\",NULL},{\"\\\"\\\\\",\"1\"}}'"),
     ] {
-        assert_eq!(literal(Flavor::Postgres, from, &to, text), expected, "{from} {text}");
+        assert_eq!(literal(&postgres(), from, &to, text), expected, "{from} {text}");
     }
 }
 
 #[test]
 fn an_empty_string_becomes_null_only_on_request() {
-    let write = |empty| literal(Flavor::OpenGauss { empty }, "text", &ty("text"), "");
+    let dialect = |empty| OpenGauss { types: [].into(), has_shorter_strings: false, empty };
+    let write = |empty| literal(&dialect(empty), "text", &ty("text"), "");
     assert_eq!([Empty::Kept, Empty::Null].map(write), ["''", "NULL"]);
     assert!(write(Empty::Refused).contains("empty_as_null"));
 }
 
 #[test]
 fn copy_escapes_what_would_end_a_field() {
-    let (codec, mut out) = (Codec::new(Flavor::Postgres, &ty("text"), &ty("text")), Vec::new());
+    let (codec, mut out) = (Codec::new(postgres().values(), &ty("text"), &ty("text")), Vec::new());
     codec.write_copy(Datum::Text(b"a\t\\N\r\n"), &mut out).unwrap();
     codec.write_copy(Datum::Null, &mut out).unwrap();
     assert_eq!(out, br"a\t\\N\r\n\N");

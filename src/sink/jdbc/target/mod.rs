@@ -1,21 +1,19 @@
 //! A connection to the target, behind one interface for all three kinds of server.
 
 #[cfg(feature = "mysql")]
-mod mysql;
+pub mod mysql;
 #[cfg(feature = "mysql")]
 mod mysql_error;
-mod postgres;
-mod table;
+pub mod postgres;
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub use self::postgres::scan_copy;
-pub use self::table::{TargetColumn, TargetName, TargetTable};
-use crate::job::{JdbcAddress, JdbcSink};
-use crate::model::{Datum, Error, Result};
-use crate::server::{Connection, quote_identifier};
+use super::catalog::{TargetColumn, TargetName, TargetTable};
+use super::dialect::Dialect;
+use crate::model::{Datum, Result};
+use crate::server::Connection;
 
 /// Is shown the values of each row that a scan reads.
 pub type Visitor<'a> = &'a mut (dyn FnMut(&[Datum<'_>]) + Send);
@@ -24,12 +22,20 @@ pub type Visitor<'a> = &'a mut (dyn FnMut(&[Datum<'_>]) + Send);
 pub trait Target: Send + Sync {
     fn profile(&self) -> &Profile;
 
-    fn flavor(&self) -> Flavor {
-        self.profile().flavor
+    fn dialect(&self) -> &Arc<dyn Dialect> {
+        &self.profile().dialect
     }
 
-    /// The connection itself, unless it is MySQL's.
-    fn postgres(&mut self) -> Option<&mut Connection> {
+    /// An empty `schema` is the connection's default.
+    fn name(&self, schema: &str, table: &str) -> Result<TargetName> {
+        let schema = if schema.is_empty() { &self.profile().default_schema } else { schema };
+        self.dialect().new_identifier(schema)?;
+        self.dialect().new_identifier(table)?;
+        Ok(TargetName { schema: schema.to_owned(), table: table.to_owned() })
+    }
+
+    /// The connection itself, if it takes `COPY`.
+    fn copier(&mut self) -> Option<&mut Connection> {
         None
     }
 
@@ -54,74 +60,15 @@ pub trait Target: Send + Sync {
     /// Removes every row, as part of the transaction.
     async fn clear(&mut self, table: &TargetTable) -> Result<()> {
         let verb = if table.can_truncate { "TRUNCATE TABLE" } else { "DELETE FROM" };
-        self.execute(&format!("{verb} {}", self.flavor().table(&table.name))).await.map(drop)
+        self.execute(&format!("{verb} {}", self.dialect().table(&table.name))).await.map(drop)
     }
-}
-
-pub async fn connect(options: &JdbcSink) -> Result<Box<dyn Target>> {
-    let target: Result<Box<dyn Target>> = match &options.address {
-        JdbcAddress::Postgres(endpoint) => postgres::connect(endpoint, options).await,
-        #[cfg(feature = "mysql")]
-        JdbcAddress::MySql(endpoint) => mysql::connect(endpoint).await,
-        #[cfg(not(feature = "mysql"))]
-        JdbcAddress::MySql(_) => {
-            Err(Error::invalid_job("this gauss-cdc was built without the feature `mysql`"))
-        }
-    };
-    target.map_err(|error| error.context("the Jdbc sink cannot connect"))
 }
 
 /// What is learnt of the server on connecting.
 pub struct Profile {
-    pub flavor: Flavor,
+    pub dialect: Arc<dyn Dialect>,
     /// The schema of a table that names none; on MySQL the database, which may be empty.
     pub default_schema: String,
-    /// The `pg_type` names that a new column can have.
-    pub types: HashSet<String>,
-    /// Whether `varchar(n)` counts bytes here, but characters at the source.
-    pub has_shorter_strings: bool,
     /// Whether this is the very database that the job reads.
     pub is_source: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flavor {
-    Postgres,
-    OpenGauss { empty: Empty },
-    MySql,
-}
-
-/// What becomes of an empty value. In compatibility mode A, openGauss stores it as NULL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Empty {
-    Kept,
-    Refused,
-    Null,
-}
-
-impl Flavor {
-    pub fn identifier(self, name: &str) -> String {
-        match self {
-            Self::MySql => format!("`{}`", name.replace('`', "``")),
-            _ => quote_identifier(name),
-        }
-    }
-
-    /// Quotes the name of something to be created, which PostgreSQL would cut short silently.
-    pub fn new_identifier(self, name: &str) -> Result<String> {
-        let (length, limit, unit) = match self {
-            Self::MySql => (name.chars().count(), 64, "characters"),
-            _ => (name.len(), 63, "bytes"),
-        };
-        if !(1..=limit).contains(&length) || name.contains('\0') {
-            return Err(Error::invalid_job(format!(
-                "the target cannot have the name {name:?}: a name has 1 to {limit} {unit}, and no NUL"
-            )));
-        }
-        Ok(self.identifier(name))
-    }
-
-    pub fn table(self, name: &TargetName) -> String {
-        format!("{}.{}", self.identifier(&name.schema), self.identifier(&name.table))
-    }
 }

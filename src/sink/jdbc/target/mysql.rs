@@ -1,18 +1,19 @@
-//! MySQL and MariaDB as targets.
+//! The connection to MySQL or MariaDB, and its catalog.
 
-use std::collections::HashSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, Row, SslOpts, Value};
 
 use super::mysql_error::translate;
-use super::{Flavor, Profile, Target, TargetColumn, TargetName, TargetTable, Visitor};
+use super::{Profile, Target, TargetColumn, TargetName, TargetTable, Visitor};
 use crate::job::{Endpoint, Host, SslMode, TlsOptions};
 use crate::model::{Datum, Error, Result, Spelling};
 use crate::server::quote_literal;
-use crate::sink::jdbc::refusal::LIMIT_EXCEEDED;
-use crate::sink::jdbc::types::mysql_type;
+use crate::sink::jdbc::dialect::Dialect;
+use crate::sink::jdbc::dialect::mysql::{MySql, mysql_type};
+use crate::sink::jdbc::sqlstate::LIMIT_EXCEEDED;
 
 /// Strict mode makes a value that does not fit an error. Foreign keys are off, as on MySQL's own
 /// loads: a snapshot arrives table by table, and the source sends what its cascades did.
@@ -27,7 +28,7 @@ const FACTS: &str = "SELECT @@max_allowed_packet, COLLATION_NAME FROM informatio
     WHERE COLLATION_NAME IN ('utf8mb4_0900_bin', 'utf8mb4_nopad_bin', 'utf8mb4_bin') \
     ORDER BY COLLATION_NAME = 'utf8mb4_bin' LIMIT 1";
 
-struct MySql {
+struct Client {
     connection: Conn,
     profile: Profile,
     largest_statement: usize,
@@ -49,15 +50,10 @@ pub async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Target>> {
     let (connection, facts) =
         outcome.map_err(|error| error.context(format_args!("{}:{}", host.name, host.port)))?;
     let [packet, collation] = fields(&facts)?;
-    let profile = Profile {
-        flavor: Flavor::MySql,
-        default_schema: endpoint.database.clone(),
-        types: HashSet::new(),
-        has_shorter_strings: false,
-        is_source: false,
-    };
+    let profile =
+        Profile { dialect: Arc::new(MySql), default_schema: endpoint.database.clone(), is_source: false };
     let largest_statement = packet.parse::<usize>().map_err(Error::fatal)?.saturating_sub(2);
-    Ok(Box::new(MySql { connection, profile, largest_statement, collation: collation.clone() }))
+    Ok(Box::new(Client { connection, profile, largest_statement, collation: collation.clone() }))
 }
 
 async fn log_in(endpoint: &Endpoint, host: &Host) -> mysql_async::Result<Conn> {
@@ -100,7 +96,7 @@ fn ssl(tls: &TlsOptions) -> SslOpts {
 }
 
 #[async_trait]
-impl Target for MySql {
+impl Target for Client {
     fn profile(&self) -> &Profile {
         &self.profile
     }
@@ -134,7 +130,7 @@ impl Target for MySql {
         visit: Visitor<'_>,
     ) -> Result<()> {
         let values: Vec<_> = columns.iter().map(|column| readable(column)).collect();
-        let sql = format!("SELECT {} FROM {}", values.join(", "), Flavor::MySql.table(table));
+        let sql = format!("SELECT {} FROM {}", values.join(", "), MySql.table(table));
         let rows = self.connection.query_iter(sql).await.map_err(translate)?;
         rows.for_each_and_drop(|row: Row| visit(&datums(&row).collect::<Vec<_>>())).await.map_err(translate)
     }
@@ -151,7 +147,7 @@ impl Target for MySql {
         if has_transactions == "NO" {
             return Err(Error::invalid_job(format!(
                 "{name} is stored by {engine}, which has no transactions. Run: ALTER TABLE {} ENGINE = InnoDB;",
-                Flavor::MySql.table(name)
+                MySql.table(name)
             )));
         }
         let mut table = TargetTable { name: name.clone(), ..TargetTable::default() };
@@ -180,19 +176,17 @@ impl Target for MySql {
         let schema = quote_literal(&name.schema);
         let sql = format!("SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = {schema}");
         if self.query(&sql).await?.is_empty() {
-            self.execute(&format!("CREATE DATABASE {}", Flavor::MySql.identifier(&name.schema))).await?;
+            self.execute(&format!("CREATE DATABASE {}", MySql.identifier(&name.schema))).await?;
         }
         let storage = format!("ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = {}", self.collation);
-        self.execute(&format!("CREATE TABLE {} ({definition}) {storage}", Flavor::MySql.table(name)))
-            .await
-            .map(drop)
+        self.execute(&format!("CREATE TABLE {} ({definition}) {storage}", MySql.table(name))).await.map(drop)
     }
 
     async fn check_create(&mut self, name: &TargetName) -> Result<()> {
         // Preparing a statement checks the rights to run it.
-        match self.connection.prep(format!("CREATE TABLE {} (a int)", Flavor::MySql.table(name))).await {
+        match self.connection.prep(format!("CREATE TABLE {} (a int)", MySql.table(name))).await {
             Err(mysql_async::Error::Server(error)) if error.message.contains("denied") => {
-                let schema = Flavor::MySql.identifier(&name.schema);
+                let schema = MySql.identifier(&name.schema);
                 Err(Error::invalid_job(error.message)
                     .advise(format_args!("Grant the sink's user CREATE on {schema}.*")))
             }
@@ -204,7 +198,7 @@ impl Target for MySql {
 
 /// An expression that prints the column's value in full, and as PostgreSQL would.
 fn readable(column: &TargetColumn) -> String {
-    let name = Flavor::MySql.identifier(&column.name);
+    let name = MySql.identifier(&column.name);
     match column.ty.spelling {
         Spelling::Binary => format!("HEX({name})"),
         Spelling::Float4 => format!("{name} * 1e0"),

@@ -3,8 +3,8 @@
 use mysql_async::{DriverError, IoError, ServerError};
 
 use crate::model::Error;
-use crate::sink::jdbc::refusal::{LIMIT_EXCEEDED, NOT_NULL_VIOLATION, UNIQUE_VIOLATION};
-use crate::sink::jdbc::sql::LARGEST_INTEGER;
+use crate::sink::jdbc::dialect::mysql::LARGEST_INTEGER;
+use crate::sink::jdbc::sqlstate::{LIMIT_EXCEEDED, NOT_NULL_VIOLATION, UNIQUE_VIOLATION};
 
 pub fn translate(error: mysql_async::Error) -> Error {
     match error {

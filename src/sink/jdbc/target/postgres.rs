@@ -1,14 +1,18 @@
-//! PostgreSQL and openGauss as targets.
+//! The connection to PostgreSQL or openGauss, and its catalog.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Empty, Flavor, Profile, Target, TargetColumn, TargetName, TargetTable, Visitor};
+use super::{Profile, Target, TargetColumn, TargetName, TargetTable, Visitor};
 use crate::decode::copy_row;
 use crate::job::{Endpoint, JdbcSink};
 use crate::model::{BatchBuilder, ChangeKind, Column, ColumnType, Error, Result, Table, TableName};
-use crate::server::{Connection, Dialect, Record, quote_identifier, quote_literal};
+use crate::server::{self, Connection, Record, quote_identifier, quote_literal};
+use crate::sink::jdbc::dialect::Dialect;
+use crate::sink::jdbc::dialect::opengauss::OpenGauss;
+use crate::sink::jdbc::dialect::postgres::Postgres;
+use crate::sink::jdbc::value::Empty;
 
 /// A commit must be durable before the source forgets its changes, and the locks of a session whose
 /// client has vanished must not hold up its successor for hours.
@@ -19,9 +23,10 @@ const SETTINGS: &str = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interva
 const TYPES: &str = "SELECT typname FROM pg_catalog.pg_type \
     WHERE typtype IN ('b', 'r', 'm') AND pg_catalog.pg_type_is_visible(oid)";
 
-struct Postgres {
+struct Client {
     connection: Connection,
     profile: Profile,
+    columns_query: String,
 }
 
 pub async fn connect(endpoint: &Endpoint, options: &JdbcSink) -> Result<Box<dyn Target>> {
@@ -35,21 +40,26 @@ pub async fn connect(endpoint: &Endpoint, options: &JdbcSink) -> Result<Box<dyn 
         }
         _ => None,
     };
-    let flavor = match (connection.dialect().is_opengauss(), own.is_mode_a, options.empty_as_null) {
-        (false, ..) => Flavor::Postgres,
-        (true, false, _) => Flavor::OpenGauss { empty: Empty::Kept },
-        (true, true, false) => Flavor::OpenGauss { empty: Empty::Refused },
-        (true, true, true) => Flavor::OpenGauss { empty: Empty::Null },
-    };
     let types = connection.query(TYPES, &[]).await?;
-    let profile = Profile {
-        flavor,
-        types: types.iter().filter_map(|record| record.optional(0)).map(str::to_owned).collect(),
-        has_shorter_strings: own.is_mode_a && !source.as_ref().is_some_and(|source| source.is_mode_a),
-        is_source: source.is_some_and(|source| source.identity == own.identity),
-        default_schema: own.schema,
+    let types = types.iter().filter_map(|record| record.optional(0)).map(str::to_owned).collect();
+    let (dialect, generated, identity): (Arc<dyn Dialect>, _, _) = match connection.dialect() {
+        server::Dialect::OpenGauss { .. } => {
+            let has_shorter_strings =
+                own.is_mode_a && !source.as_ref().is_some_and(|source| source.is_mode_a);
+            let empty = if options.empty_as_null { Empty::Null } else { Empty::Refused };
+            let empty = if own.is_mode_a { empty } else { Empty::Kept };
+            (Arc::new(OpenGauss { types, has_shorter_strings, empty }), "d.adgencol = 's'", "false")
+        }
+        server::Dialect::Postgres { major } => {
+            let generated = if major < 12 { "false" } else { "a.attgenerated <> ''" };
+            (Arc::new(Postgres { types }), generated, "a.attidentity <> ''")
+        }
     };
-    Ok(Box::new(Postgres { connection, profile }))
+    let columns_query = include_str!("../../../../sql/target/columns.sql");
+    let columns_query = columns_query.replace("{generated}", generated).replace("{identity}", identity);
+    let is_source = source.is_some_and(|source| source.identity == own.identity);
+    let profile = Profile { dialect, is_source, default_schema: own.schema };
+    Ok(Box::new(Client { connection, profile, columns_query }))
 }
 
 struct Facts {
@@ -69,12 +79,12 @@ impl Facts {
 }
 
 #[async_trait]
-impl Target for Postgres {
+impl Target for Client {
     fn profile(&self) -> &Profile {
         &self.profile
     }
 
-    fn postgres(&mut self) -> Option<&mut Connection> {
+    fn copier(&mut self) -> Option<&mut Connection> {
         Some(&mut self.connection)
     }
 
@@ -95,7 +105,7 @@ impl Target for Postgres {
         visit: Visitor<'_>,
     ) -> Result<()> {
         let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        scan_copy(&mut self.connection, &self.profile.flavor.table(table), &names, visit).await
+        scan_copy(&mut self.connection, &self.profile.dialect.table(table), &names, visit).await
     }
 
     async fn describe(&mut self, name: &TargetName) -> Result<Option<TargetTable>> {
@@ -111,14 +121,7 @@ impl Target for Postgres {
             cascades: record.flag(4)?,
             ..TargetTable::default()
         };
-        let (generated, identity) = match self.connection.dialect() {
-            Dialect::OpenGauss { .. } => ("d.adgencol = 's'", "false"),
-            Dialect::Postgres { major: ..12 } => ("false", "a.attidentity <> ''"),
-            Dialect::Postgres { .. } => ("a.attgenerated <> ''", "a.attidentity <> ''"),
-        };
-        let sql = include_str!("../../../../sql/target/columns.sql");
-        let sql = sql.replace("{generated}", generated).replace("{identity}", identity);
-        let columns = self.connection.query(&sql, &[oid]).await?;
+        let columns = self.connection.query(&self.columns_query, &[oid]).await?;
         table.columns = columns.iter().map(column).collect::<Result<_>>()?;
         let sql = include_str!("../../../../sql/target/unique.sql");
         let parts = self.connection.query(sql, &[oid]).await?;
@@ -138,7 +141,7 @@ impl Target for Postgres {
         {
             self.execute(&format!("CREATE SCHEMA {}", quote_identifier(&name.schema))).await?;
         }
-        self.execute(&format!("CREATE TABLE {} ({definition})", self.flavor().table(name))).await.map(drop)
+        self.execute(&format!("CREATE TABLE {} ({definition})", self.dialect().table(name))).await.map(drop)
     }
 
     async fn check_create(&mut self, name: &TargetName) -> Result<()> {

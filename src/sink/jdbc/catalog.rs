@@ -3,24 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::Target;
-use crate::model::{ColumnType, Result};
+use crate::model::ColumnType;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TargetName {
     /// On MySQL, the database.
     pub schema: String,
     pub table: String,
-}
-
-impl TargetName {
-    /// An empty `schema` is the connection's default.
-    pub fn new(target: &dyn Target, schema: &str, table: &str) -> Result<Self> {
-        let schema = if schema.is_empty() { &target.profile().default_schema } else { schema };
-        target.flavor().new_identifier(schema)?;
-        target.flavor().new_identifier(table)?;
-        Ok(Self { schema: schema.to_owned(), table: table.to_owned() })
-    }
 }
 
 impl fmt::Display for TargetName {
@@ -56,13 +45,13 @@ impl TargetTable {
     }
 
     /// The indexes of these columns; none if one of them is not a column.
-    pub(super) fn places<'a>(&self, names: impl Iterator<Item = &'a str>) -> BTreeSet<usize> {
+    pub fn places<'a>(&self, names: impl Iterator<Item = &'a str>) -> BTreeSet<usize> {
         let place = |name| self.columns.iter().position(|column| column.name == name);
         names.map(place).collect::<Option<_>>().unwrap_or_default()
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct TargetColumn {
     pub name: String,
     /// On MySQL, the nearest type of PostgreSQL's.

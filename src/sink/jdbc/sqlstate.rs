@@ -1,0 +1,16 @@
+//! The codes by which a target refuses rows. MySQL's errors are given the same.
+
+use crate::model::Error;
+
+pub const UNIQUE_VIOLATION: &str = "23505";
+pub const NOT_NULL_VIOLATION: &str = "23502";
+pub const FOREIGN_KEY_VIOLATION: &str = "23503";
+/// A statement, an index entry or a row is too large.
+pub const LIMIT_EXCEEDED: &str = "54000";
+
+/// Whether other rows, or these in another order, might have been accepted.
+pub fn is_about_rows(error: &Error) -> bool {
+    // Cardinality violations, data exceptions and integrity violations.
+    let classes = ["21", "22", "23", LIMIT_EXCEEDED];
+    error.sqlstate().is_some_and(|state| classes.iter().any(|class| state.starts_with(class)))
+}
