@@ -1,92 +1,86 @@
 //! A [`Report`] in Prometheus's text format.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt;
 use std::time::SystemTime;
 
-use gauss_cdc::{Phase, Report, TableReport};
+use gauss_cdc::{Phase, Report};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::{TypedMetric, counter::ConstCounter, gauge::ConstGauge};
+use prometheus_client::registry::Registry;
 
 use crate::progress::phase_name;
 
 const PHASES: [Phase; 6] =
     [Phase::Starting, Phase::Standby, Phase::Snapshot, Phase::Streaming, Phase::Retrying, Phase::Stopped];
+const NO_LABELS: [(&str, &str); 0] = [];
 
-pub struct Metrics<'a> {
-    pub job_name: &'a str,
-    pub report: &'a Report,
+#[derive(Debug)]
+pub struct Metrics {
+    pub job_name: String,
+    pub report: Report,
     pub healthy: bool,
 }
 
-impl Display for Metrics<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { job_name, report, healthy } = *self;
-        let identity = format!("{{name=\"{}\",version=\"{}\"}}", escape(job_name), env!("CARGO_PKG_VERSION"));
-        family(f, "info", "The job's name and the program's version.", [(identity, 1)])?;
-        let phases =
-            PHASES.map(|phase| (label("phase", &phase_name(phase)), u8::from(phase == report.phase)));
-        family(f, "phase", "1 for the stage that the job is in.", phases)?;
-        single(f, "healthy", "1 while /health succeeds.", Some(u8::from(healthy)))?;
-
-        for (name, help, count) in [
-            ("changes_total", "Snapshot rows and changes read.", report.changes),
-            ("bytes_total", "The size of their values.", report.bytes),
-            ("checkpoints_total", "Checkpoints made.", report.checkpoints),
-            ("retries_total", "Attempts made after an outage.", report.retries),
-            (
-                "parse_errors_total",
-                "Messages and fields that were skipped as unreadable.",
-                report.parse_errors,
-            ),
-        ] {
-            single(f, name, help, Some(count))?;
-        }
-        single(
-            f,
-            "lag_bytes",
-            "WAL between the last change delivered and the server's end.",
-            report.lag_bytes,
-        )?;
-        single(f, "lag_seconds", "How far the last change delivered is behind.", report.lag_seconds)?;
-        single(f, "retained_wal_bytes", "WAL that the slot keeps on the server.", report.retained_wal_bytes)?;
-        let contact = report.last_contact.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let help = "When the source last gave a sign of life.";
-        single(f, "last_contact_timestamp_seconds", help, contact.map(|time| time.as_secs()))?;
-
-        let tables = |value: fn(&TableReport) -> Option<u64>| {
-            report.tables.iter().filter_map(move |table| Some((label("table", &table.table), value(table)?)))
-        };
-        family(f, "snapshot_rows_total", "Snapshot rows read.", tables(|table| Some(table.rows)))?;
-        family(
-            f,
-            "snapshot_estimated_rows",
-            "A table's estimated size.",
-            tables(|table| table.estimated_rows),
-        )?;
-        family(f, "snapshot_done", "1 once a table is read.", tables(|table| Some(table.done.into())))
+impl Metrics {
+    pub fn into_text(self) -> String {
+        let (mut registry, mut text) = (Registry::with_prefix("gauss_cdc"), String::new());
+        registry.register_collector(Box::new(self));
+        // Writing to a string cannot fail.
+        let _ = prometheus_text::encode(&mut text, &registry);
+        text
     }
 }
 
-/// A value that is not known is left out, since a zero would look like good news.
-fn single(f: &mut Formatter<'_>, name: &str, help: &str, value: Option<impl Display>) -> fmt::Result {
-    family(f, name, help, value.map(|value| (String::new(), value)))
+impl Collector for Metrics {
+    fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
+        let (report, out, flag) = (&self.report, &mut out, |on| ConstGauge::new(u64::from(on)));
+        let identity = [("name", &*self.job_name), ("version", env!("CARGO_PKG_VERSION"))];
+        family(out, "info", "The job's name and the program's version.", [(identity, flag(true))])?;
+        let phases = PHASES.map(|phase| ([("phase", phase_name(phase))], flag(phase == report.phase)));
+        family(out, "phase", "1 for the stage that the job is in.", phases)?;
+        for (name, help, count) in [
+            ("changes", "Snapshot rows and changes read.", report.changes),
+            ("bytes", "The size of their values.", report.bytes),
+            ("checkpoints", "Checkpoints made.", report.checkpoints),
+            ("retries", "Attempts made after an outage.", report.retries),
+            ("parse_errors", "Messages and fields that were skipped as unreadable.", report.parse_errors),
+        ] {
+            family(out, name, help, [(NO_LABELS, ConstCounter::new(count))])?;
+        }
+
+        // A value that is not known is left out, since a zero would look like good news.
+        let contact = report.last_contact.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let contact = contact.map(|time| time.as_secs());
+        for (name, help, value) in [
+            ("healthy", "1 while /health succeeds.", Some(self.healthy.into())),
+            ("lag_bytes", "WAL between the last change delivered and the server's end.", report.lag_bytes),
+            ("retained_wal_bytes", "WAL that the slot keeps on the server.", report.retained_wal_bytes),
+            ("last_contact_timestamp_seconds", "When the source last gave a sign of life.", contact),
+        ] {
+            family(out, name, help, value.map(|value| (NO_LABELS, ConstGauge::new(value))))?;
+        }
+        let lag = report.lag_seconds.map(|lag| (NO_LABELS, ConstGauge::new(lag)));
+        family(out, "lag_seconds", "How far the last change delivered is behind.", lag)?;
+
+        let tables = || report.tables.iter().map(|table| ([("table", &*table.table)], table));
+        let rows = tables().map(|(label, table)| (label, ConstCounter::new(table.rows)));
+        family(out, "snapshot_rows", "Snapshot rows read.", rows)?;
+        let sizes = tables().filter_map(|(label, t)| Some((label, ConstGauge::new(t.estimated_rows?))));
+        family(out, "snapshot_estimated_rows", "A table's estimated size.", sizes)?;
+        let done = tables().map(|(label, table)| (label, flag(table.done)));
+        family(out, "snapshot_done", "1 once a table is read.", done)
+    }
 }
 
-fn family(
-    f: &mut Formatter<'_>,
+fn family<M: EncodeMetric + TypedMetric>(
+    out: &mut DescriptorEncoder,
     name: &str,
     help: &str,
-    samples: impl IntoIterator<Item = (String, impl Display)>,
+    samples: impl IntoIterator<Item = (impl EncodeLabelSet, M)>,
 ) -> fmt::Result {
-    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-    writeln!(f, "# HELP gauss_cdc_{name} {help}\n# TYPE gauss_cdc_{name} {kind}")?;
-    samples.into_iter().try_for_each(|(labels, value)| writeln!(f, "gauss_cdc_{name}{labels} {value}"))
-}
-
-fn label(name: &str, value: &str) -> String {
-    format!("{{{name}=\"{}\"}}", escape(value))
-}
-
-fn escape(value: &str) -> String {
-    value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+    let mut out = out.encode_descriptor(name, help, None, M::TYPE)?;
+    samples.into_iter().try_for_each(|(labels, value)| value.encode(out.encode_family(&labels)?))
 }
 
 #[cfg(test)]
@@ -95,14 +89,16 @@ mod tests {
 
     #[test]
     fn names_are_escaped_and_unknown_values_left_out() {
-        let mut table = TableReport::default();
+        let mut table = gauss_cdc::TableReport::default();
         (table.table, table.rows) = ("d.s.\"a\\b\"\n".to_owned(), 7);
         let mut report = Report::default();
         (report.tables, report.lag_seconds) = (vec![table], Some(0.5));
-        let text = Metrics { job_name: "orders", report: &report, healthy: true }.to_string();
+        let text = Metrics { job_name: "orders".into(), report, healthy: true }.into_text();
         let has = |line: &str| text.lines().any(|other| other == line);
         assert!(has(r#"gauss_cdc_snapshot_rows_total{table="d.s.\"a\\b\"\n"} 7"#), "{text}");
         assert!(has("gauss_cdc_lag_seconds 0.5") && has(r#"gauss_cdc_phase{phase="starting"} 1"#), "{text}");
+        // OpenMetrics would name the family without `_total`.
+        assert!(has("# TYPE gauss_cdc_changes_total counter") && has("gauss_cdc_changes_total 0"), "{text}");
         assert!(!text.contains("\ngauss_cdc_lag_bytes"), "{text}");
     }
 }

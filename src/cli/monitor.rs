@@ -1,11 +1,13 @@
 //! The HTTP endpoint of `--metrics`: `/metrics` and `/health`.
 
-use std::io;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use gauss_cdc::{Error, Handle, Phase, Report, Result};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use hyper::{Method, Response, http, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -15,7 +17,7 @@ use crate::progress::phase_name;
 
 // Bounds on clients, so that none can take the memory or descriptors that the job needs.
 const MAX_CLIENTS: usize = 64;
-const MAX_REQUEST_BYTES: u64 = 16 << 10;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Monitor {
@@ -66,40 +68,26 @@ impl Monitor {
         }
     }
 
-    async fn answer(self: Arc<Self>, mut socket: TcpStream) -> io::Result<()> {
-        let mut lines = BufReader::new((&mut socket).take(MAX_REQUEST_BYTES)).lines();
-        let request = lines.next_line().await?.unwrap_or_default();
-        while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-
-        let mut words = request.split([' ', '?']);
-        let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-        let (status, body) = self.respond(method, path);
-        let response = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-             Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n{}",
-            body.len(),
-            if method == "HEAD" { "" } else { &body },
-        );
-        socket.write_all(response.as_bytes()).await?;
-        socket.shutdown().await
+    async fn answer(self: Arc<Self>, socket: TcpStream) -> hyper::Result<()> {
+        let service = service_fn(|request| ready(self.respond(request.method(), request.uri().path())));
+        let mut http = http1::Builder::new();
+        http.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(MAX_REQUEST_BYTES);
+        http.serve_connection(TokioIo::new(socket), service).await
     }
 
-    fn respond(&self, method: &str, path: &str) -> (&'static str, String) {
+    fn respond(&self, method: &Method, path: &str) -> http::Result<Response<String>> {
         let report = self.handle.report();
         let silence = report.last_contact.unwrap_or(self.started).elapsed().unwrap_or_default();
         let (phase, healthy) = (phase_name(report.phase), is_healthy(&report, silence > self.max_silence));
-        match (method, path) {
-            ("GET" | "HEAD", "/metrics") => {
-                ("200 OK", Metrics { job_name: &self.job_name, report: &report, healthy }.to_string())
-            }
-            ("GET" | "HEAD", "/health") if healthy => ("200 OK", format!("ok: {phase}\n")),
-            ("GET" | "HEAD", "/health") => {
-                let seconds = silence.as_secs();
-                ("503 Service Unavailable", format!("{phase}; the source has been silent for {seconds} s\n"))
-            }
-            ("GET" | "HEAD", _) => ("404 Not Found", "the paths are /metrics and /health\n".to_owned()),
-            _ => ("405 Method Not Allowed", "use GET\n".to_owned()),
-        }
+        let (status, body) = match path {
+            _ if !matches!(*method, Method::GET | Method::HEAD) => (405, "use GET\n".to_owned()),
+            "/metrics" => (200, Metrics { job_name: self.job_name.clone(), report, healthy }.into_text()),
+            "/health" if healthy => (200, format!("ok: {phase}\n")),
+            "/health" => (503, format!("{phase}; the source has been silent for {} s\n", silence.as_secs())),
+            _ => (404, "the paths are /metrics and /health\n".to_owned()),
+        };
+        let response = Response::builder().status(status).header("Content-Type", CONTENT_TYPE);
+        response.header("Allow", "GET, HEAD").body(body)
     }
 }
 
