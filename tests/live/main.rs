@@ -37,6 +37,8 @@ mod resuming;
 mod splitting;
 mod startup;
 mod tables;
+#[cfg(feature = "kafka")]
+mod upgrade;
 mod watching;
 
 fn main() -> std::process::ExitCode {
@@ -72,6 +74,8 @@ fn main() -> std::process::ExitCode {
     cases.extend(refusals::cases());
     cases.extend(splitting::cases());
     cases.extend(startup::cases());
+    #[cfg(feature = "kafka")]
+    cases.extend(upgrade::cases());
     cases.extend(watching::cases());
     support::run(cases)
 }

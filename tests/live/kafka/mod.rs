@@ -1,7 +1,7 @@
 //! The Kafka sink and source, through the binary.
 
-mod broker;
-mod committed;
+pub mod broker;
+pub mod committed;
 mod exactly_once;
 mod examples;
 mod gate;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::server::unique_name;
-use super::{Database, Finished, Invocation, Running, Server, gauss_cdc};
+use super::{Database, Finished, Invocation, Running, Server};
 
 type Options = BTreeMap<String, Value>;
 
@@ -19,6 +19,7 @@ pub struct Job {
     pub slot: String,
     folder: Arc<TempDir>,
     state: PathBuf,
+    program: PathBuf,
     plugin_name: &'static str,
     database: String,
     env: Options,
@@ -34,6 +35,7 @@ impl Job {
         let job = Self {
             slot: slot.clone(),
             state: folder.path().join("state"),
+            program: env!("CARGO_BIN_EXE_gauss-cdc").into(),
             folder: Arc::new(folder),
             plugin_name: db.server.pick("Postgres-CDC", "Opengauss-CDC"),
             database: db.name.clone(),
@@ -104,6 +106,11 @@ impl Job {
         Self { state: self.path(&unique_name()), ..self }
     }
 
+    /// The same job, run by another build of gauss-cdc.
+    pub fn run_by(&self, program: PathBuf) -> Self {
+        Self { program, ..self.clone() }
+    }
+
     /// A path in the job's temporary folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
@@ -138,7 +145,8 @@ impl Job {
     pub fn command(&self, command: &str) -> Invocation {
         let file = self.path(&format!("{}.conf", unique_name()));
         fs::write(&file, self.text()).unwrap();
-        gauss_cdc(&[command]).args(&[&file, Path::new("--state"), &self.state]).in_temporary(&self.folder)
+        let arguments = [Path::new(command), &file, Path::new("--state"), &self.state];
+        Invocation::of(&self.program).args(&arguments).in_temporary(&self.folder)
     }
 
     /// Runs the job in the background.
