@@ -25,6 +25,7 @@
 #![cfg_attr(feature = "internals", allow(missing_docs))]
 
 mod convert;
+mod coordinator;
 mod decode;
 mod durable;
 mod fail_point;

@@ -110,13 +110,16 @@ impl Batch {
         self.origins.truncate(self.entries.last().map_or(0, |entry| entry.origin as usize + 1));
     }
 
-    /// Gives snapshot rows, which are read in parallel, their place in the output.
-    pub(crate) fn place(&mut self, commit: u64, first_ordinal: u64) {
+    /// Makes the changes part of a snapshot, with their place in the output. Returns the next ordinal.
+    pub(crate) fn place(&mut self, commit: u64, mut ordinal: u64) -> u64 {
         for origin in &mut self.origins {
-            origin.commit = commit;
+            (origin.commit, origin.xid, origin.snapshot) = (commit, 0, true);
         }
-        for (entry, ordinal) in self.entries.iter_mut().zip(first_ordinal..) {
+        for entry in &mut self.entries {
             entry.ordinal = ordinal;
+            // Readers take a delete and the very next ordinal for a change of key.
+            ordinal += 1 + u64::from(entry.kind == ChangeKind::Delete && entry.marks.key_change.is_none());
         }
+        ordinal
     }
 }

@@ -1,3 +1,6 @@
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 /// The last way out of a checkpoint that cannot be followed.
 pub const START_OVER: &str =
     "To start over, run `gauss-cdc drop`, discard what the sinks hold, and run the job again";
@@ -17,4 +20,19 @@ impl Checkpoint {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
+
+/// How far one sink has got with some kind of source. A checkpoint holds it as JSON.
+pub trait SinkProgress: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned {
+    fn from_version_1(json: &str) -> serde_json::Result<Self> {
+        serde_json::from_str(json)
+    }
+
+    /// Without what the job can do without, for a sink to store with every commit.
+    fn abridged(&self) -> Self {
+        self.clone()
+    }
+
+    /// Takes what [`abridged`](Self::abridged) left out from the job's state, as far as that is current.
+    fn complete_from(&mut self, _stored: &Self) {}
 }

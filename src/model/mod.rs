@@ -3,6 +3,7 @@
 mod batch;
 mod batch_builder;
 mod calendar;
+mod capabilities;
 mod change;
 mod checkpoint;
 mod error;
@@ -20,8 +21,9 @@ mod value;
 pub use batch::Batch;
 pub use batch_builder::{BatchBuilder, RowId};
 pub use calendar::{Date, Time, Timestamp};
+pub use capabilities::Capabilities;
 pub use change::{Change, ChangeKind, Datum, KeyChange, Origin, Relayed, Row, describe_values};
-pub use checkpoint::{Checkpoint, START_OVER};
+pub use checkpoint::{Checkpoint, START_OVER, SinkProgress};
 pub use error::{Error, ErrorKind, Result};
 pub use pattern::Pattern;
 pub use position::{Lsn, Position};

@@ -5,7 +5,7 @@ use super::state::{CUSTOM_STORE, StateDirectory};
 use super::{Pipeline, sinks};
 use crate::job::{DatabaseSource, Job};
 use crate::model::{Error, ErrorKind, Result, START_OVER};
-use crate::source::database::{self, Rereads, TablePlan};
+use crate::source::database::{self, Requests, TablePlan};
 
 /// How each of the job's tables would be split for its snapshot. Changes nothing.
 ///
@@ -39,7 +39,7 @@ pub async fn resnapshot(job: &Job, table: &str) -> Result<()> {
             state.describe()
         )));
     }
-    Rereads::of(Some(&job.state_dir)).request(&table)?;
+    Requests::of(Some(&job.state_dir)).request(&table)?;
     tracing::info!(
         "the job will read {table} again {}",
         if state.is_locked() { "shortly" } else { "when it next runs" }
@@ -80,8 +80,8 @@ impl Pipeline {
             ledger => ledger.ok().flatten(),
         };
         if let Some(source) = job.database() {
-            let lanes = ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok());
-            database::remove(source, &lanes.unwrap_or_default()).await?;
+            let progress = ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok());
+            database::remove(source, &progress.unwrap_or_default()).await?;
         }
         for mut named in if sinks.is_empty() { sinks::of_job(&job) } else { sinks } {
             let context = named.context(job.id(), &[], false)?;

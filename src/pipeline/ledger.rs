@@ -4,15 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::durable::{seal, unseal};
-use crate::model::{Checkpoint, Error, Result, START_OVER};
+use crate::model::{Checkpoint, Error, Result, START_OVER, SinkProgress};
 
 const KIND: &str = "gauss-cdc-checkpoint";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ledger {
@@ -27,7 +26,14 @@ pub struct Entry {
     pub sequence: u64,
     /// Whether the sink stored this entry with its data.
     pub in_sink: bool,
+    /// The version of `progress`. That of a sink which has left the job is kept as it is.
+    #[serde(default = "first_version")]
+    version: u32,
     progress: Box<RawValue>,
+}
+
+fn first_version() -> u32 {
+    1
 }
 
 impl Ledger {
@@ -50,7 +56,7 @@ impl Ledger {
 
     fn parse(text: &str) -> Result<Self> {
         match unseal(KIND, text)? {
-            (VERSION, json) => {
+            (1..=VERSION, json) => {
                 serde_json::from_str(json).map_err(|error| Error::fatal("it is damaged").because(error))
             }
             (version, _) => {
@@ -64,7 +70,7 @@ impl Ledger {
     }
 
     /// The progress of each of these sinks that has any.
-    pub fn progress<P: DeserializeOwned>(
+    pub fn progress<P: SinkProgress>(
         &self,
         sinks: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Vec<P>> {
@@ -84,12 +90,15 @@ impl Entry {
         Ok(Self {
             sequence,
             in_sink,
+            version: VERSION,
             progress: serde_json::value::to_raw_value(progress).map_err(Error::fatal)?,
         })
     }
 
-    pub fn progress<P: DeserializeOwned>(&self) -> Result<P> {
-        serde_json::from_str(self.progress.get()).map_err(|error| {
+    pub fn progress<P: SinkProgress>(&self) -> Result<P> {
+        let json = self.progress.get();
+        let progress = if self.version == 1 { P::from_version_1(json) } else { serde_json::from_str(json) };
+        progress.map_err(|error| {
             Error::invalid_job(format!(
                 "the checkpoint is from another kind of source, or from a later release ({error}). \
                  Give each job its own --state directory"
@@ -102,7 +111,7 @@ impl Entry {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::source::database::Progress;
+    use crate::coordinator::Progress;
 
     const FIXTURE: &str = include_str!("checkpoint-v1.txt");
 
@@ -111,13 +120,23 @@ mod tests {
     }
 
     #[test]
-    fn version_1_opens_whole() {
-        let mut ledger = Ledger::open(&Checkpoint::from_stored(FIXTURE), "orders", "a test").unwrap();
+    fn version_1_is_migrated_whole() {
+        assert_eq!(rewritten(FIXTURE), include_str!("checkpoint-v1-migrated.txt").trim_end());
+    }
+
+    #[test]
+    fn version_2_opens_whole() {
+        let fixture = include_str!("checkpoint-v2.txt").trim_end();
+        assert_eq!(rewritten(fixture), fixture);
+    }
+
+    fn rewritten(text: &str) -> String {
+        let mut ledger = Ledger::open(&Checkpoint::from_stored(text), "orders", "a test").unwrap();
         for entry in ledger.sinks.values_mut() {
             *entry =
                 Entry::new(entry.sequence, entry.in_sink, &entry.progress::<Progress>().unwrap()).unwrap();
         }
-        assert_eq!(ledger.seal().unwrap().as_str(), FIXTURE.trim_end());
+        ledger.seal().unwrap().as_str().to_owned()
     }
 
     #[test]
@@ -145,7 +164,7 @@ mod tests {
 
     #[test]
     fn a_later_version_and_another_job_are_refused() {
-        assert!(open(&seal(KIND, 2, "{}")).unwrap_err().to_string().contains("later release"));
+        assert!(open(&seal(KIND, VERSION + 1, "{}")).unwrap_err().to_string().contains("later release"));
         let error = Ledger::open(&Checkpoint::from_stored(FIXTURE), "invoices", "a test").unwrap_err();
         assert!(error.to_string().contains("belongs to another job"), "{error}");
     }

@@ -3,8 +3,8 @@
 mod check;
 mod commands;
 mod events;
-mod lanes;
 mod ledger;
+mod outlet;
 mod run;
 mod sinks;
 mod state;

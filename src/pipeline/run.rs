@@ -5,7 +5,7 @@ use std::fmt;
 use std::fs::File;
 use std::time::Duration;
 
-use super::lanes::{Lanes, Store};
+use super::outlet::{Sinks, Store};
 use super::sinks::{self, NamedSink};
 use super::state::{CUSTOM_STORE, StateDirectory};
 use super::supervisor::supervise;
@@ -183,12 +183,18 @@ async fn run_source(job: &Job, mut control: Control, sinks: Vec<NamedSink>, stor
     let control = &control;
     match &job.source {
         SourceSpec::Database(source) => {
-            let lanes = Lanes::new(job, control, sinks, store, throttle);
-            supervise(Database::new(source, job.env.parallelism), lanes, &job.env, control).await
+            let sinks = Sinks::new(job, control, sinks, store, throttle);
+            supervise(Database::new(source, job.env.parallelism), sinks, &job.env, control).await
         }
         #[cfg(feature = "kafka")]
         SourceSpec::Kafka(source) => {
-            supervise(&**source, Lanes::new(job, control, sinks, store, throttle), &job.env, control).await
+            supervise(
+                crate::source::kafka::Kafka::new(source),
+                Sinks::new(job, control, sinks, store, throttle),
+                &job.env,
+                control,
+            )
+            .await
         }
     }
 }

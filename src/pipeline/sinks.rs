@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::job::{Job, SinkKind, SinkSpec};
-use crate::model::{Batch, Error, Result, Table};
+use crate::model::{Batch, Capabilities, Error, Result, Table};
 use crate::sink::{Console, Jdbc, LocalFile, Sink, SinkContext};
 use crate::transform::Transform;
 
@@ -12,12 +12,17 @@ pub struct NamedSink {
     pub id: String,
     pub sink: Box<dyn Sink>,
     transform: Transform,
+    refuses_truncates: bool,
 }
 
 impl NamedSink {
     pub fn context(&mut self, job: &str, tables: &[Arc<Table>], first_run: bool) -> Result<SinkContext> {
         let tables = tables.iter().map(|table| self.transform.table(table)).collect::<Result<_>>()?;
         Ok(SinkContext { id: format!("{job}.{}", self.id), tables, first_run })
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        Capabilities { refuses_truncates: self.refuses_truncates, ..self.sink.capabilities() }
     }
 
     /// Transforms the batch, and writes it.
@@ -32,6 +37,7 @@ pub fn of_job(job: &Job) -> Vec<NamedSink> {
         id: spec.id.clone(),
         sink: build(spec, job.env.parallelism),
         transform: Transform::new(&spec.metadata),
+        refuses_truncates: !spec.kind.carries_truncate(),
     };
     job.sinks.iter().map(named).collect()
 }
@@ -39,7 +45,7 @@ pub fn of_job(job: &Job) -> Vec<NamedSink> {
 /// A sink of the caller's, behind the job's transforms.
 pub fn custom(job: &Job, number: usize, sink: Box<dyn Sink>) -> NamedSink {
     let transform = job.sinks.first().map(|spec| Transform::new(&spec.metadata)).unwrap_or_default();
-    NamedSink { id: format!("custom-{number}"), sink, transform }
+    NamedSink { id: format!("custom-{number}"), sink, transform, refuses_truncates: false }
 }
 
 /// Fails unless it is clear which transforms a custom sink gets.

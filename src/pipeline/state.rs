@@ -15,7 +15,7 @@ use crate::durable::{
 };
 use crate::model::{Checkpoint, Error, Result};
 use crate::source::Report;
-use crate::source::database::Rereads;
+use crate::source::database::Requests;
 
 /// Keeps a job's checkpoint, in place of its state directory.
 ///
@@ -116,7 +116,7 @@ impl StateDirectory {
 
     /// Removes the job's files, and the directory unless it holds others.
     pub fn remove(&self) -> Result<()> {
-        Rereads::of(Some(&self.0)).remove()?;
+        Requests::of(Some(&self.0)).remove()?;
         let [checkpoint, report, lock] = [CHECKPOINT, REPORT, LOCK].map(|name| self.0.join(name));
         for path in [draft_of(&checkpoint), draft_of(&report), checkpoint, report, lock] {
             remove_if_there(&path, fs::remove_file)?;

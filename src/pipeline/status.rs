@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::state::StateDirectory;
+use crate::coordinator::Progress;
 use crate::job::{DatabaseSource, Job};
 use crate::model::{Lsn, Result};
-use crate::source::database::{self, Progress, SlotStatus};
+use crate::source::database::{self, SlotStatus};
 use crate::source::{Phase, TableReport};
 
 /// Where a job stands. What cannot be known is `None`.
@@ -44,26 +45,26 @@ pub async fn status(job: &Job) -> Result<Status> {
         (status.phase, status.lag_seconds, status.tables) = (report.phase, report.lag_seconds, report.tables);
     }
     if let Some(source) = job.database() {
-        let mut lanes = ledger.progress(job.sinks.iter().map(|sink| &sink.id))?;
-        if lanes.is_empty() {
-            lanes = ledger.progress(ledger.sinks.keys())?;
+        let mut sinks = ledger.progress(job.sinks.iter().map(|sink| &sink.id))?;
+        if sinks.is_empty() {
+            sinks = ledger.progress(ledger.sinks.keys())?;
         }
-        status.add_database(source, &lanes).await?;
+        status.add_database(source, &sinks).await?;
     }
     Ok(status)
 }
 
 impl Status {
-    async fn add_database(&mut self, source: &DatabaseSource, lanes: &[Progress]) -> Result<()> {
+    async fn add_database(&mut self, source: &DatabaseSource, sinks: &[Progress]) -> Result<()> {
         if self.tables.is_empty() {
-            for (name, _) in lanes.iter().take(1).flat_map(Progress::tables) {
+            for (name, _) in sinks.iter().take(1).flat_map(Progress::tables) {
                 if source.tables.matches(&name)? {
-                    let done = lanes.iter().all(|lane| lane.has_read(&name));
+                    let done = sinks.iter().all(|sink| sink.has_read(&name));
                     self.tables.push(TableReport { table: name.to_string(), done, ..TableReport::default() });
                 }
             }
         }
-        let position = lanes.iter().filter_map(|lane| lane.position).min();
+        let position = sinks.iter().filter_map(|sink| sink.position).min();
         self.position = position.map(|position| position.to_string());
         let SlotStatus { slot, wal_end } = database::slot_status(source).await?;
         // Slots are named across the server, so this one may be that of a job on another database.

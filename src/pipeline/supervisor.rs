@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::lanes::Lanes;
+use super::outlet::Sinks;
 use crate::job::Env;
 use crate::model::{ErrorKind, Result};
 use crate::source::{Control, Phase, Source};
@@ -11,14 +11,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub async fn supervise<S: Source>(
     mut source: S,
-    mut lanes: Lanes<'_, S::Progress>,
+    mut sinks: Sinks<'_, S::Progress>,
     env: &Env,
     control: &Control,
 ) -> Result<()> {
     let (mut failures, mut has_run) = (0, false);
     loop {
-        let Err(error) = source.attempt(&mut lanes, control).await else { return Ok(()) };
-        let headway = lanes.salvage().await;
+        let Err(error) = source.attempt(&mut sinks, control).await else { return Ok(()) };
+        let headway = sinks.salvage(source.progress()).await;
         let phase = control.activity.phase();
         has_run |= matches!(phase, Phase::Snapshot | Phase::Streaming)
             || control.activity.update(|report| report.changes > 0);

@@ -61,6 +61,12 @@ impl Connection {
         self.session.is_standby
     }
 
+    /// Whether [`View::take`](super::View::take) works. A standby of PostgreSQL does not tell which
+    /// transactions a snapshot counts as running.
+    pub(crate) fn can_cut_without_slot(&self) -> bool {
+        self.dialect().is_opengauss() || !self.is_standby()
+    }
+
     /// The database's encoding, as the server names it.
     pub fn server_encoding(&self) -> &str {
         &self.session.server_encoding

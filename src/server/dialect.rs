@@ -1,5 +1,7 @@
 //! Which server is on the other end, and how text is quoted for it.
 
+use crate::decode::Plugin;
+
 /// The kind of server, detected at login.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -19,6 +21,39 @@ impl Dialect {
     /// Whether the server is openGauss.
     pub fn is_opengauss(self) -> bool {
         matches!(self, Self::OpenGauss { .. })
+    }
+
+    /// Whether a new slot exports a snapshot that its position is the exact cut of.
+    pub(crate) fn has_exporting_slots(self) -> bool {
+        !self.is_opengauss()
+    }
+
+    pub(crate) fn streams_truncates(self) -> bool {
+        !matches!(self, Self::OpenGauss { major: ..6 } | Self::Postgres { major: ..11 })
+    }
+
+    pub(crate) fn streams_partition_truncates(self) -> bool {
+        !self.is_opengauss()
+    }
+
+    /// The role attribute that exempts from row-level security.
+    pub(crate) fn right_to_all_rows(self) -> &'static str {
+        if self.is_opengauss() { "SYSADMIN" } else { "BYPASSRLS" }
+    }
+
+    /// Why the server cannot be followed with this plugin.
+    pub(crate) fn refusal_of(self, plugin: Plugin) -> Option<String> {
+        match (self, plugin) {
+            (Self::Postgres { .. }, Plugin::Mppdb | Plugin::MppdbParallel { .. }) => Some(
+                "mppdb_decoding exists only on openGauss. Set decoding.plugin.name = pgoutput".to_owned(),
+            ),
+            (Self::OpenGauss { .. }, Plugin::Wal2json | Plugin::Decoderbufs) => Some(format!(
+                "{} does not tell the commit sequence number that an exact hand-over needs on openGauss. \
+                 Set decoding.plugin.name to pgoutput or mppdb_decoding",
+                plugin.name(),
+            )),
+            _ => None,
+        }
     }
 }
 

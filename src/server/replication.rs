@@ -10,6 +10,7 @@ use super::protocol::{Progress, Record};
 use super::session::Session;
 use super::stream::ReplicationStream;
 use super::watchdog::{Duty, Watchdog};
+use crate::decode::{Charset, Decoder, DecoderSetup, Plugin};
 use crate::job::{Endpoint, Host};
 use crate::model::{Error, Lsn, Result};
 
@@ -101,6 +102,11 @@ impl Replication {
     /// The walsender's `pid` in the server's views.
     pub fn backend_pid(&self) -> u64 {
         self.session.backend
+    }
+
+    /// A decoder for what the plugin sends on this server.
+    pub(crate) fn decoder(&self, plugin: Plugin, charset: Charset, publication: String) -> Box<dyn Decoder> {
+        plugin.decoder(DecoderSetup { opengauss: self.session.dialect.is_opengauss(), charset, publication })
     }
 
     /// Asks which cluster this is and where its WAL ends.

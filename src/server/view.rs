@@ -7,10 +7,12 @@
 
 use super::catalog::{Listed, Storage, oid_array};
 use super::{Connection, CopyOut, Dialect, Record, quote_literal};
+use crate::coordinator::Cut;
 use crate::job::Endpoint;
 use crate::model::{Error, Result};
 
 const BEGIN: &str = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
+const EXPORT_WITH_CSN: &str = "SELECT * FROM pg_catalog.pg_export_snapshot_and_csn()";
 const RELEASE_LOCKS: &str = "ROLLBACK TO SAVEPOINT unlocked";
 
 /// A connection inside a snapshot.
@@ -42,20 +44,26 @@ impl View {
     pub async fn share(endpoint: &Endpoint, adopt: Option<&str>) -> Result<(Self, SharedSnapshot)> {
         let mut connection = Connection::open(endpoint).await?;
         let opengauss = connection.dialect().is_opengauss();
-        let export = if opengauss {
-            "SELECT * FROM pg_catalog.pg_export_snapshot_and_csn()"
-        } else {
-            "SELECT pg_catalog.pg_export_snapshot()"
-        };
+        let export = if opengauss { EXPORT_WITH_CSN } else { "SELECT pg_catalog.pg_export_snapshot()" };
         let statements = format!("{}; {export}; SAVEPOINT unlocked", begin(connection.dialect(), adopt));
         let record = connection.query_one(&statements, &[]).await?;
-        let csn = opengauss.then(|| {
-            let hex = record.text(1)?;
-            u64::from_str_radix(hex, 16)
-                .map_err(|_| Error::fatal(format!("the server exported the CSN {hex:?}")))
-        });
+        let csn = opengauss.then(|| exported_csn(&record));
         let snapshot = SharedSnapshot { name: record.text(0)?.to_owned(), csn: csn.transpose()? };
         Ok((Self { connection }, snapshot))
+    }
+
+    /// Takes a snapshot for this connection alone. Its cut needs no slot, and waits for nobody.
+    pub async fn take(mut connection: Connection) -> Result<(Self, Cut)> {
+        let opengauss = connection.dialect().is_opengauss();
+        let ask = if opengauss { EXPORT_WITH_CSN } else { "SELECT pg_catalog.txid_current_snapshot()" };
+        let statements = format!("{}; {ask}; SAVEPOINT unlocked", begin(connection.dialect(), None));
+        let record = connection.query_one(&statements, &[]).await?;
+        let cut = if opengauss { Cut::Csn(exported_csn(&record)?) } else { running_cut(record.text(0)?)? };
+        Ok((Self { connection }, cut))
+    }
+
+    pub async fn end(mut self) -> Result<Connection> {
+        self.connection.execute("COMMIT").await.map(|_| self.connection)
     }
 
     pub async fn join(endpoint: &Endpoint, snapshot: &SharedSnapshot) -> Result<Self> {
@@ -136,6 +144,21 @@ impl View {
             )));
         }
         Ok(copy)
+    }
+}
+
+fn exported_csn(record: &Record) -> Result<u64> {
+    let hex = record.text(1)?;
+    u64::from_str_radix(hex, 16).map_err(|_| Error::fatal(format!("the server exported the CSN {hex:?}")))
+}
+
+/// Reads `xmin:xmax:running,…`. The stream's ids lack the epoch in the upper half.
+fn running_cut(snapshot: &str) -> Result<Cut> {
+    let ids = snapshot.split([':', ',']).skip(1).filter(|id| !id.is_empty());
+    let ids: Option<Vec<_>> = ids.map(|id| id.parse::<u64>().ok().map(|id| id as u32)).collect();
+    match ids.as_deref() {
+        Some([next, running @ ..]) => Ok(Cut::Xids { next: *next, running: running.to_vec() }),
+        _ => Err(Error::fatal(format!("the server described a snapshot as {snapshot:?}"))),
     }
 }
 

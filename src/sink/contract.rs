@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::model::{Batch, Checkpoint, Result, Table, TableName};
+use crate::model::{Batch, Capabilities, Checkpoint, Result, Table, TableName};
 
 /// A destination for changes.
 ///
@@ -55,49 +55,6 @@ pub trait Sink: Send {
     /// [`Pipeline::drop_job`](crate::Pipeline::drop_job) instead of `open`.
     async fn forget(&mut self, _context: &SinkContext) -> Result<()> {
         Ok(())
-    }
-}
-
-/// What a [`Sink`] can do. The default claims nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub struct Capabilities {
-    /// `commit` stores the changes and the checkpoint in one atomic step, with nothing visible
-    /// before it. Such a sink gets each change exactly once across any crash; another may get a
-    /// change again after one.
-    pub transactional: bool,
-    /// The sink shows nothing before a commit, and `open` discards the rest, even if it stores no
-    /// checkpoint. After an outage it gets again what it had not committed.
-    pub rolls_back: bool,
-    /// The sink prefers a snapshot's chunks one after another, in key order, though they are read
-    /// side by side.
-    pub key_order: bool,
-    /// The sink keeps a table's old rows on show while the table is read again. For it, a truncate
-    /// that [is of a snapshot](crate::Change::is_snapshot) begins a reload, and
-    /// [`ChangeKind::Loaded`](crate::ChangeKind::Loaded) ends it.
-    pub stages_reloads: bool,
-}
-
-impl Capabilities {
-    /// Sets [`transactional`](Self::transactional).
-    pub const fn with_transactional(self, transactional: bool) -> Self {
-        Self { transactional, ..self }
-    }
-
-    /// Sets [`rolls_back`](Self::rolls_back).
-    pub const fn with_rolls_back(self, rolls_back: bool) -> Self {
-        Self { rolls_back, ..self }
-    }
-
-    /// Sets [`key_order`](Self::key_order).
-    pub const fn with_key_order(self, key_order: bool) -> Self {
-        Self { key_order, ..self }
-    }
-
-    /// Sets [`stages_reloads`](Self::stages_reloads).
-    pub const fn with_stages_reloads(self, stages_reloads: bool) -> Self {
-        Self { stages_reloads, ..self }
     }
 }
 

@@ -10,8 +10,10 @@ mod line_writer;
 mod local_file;
 
 pub use console::Console;
-pub use contract::{Capabilities, History, Sink, SinkContext};
+pub use contract::{History, Sink, SinkContext};
 pub use jdbc::Jdbc;
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
 pub use local_file::LocalFile;
+
+pub use crate::model::Capabilities;

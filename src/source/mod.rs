@@ -9,4 +9,4 @@ mod outlet;
 
 pub use activity::{Activity, Phase, Report, TableReport};
 pub use finding::Finding;
-pub use outlet::{BatchLimit, Control, Outlet, Scope, Source};
+pub use outlet::{BatchLimit, Control, Outlet, Source};

@@ -4,40 +4,37 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Activity;
-use crate::model::{Batch, BatchBuilder, Result, Table, TableName};
-use crate::sink::{Capabilities, History};
+use crate::coordinator::Scope;
+use crate::model::{Batch, BatchBuilder, Capabilities, Result, SinkProgress, Table, TableName};
+use crate::sink::History;
 
 /// Where a job's changes come from.
 #[async_trait]
 pub trait Source: Send {
-    /// How far one sink has got. Checkpoints store it as JSON.
-    type Progress: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned;
+    type Progress: SinkProgress;
 
     /// Runs until the job is stopped or caught up. After a transient error it is called again.
-    ///
-    /// Whenever it returns, each lane's progress covers all that the lane was given, and no more.
     async fn attempt(&mut self, outlet: &mut dyn Outlet<Self::Progress>, control: &Control) -> Result<()>;
+
+    /// For each sink that has not failed, all that the last attempt gave it, and no more. Empty if
+    /// that attempt did not get as far as its sinks.
+    fn progress(&self) -> &[Self::Progress];
 }
 
-/// The job's sinks, as numbered lanes. Each has its own progress `P`, which the source keeps in
-/// step with what it delivers and the outlet makes durable.
+/// The job's sinks, by number. The source keeps the progress `P` of each in step with what it
+/// delivers, and the outlet makes it durable.
 #[async_trait]
 pub trait Outlet<P>: Send {
-    /// Opens the sinks, and takes every lane back to its last checkpoint. A failed attempt ends with
-    /// one of [`Scope::Plain`], so a sink that shows what it was given is not given it again.
-    async fn open(&mut self, tables: &[Arc<Table>]) -> Result<()>;
+    /// Opens the sinks, and returns the progress of each at its last checkpoint. A failed attempt ends
+    /// with one of [`Scope::Plain`], so a sink that shows what it was given is not given it again.
+    async fn open(&mut self, tables: &[Arc<Table>]) -> Result<Vec<P>>;
 
     /// Tells a sink what its progress covers. Returns the reloads that it needs started over.
     async fn resume(&mut self, sink: usize, history: &History) -> Result<Vec<TableName>>;
-
-    /// The progress of every lane.
-    fn lanes(&mut self) -> &mut [P];
 
     /// What a sink said it can do when it was last opened.
     fn capabilities(&self, sink: usize) -> Capabilities;
@@ -45,23 +42,14 @@ pub trait Outlet<P>: Send {
     /// Waits until the job's read limits let this batch through. Called once for each batch read.
     async fn throttle(&mut self, batch: &Batch);
 
-    /// Hands a batch to one lane's sink.
-    async fn deliver(&mut self, lane: usize, batch: Arc<Batch>) -> Result<()>;
+    /// Hands a batch to a sink. One that has failed gets nothing, and no checkpoint, until it is opened again.
+    async fn deliver(&mut self, sink: usize, batch: Arc<Batch>) -> Result<()>;
 
     /// When the next checkpoint is due.
     fn checkpoint_due(&self) -> Instant;
 
     /// Makes the sinks in `scope` durable, and then their progress.
-    async fn checkpoint(&mut self, scope: Scope) -> Result<()>;
-}
-
-/// The lanes that a checkpoint covers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    /// Every lane: their progress describes exactly what was delivered.
-    All,
-    /// Only lanes that are not transactional, whose sinks show what they were given anyway.
-    Plain,
+    async fn checkpoint(&mut self, scope: Scope, progress: &[P]) -> Result<()>;
 }
 
 /// How a source is steered and watched.
@@ -79,6 +67,13 @@ pub struct Control {
     pub state_dir: Option<PathBuf>,
 }
 
+impl Control {
+    /// Where data waits that is too large for memory.
+    pub fn spool_dir(&self) -> PathBuf {
+        self.state_dir.clone().unwrap_or_else(std::env::temp_dir)
+    }
+}
+
 /// The most that one batch may hold.
 #[derive(Clone, Copy, Debug)]
 pub struct BatchLimit {
@@ -93,6 +88,10 @@ impl Default for BatchLimit {
 }
 
 impl BatchLimit {
+    pub fn with_rows(self, rows: usize) -> Self {
+        Self { rows: self.rows.min(rows), ..self }
+    }
+
     #[inline]
     pub fn is_reached(self, batch: &BatchBuilder) -> bool {
         batch.is_full() || batch.len() >= self.rows || batch.text_size() >= self.bytes

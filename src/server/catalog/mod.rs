@@ -2,6 +2,7 @@
 
 mod attributes;
 mod describe;
+mod parallel_display;
 mod settings;
 mod tables;
 mod types;
@@ -10,10 +11,11 @@ mod writes;
 
 pub use attributes::{Attribute, attributes};
 pub use describe::{Description, describe};
+pub use parallel_display::ParallelDisplay;
 pub use settings::Settings;
 pub use tables::{Listed, Storage, list_tables};
 pub use types::TypeCatalog;
-pub use wal::{flushed_wal_position, mark_wal, secure_commits, settled_wal_position, wal_position};
+pub use wal::{flushed_wal_position, mark_wal, secure, settled_wal_position, wal_position};
 pub use writes::OpenWrites;
 
 /// Puts the server's own expressions into one of the queries in `sql/catalog`.

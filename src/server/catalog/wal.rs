@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::coordinator::Cut;
 use crate::model::{Lsn, Result};
 use crate::server::Connection;
 
@@ -28,13 +29,17 @@ pub async fn settled_wal_position(connection: &mut Connection) -> Result<Lsn> {
     Ok(position)
 }
 
-/// Puts a commit on disk behind all commits so far. After a crash, openGauss numbers commits on from
-/// the last on disk, and would otherwise hand out numbers again that a snapshot counts as its own.
-pub async fn secure_commits(connection: &mut Connection) -> Result<()> {
-    if connection.is_standby() {
-        return Ok(());
+/// Waits until no crash can undo a commit that the cut contains, or have the cut contain a later one.
+pub async fn secure(connection: &mut Connection, cut: &Cut) -> Result<()> {
+    match cut {
+        _ if connection.is_standby() => return Ok(()),
+        // A slot reads only what is on disk.
+        Cut::Empty | Cut::Lsn(_) => return Ok(()),
+        // An asynchronous commit is visible before it is on disk.
+        Cut::Xids { .. } => {}
+        // After a crash, openGauss numbers commits on from the last on disk.
+        Cut::Csn(_) => _ = connection.execute(EMPTY_COMMIT).await?,
     }
-    connection.execute(EMPTY_COMMIT).await?;
     let end = settled_wal_position(connection).await?;
     while flushed_wal_position(connection).await? < end {
         tokio::time::sleep(Duration::from_millis(5)).await;

@@ -1,9 +1,9 @@
 //! Finds the tables that a job captures, with their columns and keys.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::split::{KeyColumn, SplitKey};
+use crate::coordinator::{KeyColumn, SplitKey, TableFacts};
 use crate::decode::Identity;
 use crate::job::{DatabaseSource, TableConfig};
 use crate::model::{Column, Result, Spelling, Table, TableName};
@@ -50,15 +50,23 @@ impl Captured {
         }
     }
 
-    /// Whether a row keeps to one span for as long as it keeps its key. Otherwise two cuts could
-    /// each show a row with that key, and a sink would take them for one.
-    pub fn can_resume(&self) -> bool {
-        let key = self.table.key_names();
-        !self.split_key.is_empty() && self.split_key.0.iter().all(|column| key.contains(&column.name))
-    }
-
-    pub fn partition_oids(&self) -> BTreeSet<u32> {
-        self.partitions.iter().map(|partition| partition.oid).collect()
+    /// What the coordinator needs to know, as if the job named the table and needed no publication.
+    pub fn facts(&self, connection: &Connection) -> TableFacts {
+        let (key, split_key) = (self.table.key_names(), &self.split_key);
+        let can_resume = !split_key.is_empty() && split_key.0.iter().all(|column| key.contains(&column.name));
+        let can_seek = self.split_key_is_indexed && self.split_key_is_unique && !split_key.is_nullable();
+        TableFacts {
+            table: Arc::clone(&self.table),
+            oid: self.listed.oid,
+            is_partitioned: self.description.partitioned,
+            partitions: self.partitions.iter().map(|partition| partition.oid).collect(),
+            split_key: split_key.clone(),
+            can_resume,
+            can_slice: can_resume && can_seek && connection.can_cut_without_slot(),
+            is_named: true,
+            is_published: true,
+            membership: None,
+        }
     }
 
     /// The relations whose replica identity counts.

@@ -1,17 +1,17 @@
 //! Makes sure that the server and the slot go on exactly where the checkpoints end.
 
-use super::progress::{Owner, Progress};
+use crate::coordinator::{Owner, Progress};
 use crate::job::DatabaseSource;
 use crate::model::{Error, Result, START_OVER};
 use crate::server::{Connection, Replication, Slot, catalog};
 use crate::source::Finding;
 
 /// Refuses the state of another job, server or slot.
-pub fn check_owner(lanes: &[Progress], current: &Owner) -> Result<()> {
+pub fn check_owner(sinks: &[Progress], current: &Owner) -> Result<()> {
     let reader = |owner: &Owner| {
         owner.slot.as_ref().map_or("a snapshot-only job".to_owned(), |slot| format!("slot {slot}"))
     };
-    for stored in lanes.iter().filter_map(|lane| lane.owner.as_ref()) {
+    for stored in sinks.iter().filter_map(|sink| sink.owner.as_ref()) {
         let difference = if stored.slot != current.slot {
             format!("{}, not {}", reader(stored), reader(current))
         } else if stored.database != current.database {
@@ -33,12 +33,12 @@ pub fn check_owner(lanes: &[Progress], current: &Owner) -> Result<()> {
 
 /// Refuses a server that has lost changes which were delivered, as after a restore or a failover.
 pub async fn check_history(
-    lanes: &[Progress],
+    sinks: &[Progress],
     current: &Owner,
     connection: &mut Connection,
     replication: &mut Replication,
 ) -> Result<()> {
-    for (stored, furthest) in lanes.iter().filter_map(|lane| lane.owner.as_ref().zip(lane.furthest())) {
+    for (stored, furthest) in sinks.iter().filter_map(|sink| sink.owner.as_ref().zip(sink.furthest())) {
         let shared_end = match stored.timeline == current.timeline {
             true => catalog::wal_position(connection).await?,
             false => replication.timeline_end(stored.timeline, current.timeline).await?.unwrap_or_default(),
@@ -56,8 +56,8 @@ pub async fn check_history(
 }
 
 /// A job that is started in another directory finds its slot, but not its state.
-pub fn doubt_first_run(lanes: &[Progress], source: &DatabaseSource, slot: Option<&Slot>) -> Option<Finding> {
-    let is_first = lanes.iter().all(|lane| lane.owner.is_none());
+pub fn doubt_first_run(sinks: &[Progress], source: &DatabaseSource, slot: Option<&Slot>) -> Option<Finding> {
+    let is_first = sinks.iter().all(|sink| sink.owner.is_none());
     (is_first && slot.is_some() && source.startup.reads_tables()).then(|| {
         Finding::warning(format!(
             "slot {} exists, but the job has no checkpoint, so it reads every table and moves the slot on. \
@@ -81,8 +81,8 @@ pub fn explain_lost_publication(error: Error, publication: Option<&str>) -> Erro
 }
 
 /// Refuses a slot that no longer holds every change after the checkpoints.
-pub fn check_slot(lanes: &[Progress], name: &str, slot: Option<&Slot>) -> Result<()> {
-    let checkpoint = lanes.iter().filter_map(|lane| lane.position).min();
+pub fn check_slot(sinks: &[Progress], name: &str, slot: Option<&Slot>) -> Result<()> {
+    let checkpoint = sinks.iter().filter_map(|sink| sink.position).min();
     let at =
         |position: Option<_>| position.map_or("no position".to_owned(), |position| format!("{position}"));
     let problem = match slot {

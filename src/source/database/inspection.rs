@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::survey::Survey;
-use super::{Progress, capture, continuity, preflight, tenancy};
+use super::{capture, continuity, preflight, slot};
+use crate::coordinator::Progress;
 use crate::job::{DatabaseSource, StartupMode, table_name};
 use crate::model::{Error, Lsn, Result, Table, TableName};
 use crate::server::catalog::{self, OpenWrites, TypeCatalog};
@@ -21,16 +22,16 @@ pub struct Inspection {
 }
 
 /// Finds all that would keep the source from running, given its checkpoints. Changes nothing.
-pub async fn inspect(source: &DatabaseSource, lanes: &[Progress]) -> Inspection {
+pub async fn inspect(source: &DatabaseSource, sinks: &[Progress]) -> Inspection {
     let mut inspection = Inspection::default();
-    if let Err(error) = inspection.run(source, lanes).await {
+    if let Err(error) = inspection.run(source, sinks).await {
         inspection.findings.push(Finding::error(error));
     }
     inspection
 }
 
 impl Inspection {
-    async fn run(&mut self, source: &DatabaseSource, lanes: &[Progress]) -> Result<()> {
+    async fn run(&mut self, source: &DatabaseSource, sinks: &[Progress]) -> Result<()> {
         let connection = &mut Connection::open(&source.endpoint).await?;
         let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
         self.findings = preflight::inspect(source, connection, &mut survey, None);
@@ -50,13 +51,13 @@ impl Inspection {
         if has_plugin(connection, plugin).await? == Some(false) {
             self.findings.push(Finding::error(format!(
                 "the server cannot load {plugin}. {}",
-                tenancy::plugin_advice(plugin)
+                slot::plugin_advice(plugin)
             )));
         }
         // A running job moves its slot and its checkpoint between our two looks.
         if !is_active {
             self.findings
-                .extend(continuity::check_slot(lanes, name, survey.slot.as_ref()).err().map(Finding::error));
+                .extend(continuity::check_slot(sinks, name, survey.slot.as_ref()).err().map(Finding::error));
         } else if !source.standby {
             self.findings.push(Finding::warning(format!(
                 "slot {name} is in use. Stop the job that reads it before you start this one"
@@ -105,14 +106,14 @@ pub async fn find_table(source: &DatabaseSource, name: &str) -> Result<TableName
 }
 
 /// Drops the slot, and the publication if it is named after the slot or the job created it.
-pub async fn remove(source: &DatabaseSource, lanes: &[Progress]) -> Result<()> {
+pub async fn remove(source: &DatabaseSource, sinks: &[Progress]) -> Result<()> {
     let name = &source.slot;
     if source.startup == StartupMode::SnapshotOnly {
         return Ok(());
     }
     let connection = &mut Connection::open(&source.endpoint).await?;
     // The slot is idle during a snapshot, but the instance that takes the snapshot has reserved it.
-    if !tenancy::reserve_soon(connection, name).await? {
+    if !slot::reserve_soon(connection, name).await? {
         return Err(Error::fatal(format!("a job is running with slot {name}. Stop it first")));
     }
     if Slot::find(connection, name).await?.is_some_and(|slot| slot.database != source.endpoint.database) {
@@ -120,9 +121,9 @@ pub async fn remove(source: &DatabaseSource, lanes: &[Progress]) -> Result<()> {
             "slot {name} belongs to another database. Correct the URL or slot.name"
         )));
     }
-    tenancy::remove_slot(connection, name).await?;
+    slot::remove(connection, name).await?;
 
-    let created = lanes.iter().filter_map(|lane| lane.owner.as_ref()?.publication.as_ref());
+    let created = sinks.iter().filter_map(|sink| sink.owner.as_ref()?.publication.as_ref());
     let by_default = source.publication.as_ref().is_none_or(|given| given == name).then_some(name);
     for publication in created.chain(by_default) {
         if Publication::find(connection, publication).await?.is_some() {

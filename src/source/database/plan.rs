@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::capture::Captured;
-use super::split::{Chunk, Edge, KeyRange, Splitter, Strategy};
+use super::split::{Splitter, Strategy};
 use super::{capture, preflight};
+use crate::coordinator::{Chunk, Edge, KeyRange};
 use crate::job::DatabaseSource;
 use crate::model::Result;
 use crate::server::catalog::{self, TypeCatalog};

@@ -156,18 +156,7 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
              or raise max_replication_slots and restart the server",
         ));
     }
-    if matches!(plugin, Plugin::Mppdb | Plugin::MppdbParallel { .. }) && !dialect.is_opengauss() {
-        findings.push(Finding::error(
-            "mppdb_decoding exists only on openGauss. Set decoding.plugin.name = pgoutput",
-        ));
-    }
-    if matches!(plugin, Plugin::Wal2json | Plugin::Decoderbufs) && dialect.is_opengauss() {
-        findings.push(Finding::error(format!(
-            "{} does not tell the commit sequence number that an exact hand-over needs on openGauss. \
-             Set decoding.plugin.name to pgoutput or mppdb_decoding",
-            plugin.name(),
-        )));
-    }
+    findings.extend(dialect.refusal_of(plugin).map(Finding::error));
     if plugin != Plugin::Pgoutput && Charset::for_server_encoding(connection.server_encoding()).is_none() {
         findings.push(Finding::error(format!(
             "{} sends text in the database's encoding, {}, which only the server can convert. Set decoding.plugin.name = pgoutput",
@@ -175,7 +164,7 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
             connection.server_encoding(),
         )));
     }
-    if matches!(dialect, Dialect::OpenGauss { major: ..6 } | Dialect::Postgres { major: ..11 }) {
+    if !dialect.streams_truncates() {
         findings.push(Finding::warning(
             "this server version does not stream TRUNCATE. After truncating a captured table, run `gauss-cdc resnapshot` for it",
         ));
@@ -190,7 +179,8 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
     findings
         .extend(plugin.limits(|name| columns().any(|column| column.ty.name == name)).map(Finding::warning));
     if let Some(display) = &survey.parallel_display {
-        findings.extend(display.findings(&source.endpoint.database, &survey.tables));
+        let tables: Vec<_> = survey.tables.iter().map(|captured| &*captured.table).collect();
+        findings.extend(display.problems(&source.endpoint.database, &tables).into_iter().map(Finding::error));
     }
     findings
 }
@@ -270,7 +260,7 @@ pub fn readability(source: &DatabaseSource, dialect: Dialect, table: &Captured) 
         )));
     }
     if table.description.row_security {
-        let right = if dialect.is_opengauss() { "SYSADMIN" } else { "BYPASSRLS" };
+        let right = dialect.right_to_all_rows();
         findings.push(Finding::error(format!(
             "row-level security would hide rows of {name} from the snapshot. Run ALTER ROLE {user} {right}; \
              or ALTER TABLE {sql_name} DISABLE ROW LEVEL SECURITY;"
@@ -309,7 +299,7 @@ fn streamability(source: &DatabaseSource, dialect: Dialect, table: &Captured, ru
             _ => None,
         }.map(Finding::error));
     }
-    if table.description.partitioned && dialect.is_opengauss() {
+    if table.description.partitioned && !dialect.streams_partition_truncates() {
         findings.push(Finding::warning(format!(
             "{} is partitioned, and the server streams nothing for TRUNCATE, DROP or EXCHANGE PARTITION. \
              After one of those, run `gauss-cdc resnapshot` for it",

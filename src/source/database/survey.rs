@@ -1,13 +1,14 @@
 //! One look at everything on the server that a job depends on. Changes nothing.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::capture::{self, Captured, Selected};
-use super::parallel_display::ParallelDisplay;
+use crate::coordinator::TableFacts;
 use crate::decode::{Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
 use crate::model::Result;
-use crate::server::catalog::{self, Listed, Settings, Storage, TypeCatalog};
+use crate::server::catalog::{self, Listed, ParallelDisplay, Settings, Storage, TypeCatalog};
 use crate::server::{Connection, Publication, Slot};
 
 /// What SeaTunnel's slots are read with, unless their job said otherwise.
@@ -60,15 +61,27 @@ impl Survey {
                 survey.without_identity = without_identity(connection, types, &survey.listed).await?;
             }
         }
-        if matches!(source.plugin, Plugin::MppdbParallel { .. }) && connection.dialect().is_opengauss() {
-            survey.parallel_display = Some(ParallelDisplay::read(connection).await?);
+        if matches!(source.plugin, Plugin::MppdbParallel { .. }) {
+            survey.parallel_display = ParallelDisplay::read(connection).await?;
         }
         Ok(survey)
     }
 
-    /// The OID of the table's own entry in the publication, if it has one.
-    pub fn membership(&self, table: &Captured) -> Option<u32> {
-        self.publication.as_ref()?.members.get(&table.listed.oid).copied()
+    /// Whether the stream carries the table's changes.
+    pub fn is_published(&self, table: &Captured) -> bool {
+        let covers = |publication: &Publication| publication.covers(&table.listed, &table.partitions);
+        self.publication_name.is_none() || self.publication.as_ref().is_some_and(covers)
+    }
+
+    pub fn facts(&self, source: &DatabaseSource, connection: &Connection) -> Vec<TableFacts> {
+        let named: HashSet<_> = source.tables.named().iter().collect();
+        let facts = self.tables.iter().map(|table| TableFacts {
+            is_named: named.contains(table.name()),
+            is_published: self.is_published(table),
+            membership: self.publication.as_ref().and_then(|it| it.members.get(&table.listed.oid).copied()),
+            ..table.facts(connection)
+        });
+        facts.collect()
     }
 
     async fn find_publication(&mut self, connection: &mut Connection, source: &DatabaseSource) -> Result<()> {

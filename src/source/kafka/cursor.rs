@@ -1,4 +1,4 @@
-//! One consumer, and the lanes that it reads for.
+//! One consumer, and the sinks that it reads for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::model::{Batch, Error, Result};
 use crate::source::{Activity, Control, Outlet};
 
 pub struct Cursor {
-    lanes: Vec<usize>,
+    sinks: Vec<usize>,
     consumer: Consumer,
     merge: Merge,
     /// Each partition that is read, and where it ended when the attempt began.
@@ -46,12 +46,12 @@ const MAX_WAIT: Duration = Duration::from_secs(1);
 impl Cursor {
     pub fn new(
         source: &KafkaSource,
-        lanes: Vec<usize>,
+        sinks: Vec<usize>,
         progress: Offsets,
         arrival: Arc<Notify>,
     ) -> Result<Self> {
         Ok(Self {
-            lanes,
+            sinks,
             consumer: Consumer::new(&source.client, &source.group, arrival)?,
             merge: Merge::new(source, progress),
             goals: BTreeMap::new(),
@@ -70,9 +70,9 @@ impl Cursor {
         &self.consumer
     }
 
-    /// Takes over the lanes of a cursor with the same progress.
+    /// Takes over the sinks of a cursor with the same progress.
     pub fn absorb(&mut self, other: Self) {
-        self.lanes.extend(other.lanes);
+        self.sinks.extend(other.sinks);
     }
 
     /// Starts on those partitions of the topics that are not being read.
@@ -119,7 +119,12 @@ impl Cursor {
     }
 
     /// Delivers some of what has arrived.
-    pub async fn step(&mut self, outlet: &mut dyn Outlet<Offsets>, control: &Control) -> Result<Step> {
+    pub async fn step(
+        &mut self,
+        outlet: &mut dyn Outlet<Offsets>,
+        progress: &mut [Offsets],
+        control: &Control,
+    ) -> Result<Step> {
         self.look_for_lost_truncates().await?;
         let (mut size, mut unreadable) = (0, None);
         while size < STEP_BYTES && !self.merge.is_full(control.batch_limit) && unreadable.is_none() {
@@ -134,21 +139,26 @@ impl Cursor {
             Some(error) if !self.merge.is_intact() => Err(error),
             unreadable => {
                 self.stranded = unreadable.is_some();
-                self.deliver(outlet, &control.activity).await?;
+                self.deliver(outlet, progress, &control.activity).await?;
                 self.pause_held().await?;
                 Ok(Step { busy: size > 0, unreadable })
             }
         }
     }
 
-    /// Gives the lanes the progress, for a checkpoint.
-    pub fn record(&mut self, outlet: &mut dyn Outlet<Offsets>) -> Result<()> {
+    /// Gives the sinks the progress, for a checkpoint.
+    pub fn record(&mut self, progress: &mut [Offsets]) -> Result<()> {
         self.pass_markers()?;
-        self.lanes.iter().for_each(|&lane| outlet.lanes()[lane].clone_from(&self.merge.progress));
+        self.sinks.iter().for_each(|&sink| progress[sink].clone_from(&self.merge.progress));
         Ok(())
     }
 
-    async fn deliver(&mut self, outlet: &mut dyn Outlet<Offsets>, activity: &Activity) -> Result<()> {
+    async fn deliver(
+        &mut self,
+        outlet: &mut dyn Outlet<Offsets>,
+        progress: &mut [Offsets],
+        activity: &Activity,
+    ) -> Result<()> {
         let batches: Vec<_> = self.merge.take()?.into_iter().map(Arc::new).collect();
         let skipped = self.merge.skipped() - std::mem::replace(&mut self.skipped, self.merge.skipped());
         activity.update(|report| report.parse_errors += skipped);
@@ -159,11 +169,11 @@ impl Cursor {
             outlet.throttle(batch).await;
             note(batch, activity);
         }
-        for &lane in &self.lanes {
+        for &sink in &self.sinks {
             for batch in &batches {
-                outlet.deliver(lane, Arc::clone(batch)).await?;
+                outlet.deliver(sink, Arc::clone(batch)).await?;
             }
-            outlet.lanes()[lane].clone_from(&self.merge.progress);
+            progress[sink].clone_from(&self.merge.progress);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The Kafka source.
 //!
 //! The checkpoint says where to go on; the consumer group's offsets only follow it, for monitoring
-//! and for the first start. Lanes with the same progress share a [`Cursor`]. Lanes that differ, as
+//! and for the first start. Sinks with the same progress share a [`Cursor`]. Sinks that differ, as
 //! after a crash between two sinks' commits, are read for separately until they meet again.
 
 mod cursor;
@@ -24,7 +24,8 @@ use tokio::time::{Instant, sleep_until};
 
 use self::cursor::Cursor;
 pub use self::offsets::Offsets;
-use super::{Control, Outlet, Phase, Scope, Source};
+use super::{Control, Outlet, Phase, Source};
+use crate::coordinator::Scope;
 use crate::job::{KafkaSource, KafkaTopics};
 use crate::kafka::{Cluster, Consumer, Partition};
 use crate::model::{Error, ErrorKind, Result};
@@ -40,30 +41,53 @@ const IDLE_LOOK: Duration = Duration::from_millis(100);
 /// How long a consumer group that refused its offsets is left alone.
 const GROUP_PAUSE: Duration = Duration::from_secs(60);
 
+/// Runs a [`KafkaSource`].
+pub struct Kafka<'a> {
+    source: &'a KafkaSource,
+    progress: Vec<Offsets>,
+}
+
+impl<'a> Kafka<'a> {
+    pub fn new(source: &'a KafkaSource) -> Self {
+        Self { source, progress: Vec::new() }
+    }
+}
+
 #[async_trait]
-impl Source for &KafkaSource {
+impl Source for Kafka<'_> {
     type Progress = Offsets;
 
     async fn attempt(&mut self, outlet: &mut dyn Outlet<Offsets>, control: &Control) -> Result<()> {
-        run(self, outlet, control).await
+        self.progress.clear();
+        run(self.source, &mut self.progress, outlet, control).await
+    }
+
+    fn progress(&self) -> &[Offsets] {
+        &self.progress
     }
 }
 
 /// One attempt at the job.
-pub async fn run(source: &KafkaSource, outlet: &mut dyn Outlet<Offsets>, control: &Control) -> Result<()> {
+async fn run(
+    source: &KafkaSource,
+    progress: &mut Vec<Offsets>,
+    outlet: &mut dyn Outlet<Offsets>,
+    control: &Control,
+) -> Result<()> {
     let cluster = Cluster::new(&source.client)?;
     let Some(topics) = control.stop.run_until_cancelled(topics(source, &cluster)).await.transpose()? else {
         return Ok(());
     };
-    outlet.open(&[]).await?;
-    for lane in 0..outlet.lanes().len() {
-        let tables = outlet.lanes()[lane].tables();
-        outlet.resume(lane, &History::default().with_delivered(tables)).await?;
+    *progress = outlet.open(&[]).await?;
+    for sink in 0..progress.len() {
+        let tables = progress[sink].tables();
+        outlet.resume(sink, &History::default().with_delivered(tables)).await?;
     }
-    require(source, &topics, outlet.lanes())?;
+    require(source, &topics, progress)?;
     let mut attempt = Attempt {
         source,
         control,
+        progress,
         cluster,
         cursors: Vec::new(),
         arrival: Arc::default(),
@@ -83,13 +107,13 @@ pub async fn check(source: &KafkaSource) -> Result<()> {
 }
 
 /// Fails unless every topic that the job names is there.
-fn require(source: &KafkaSource, topics: &Topics, lanes: &[Offsets]) -> Result<()> {
+fn require(source: &KafkaSource, topics: &Topics, sinks: &[Offsets]) -> Result<()> {
     match &source.topics {
         KafkaTopics::Named(names)
             if let Some(name) = names.iter().find(|name| !topics.contains_key(*name)) =>
         {
             // A broker that has just started may not know a topic yet.
-            let was_there = lanes.iter().any(|lane| lane.topics.contains_key(name));
+            let was_there = sinks.iter().any(|sink| sink.topics.contains_key(name));
             let kind = if was_there { ErrorKind::Transient } else { ErrorKind::InvalidJob };
             let servers = &source.client.servers;
             return Err(Error::new(
@@ -122,6 +146,8 @@ async fn topics(source: &KafkaSource, cluster: &Cluster) -> Result<Topics> {
 struct Attempt<'a> {
     source: &'a KafkaSource,
     control: &'a Control,
+    /// By sink.
+    progress: &'a mut [Offsets],
     cluster: Cluster,
     cursors: Vec<Cursor>,
     arrival: Arc<Notify>,
@@ -135,10 +161,10 @@ struct Attempt<'a> {
 
 impl Attempt<'_> {
     async fn start(&mut self, topics: &Topics, outlet: &mut dyn Outlet<Offsets>) -> Result<()> {
-        let lanes = outlet.lanes().to_vec();
-        for (first, progress) in lanes.iter().enumerate().filter(|&(lane, own)| !lanes[..lane].contains(own))
+        let sinks = self.progress.to_vec();
+        for (first, progress) in sinks.iter().enumerate().filter(|&(sink, own)| !sinks[..sink].contains(own))
         {
-            let alike = (first..lanes.len()).filter(|&lane| lanes[lane] == *progress).collect();
+            let alike = (first..sinks.len()).filter(|&sink| sinks[sink] == *progress).collect();
             let mut cursor = Cursor::new(self.source, alike, progress.clone(), Arc::clone(&self.arrival))?;
             cursor.extend(self.source, topics).await?;
             self.cursors.push(cursor);
@@ -157,7 +183,7 @@ impl Attempt<'_> {
         loop {
             let mut busy = false;
             for index in 0..self.cursors.len() {
-                let step = self.cursors[index].step(outlet, self.control).await?;
+                let step = self.cursors[index].step(outlet, self.progress, self.control).await?;
                 if let Some(error) = step.unreadable {
                     self.checkpoint(outlet).await?;
                     return Err(error);
@@ -205,20 +231,20 @@ impl Attempt<'_> {
 
     async fn checkpoint(&mut self, outlet: &mut dyn Outlet<Offsets>) -> Result<()> {
         for mut cursor in std::mem::take(&mut self.cursors) {
-            cursor.record(outlet)?;
+            cursor.record(self.progress)?;
             match self.cursors.iter_mut().find(|other| other.progress() == cursor.progress()) {
                 Some(other) => other.absorb(cursor),
                 None => self.cursors.push(cursor),
             }
         }
-        outlet.checkpoint(Scope::All).await?;
+        outlet.checkpoint(Scope::All, self.progress).await?;
         if self.source.commits && self.refused_at.is_none_or(|then| then.elapsed() > GROUP_PAUSE) {
             self.commit_group().await;
         }
         Ok(())
     }
 
-    /// Moves the consumer group up to the slowest lane. Nothing is lost if that fails.
+    /// Moves the consumer group up to the slowest sink. Nothing is lost if that fails.
     async fn commit_group(&mut self) {
         let mut slowest = BTreeMap::new();
         for (partition, offset) in self.cursors.iter().flat_map(Cursor::restart_points) {

@@ -1,4 +1,4 @@
-//! A lane's progress. Checkpoints store it, so its fields' names are fixed.
+//! A sink's progress. Checkpoints store it, so its fields' names are fixed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,6 +43,8 @@ pub struct Truncated {
     /// The commit time, in microseconds since the Unix epoch.
     pub time: i64,
 }
+
+impl crate::model::SinkProgress for Offsets {}
 
 impl Offsets {
     pub(super) fn note_tables(&mut self, batch: &Batch) {

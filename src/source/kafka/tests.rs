@@ -46,12 +46,11 @@ fn inserts(ids: std::ops::Range<usize>) -> impl Iterator<Item = String> {
 
 /// Sinks that keep the positions of the changes that they get.
 struct Sinks {
-    progress: Vec<Offsets>,
     durable: Vec<Offsets>,
     received: Vec<Vec<u64>>,
     /// Whether a checkpoint fails once something has been delivered.
     broken: bool,
-    /// Stops the source once the first lane has this many changes.
+    /// Stops the source once the first sink has this many changes.
     enough: usize,
     control: Control,
 }
@@ -59,7 +58,7 @@ struct Sinks {
 impl Sinks {
     fn at(durable: Vec<Offsets>) -> Self {
         let (received, control) = (vec![Vec::new(); durable.len()], Control::default());
-        Self { progress: Vec::new(), durable, received, broken: false, enough: usize::MAX, control }
+        Self { durable, received, broken: false, enough: usize::MAX, control }
     }
 
     fn new() -> Self {
@@ -69,10 +68,10 @@ impl Sinks {
     async fn run(&mut self, mock: &Mock, options: &str, until_caught_up: bool) -> Result<()> {
         self.received.iter_mut().for_each(Vec::clear);
         let control = Control { until_caught_up, ..self.control.clone() };
-        run(&source(&format!("{}, {options}", mock.option())), self, &control).await
+        run(&source(&format!("{}, {options}", mock.option())), &mut Vec::new(), self, &control).await
     }
 
-    /// What the first lane gets in one run, in the order of the positions.
+    /// What the first sink gets in one run, in the order of the positions.
     async fn catch_up(&mut self, mock: &Mock, options: &str) -> Vec<u64> {
         self.run(mock, options, true).await.unwrap();
         let mut received = self.received[0].clone();
@@ -83,17 +82,12 @@ impl Sinks {
 
 #[async_trait]
 impl Outlet<Offsets> for Sinks {
-    async fn open(&mut self, _: &[Arc<Table>]) -> Result<()> {
-        self.progress.clone_from(&self.durable);
-        Ok(())
+    async fn open(&mut self, _: &[Arc<Table>]) -> Result<Vec<Offsets>> {
+        Ok(self.durable.clone())
     }
 
     async fn resume(&mut self, _: usize, _: &History) -> Result<Vec<TableName>> {
         Ok(Vec::new())
-    }
-
-    fn lanes(&mut self) -> &mut [Offsets] {
-        &mut self.progress
     }
 
     fn capabilities(&self, _: usize) -> Capabilities {
@@ -102,9 +96,9 @@ impl Outlet<Offsets> for Sinks {
 
     async fn throttle(&mut self, _: &Batch) {}
 
-    async fn deliver(&mut self, lane: usize, batch: Arc<Batch>) -> Result<()> {
+    async fn deliver(&mut self, sink: usize, batch: Arc<Batch>) -> Result<()> {
         let changes = batch.changes().filter(|change| change.kind() != ChangeKind::Schema);
-        self.received[lane].extend(changes.map(|change| change.position().commit()));
+        self.received[sink].extend(changes.map(|change| change.position().commit()));
         if self.received[0].len() >= self.enough {
             self.control.stop.cancel();
         }
@@ -115,11 +109,11 @@ impl Outlet<Offsets> for Sinks {
         Instant::now() + Duration::from_secs(3600)
     }
 
-    async fn checkpoint(&mut self, _: Scope) -> Result<()> {
+    async fn checkpoint(&mut self, _: Scope, progress: &[Offsets]) -> Result<()> {
         if self.broken && !self.received[0].is_empty() {
             return Err(Error::transient("the sink is down"));
         }
-        self.durable.clone_from(&self.progress);
+        self.durable = progress.to_vec();
         Ok(())
     }
 }

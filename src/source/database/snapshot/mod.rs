@@ -1,60 +1,45 @@
-//! Reads what the lanes still lack of each table, under one snapshot.
+//! Reads a job's first snapshot: what the sinks still lack of each table, under one cut.
 //!
 //! ```text
 //!                ┌─► reader ─┐
-//!   planner ─ chunks         rows ─► courier ─► lanes
-//!      │         └─► reader ─┘          ▲
-//!      └──── the bounds of each chunk ──┘
+//!   planner ─ chunks         rows ─► queue ─► coordinator ─► sinks
+//!      │         └─► reader ─┘         ▲
+//!      └──── the bounds of each chunk ─┘
 //! ```
-//!
-//! A chunk is read in key order, and each batch tells the key that it has reached. The courier moves
-//! the lanes' spans with every batch, so it can checkpoint, stop or fail between any two. Rows that
-//! no key can stand for are *loose*: a transactional lane commits only while there are none.
 
-mod courier;
-mod inbox;
+mod copy;
+mod export;
 mod planner;
+mod queue;
 mod reader;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use courier::Courier;
-use inbox::Inbox;
+pub use copy::{ChunkCopy, Piece, explain};
+pub use export::ExportedSnapshot;
 use planner::Planner;
+use queue::{Message, Queue};
 use reader::{Reader, Room};
-use tokio::sync::{Mutex, OwnedSemaphorePermit, mpsc, watch};
+use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
-use super::Progress;
 use super::capture::{self, Captured};
-use super::cut::Cut;
-use super::split::{Chunk, KeyRange};
-use crate::job::{DatabaseSource, Endpoint, StartupMode};
-use crate::model::{Batch, Error, Origin, Result, TableName};
+use super::driver::Driver;
+use super::survey::Survey;
+use crate::coordinator::{Chunk, Decision, Event, KeyRange, Scope};
+use crate::model::{Error, Result};
+use crate::server::View;
 use crate::server::catalog::TypeCatalog;
-use crate::server::{SharedSnapshot, View};
-use crate::source::{BatchLimit, Control, Outlet};
 
-/// The rows that may wait for the courier, in bytes.
+/// The rows that may wait to be delivered, in bytes.
 const QUEUE_SIZE: usize = 4 << 20;
 
-/// A snapshot, held open.
-pub struct Moment {
-    pub endpoint: Endpoint,
-    pub view: View,
-    pub snapshot: SharedSnapshot,
-    pub cut: Cut,
-    /// The tables that were published before it was taken.
-    pub tables: HashSet<TableName>,
-}
-
-/// One table, to be read for lanes that lack the same parts of it.
-struct Reading {
-    table: Arc<Captured>,
-    lanes: Vec<usize>,
-    ranges: Vec<KeyRange>,
-    resumable: bool,
+/// One table, to be read for sinks that lack the same parts of it.
+pub struct Reading {
+    pub table: Arc<Captured>,
+    pub ranges: Vec<KeyRange>,
+    pub resumable: bool,
 }
 
 /// A chunk for a reader to take.
@@ -65,130 +50,117 @@ struct Assignment {
     chunk: Chunk,
 }
 
-/// What the planner and the readers tell the courier, about the reading with this index.
-enum Message {
-    Estimated {
-        reading: usize,
-        rows: u64,
-    },
-    /// Sent in key order, and before a reader gets the chunk.
-    Planned {
-        reading: usize,
-        chunk: Chunk,
-    },
-    AllPlanned {
-        reading: usize,
-    },
-    Rows(Rows),
-}
-
-/// The next rows of a chunk.
-struct Rows {
-    reading: usize,
-    /// The chunk's number.
-    chunk: usize,
-    batch: Batch,
-    /// The keys that this batch and the loose ones before it complete.
-    covers: Option<KeyRange>,
-    /// Whether loose rows of this chunk came before.
-    follows_loose: bool,
-    is_last: bool,
-    _room: OwnedSemaphorePermit,
-}
-
-pub async fn read(
-    moment: Moment,
-    source: &DatabaseSource,
-    readers: usize,
-    outlet: &mut dyn Outlet<Progress>,
-    control: &Control,
-) -> Result<()> {
-    let Moment { endpoint, mut view, snapshot, cut, tables } = moment;
-    // Described under the snapshot, a table has the columns that its rows have.
-    let lanes = outlet.lanes();
-    let tables = capture::capture_now(view.connection(), &mut TypeCatalog::default(), source, |table| {
-        let mut entries = lanes.iter().filter_map(|lane| lane.table(&table.name));
-        tables.contains(&table.name) && entries.any(|entry| !entry.spans.is_complete())
-    })
-    .await?;
-    let readings: Arc<[Reading]> =
-        readings(&tables, lanes, source.startup != StartupMode::SnapshotOnly)?.into();
+/// Tells the coordinator of the snapshot, and returns what is to be read under it.
+pub async fn begin(
+    snapshot: &mut ExportedSnapshot,
+    survey: &Survey,
+    time: i64,
+    driver: &mut Driver<'_>,
+) -> Result<Vec<Reading>> {
+    // Described under the snapshot, a table has the columns that its rows have. Only those of the
+    // survey were published before it was taken.
+    let surveyed: std::collections::HashSet<_> = survey.tables.iter().map(|table| table.name()).collect();
+    let is_due = |table: &capture::Selected| {
+        surveyed.contains(&table.name) && driver.coordinator.is_unread(&table.name)
+    };
+    let connection = snapshot.view.connection();
+    let tables = capture::capture_now(connection, &mut TypeCatalog::default(), driver.source, is_due).await?;
     tracing::info!(
         "reading the snapshot of {} table{}",
         tables.len(),
         if tables.len() == 1 { "" } else { "s" }
     );
 
-    let (messages, inbox) = mpsc::unbounded_channel();
-    let (chunks, queue) = mpsc::channel(readers);
+    let facts = tables.iter().map(|table| table.facts(connection)).collect();
+    let mut readings = Vec::new();
+    for decision in
+        driver.handle(Event::SnapshotTaken { cut: snapshot.cut.clone(), time, tables: facts }).await?
+    {
+        if let Decision::Snapshot(reads) = decision {
+            readings.extend(reads.into_iter().map(|read| Reading {
+                table: Arc::clone(&tables[read.table]),
+                ranges: read.ranges,
+                resumable: read.resumable,
+            }));
+        }
+    }
+    Ok(readings)
+}
+
+pub async fn read(
+    mut snapshot: ExportedSnapshot,
+    survey: &Survey,
+    readers: usize,
+    driver: &mut Driver<'_>,
+) -> Result<()> {
+    let time = chrono::Utc::now().timestamp_micros();
+    let readings: Arc<[Reading]> = begin(&mut snapshot, survey, time, driver).await?.into();
+    let Driver { source, control, .. } = *driver;
+
+    let (messages, received) = mpsc::unbounded_channel();
+    let (chunks, assignments) = mpsc::channel(readers);
     let (pause, paused) = watch::channel(false);
     let mut tasks = JoinSet::new();
-    let origin = Origin { time: chrono::Utc::now().timestamp_micros(), snapshot: true, ..Origin::default() };
     let reader = Reader {
         readings: Arc::clone(&readings),
-        queue: Arc::new(Mutex::new(queue)),
+        assignments: Arc::new(Mutex::new(assignments)),
         messages: messages.clone(),
         room: Room::new(QUEUE_SIZE),
-        limit: BatchLimit { rows: control.batch_limit.rows.min(source.fetch_size), ..control.batch_limit },
-        origin: origin.clone(),
+        limit: control.batch_limit.with_rows(source.fetch_size),
+        time,
     };
-    let in_key_order = (0..outlet.lanes().len()).any(|sink| outlet.capabilities(sink).key_order);
+    let in_key_order =
+        (0..driver.coordinator.progress().len()).any(|sink| driver.outlet.capabilities(sink).key_order);
     for mut reader in std::iter::repeat_n(reader, readers) {
         if in_key_order {
             reader.room = Room::new(QUEUE_SIZE / readers);
         }
-        tasks.spawn(reader.run(endpoint.clone(), snapshot.clone()));
+        tasks.spawn(reader.run(snapshot.endpoint.clone(), snapshot.shared.clone()));
     }
-    let options = source.split.clone();
-    let stop = control.stop.clone();
-    tasks.spawn(
-        Planner { readings: Arc::clone(&readings), options, chunks, messages, paused, stop, planned: 0 }
-            .run(view),
-    );
-    Courier::new(&readings, cut, origin, outlet, control)
-        .run(Inbox::new(inbox, in_key_order), tasks, pause)
-        .await
+    let (options, stop) = (source.split.clone(), control.stop.clone());
+    let planner =
+        Planner { readings: Arc::clone(&readings), options, chunks, messages, paused, stop, planned: 0 };
+    tasks.spawn(planner.run(snapshot.view));
+
+    let outcome = deliver(&readings, Queue::new(received, in_key_order), tasks, pause, driver).await;
+    outcome.and(driver.handle(Event::Halted).await)?;
+    driver.handle(Event::CheckpointDue).await.map(drop)
 }
 
-/// Tables that can resume come first: the others hold up a transactional lane's checkpoints.
-fn readings(tables: &[Arc<Captured>], lanes: &mut [Progress], has_cuts: bool) -> Result<Vec<Reading>> {
-    let mut readings: Vec<Reading> = Vec::new();
-    let positions: Vec<_> = lanes.iter().map(|lane| lane.position).collect();
-    for table in tables {
-        let (first, resumable) = (readings.len(), has_cuts && table.can_resume());
-        for (lane, progress) in lanes.iter_mut().enumerate() {
-            let Some(entry) = progress.table_mut(table.name()).filter(|entry| !entry.spans.is_complete())
-            else {
-                continue;
-            };
-            if entry.oid != table.listed.oid {
-                return Err(Error::transient(format!(
-                    "{} was replaced while the snapshot was taken",
-                    table.name()
-                )));
-            }
-            entry.resume(table, resumable);
-            let ranges = entry.spans.gather_unread();
-            let is_alike =
-                |other: &&mut Reading| other.ranges == ranges && positions[other.lanes[0]] == positions[lane];
-            match readings[first..].iter_mut().find(is_alike) {
-                Some(reading) => reading.lanes.push(lane),
-                None => {
-                    readings.push(Reading { table: Arc::clone(table), lanes: vec![lane], ranges, resumable })
+async fn deliver(
+    readings: &[Reading],
+    mut queue: Queue,
+    mut tasks: JoinSet<Result<Option<View>>>,
+    pause: watch::Sender<bool>,
+    driver: &mut Driver<'_>,
+) -> Result<()> {
+    let stop = &driver.control.stop;
+    let (mut held_views, mut is_open) = (Vec::new(), true);
+    // After a stop the planner ends, and with it the chunks that have loose rows out.
+    while (is_open || !tasks.is_empty()) && (!stop.is_cancelled() || driver.coordinator.has_loose_rows()) {
+        let must_wait = driver.coordinator.checkpoint_scope() != Scope::All;
+        let is_due = Instant::now() >= driver.outlet.checkpoint_due();
+        pause.send_if_modified(|paused| std::mem::replace(paused, is_due && must_wait) != *paused);
+        if is_due && !must_wait {
+            driver.handle(Event::CheckpointDue).await?;
+        }
+        tokio::select! {
+            biased;
+            Some(ended) = tasks.join_next() => held_views.extend(ended.map_err(Error::fatal)??),
+            message = queue.next(), if is_open => match message {
+                Some(Message::Estimated { reading, rows }) => {
+                    driver.report(readings[reading].table.name(), |table| table.estimated_rows = Some(rows));
                 }
-            }
+                Some(Message::Plan(event)) => _ = driver.handle(event).await?,
+                Some(Message::Rows(queued)) => {
+                    driver.pace_rows(&queued.rows.batch).await;
+                    driver.handle(Event::ChunkRows(queued.rows)).await?;
+                }
+                None => is_open = false,
+            },
+            () = stop.cancelled(), if !stop.is_cancelled() => {}
+            () = sleep_until(driver.outlet.checkpoint_due()), if !must_wait => {}
         }
     }
-    readings.sort_by_key(|reading| !reading.resumable);
-    Ok(readings)
-}
-
-/// Names the table. DDL that overtook the snapshot calls for a new one, not for a stop.
-fn explain(error: Error, table: &Captured) -> Error {
-    const OVERTAKEN: [&str; 4] = ["3F000", "42P01", "42703", "42883"]; // no such schema, table, column, operator
-    let error = error.context(format_args!("cannot read {}", table.name()));
-    match error.sqlstate() {
-        Some(code) if OVERTAKEN.contains(&code) => Error::transient(error),
-        _ => error,
-    }
+    Ok(())
 }

@@ -6,6 +6,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{Assignment, Message, Reading, explain};
+use crate::coordinator::Event;
 use crate::job::SplitOptions;
 use crate::model::Result;
 use crate::server::View;
@@ -52,13 +53,15 @@ impl Planner {
                 let Some(place) = self.stop.run_until_cancelled(turn).await.flatten() else {
                     return Ok(false);
                 };
-                let _ = self.messages.send(Message::Planned { reading: index, chunk: chunk.clone() });
+                let _ = self
+                    .messages
+                    .send(Message::Plan(Event::ChunkPlanned { table: index, chunk: chunk.clone() }));
                 place.send(Assignment { reading: index, number: self.planned, chunk });
                 self.planned += 1;
                 // All rows of a table that cannot resume are loose until its last chunk is in.
                 may_pause = reading.resumable;
             }
         }
-        Ok(self.messages.send(Message::AllPlanned { reading: index }).is_ok())
+        Ok(self.messages.send(Message::Plan(Event::TablePlanned { table: index })).is_ok())
     }
 }

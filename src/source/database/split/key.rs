@@ -1,64 +1,34 @@
-//! The columns that a table is split on, and the SQL that compares with them. Keys are never
-//! ordered here: only the server knows their collations.
+//! The SQL that compares rows and keys with edges.
 
-use serde::{Deserialize, Serialize};
+use crate::coordinator::{Edge, Key, KeyColumn, KeyRange, Lookup, SplitKey};
+use crate::model::Result;
+use crate::server::{Connection, quote_identifier, quote_literal};
 
-use crate::server::{quote_identifier, quote_literal};
-
-/// The server's text for each column of a key.
-pub type Key = Vec<String>;
-
-/// A place in a table's key space, which holds the keys in order and then the rows with a NULL in
-/// their key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Edge {
-    Start,
-    Before(Key),
-    After(Key),
-    BeforeNulls,
-    End,
+/// Answers a lookup. Only integers are compared without asking the server.
+pub async fn locate(connection: &mut Connection, lookup: &Lookup) -> Result<Vec<usize>> {
+    if let Some(found) = locate_integers(lookup) {
+        return Ok(found);
+    }
+    let found = connection.query(&lookup.split_key.locate(&lookup.edges, &lookup.keys), &[]).await;
+    let found =
+        found.map_err(|error| error.context(format_args!("cannot compare keys of {}", lookup.table)))?;
+    found.iter().map(|record| record.parse(0)).collect()
 }
 
-/// The part of the key space between two edges.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KeyRange {
-    pub from: Edge,
-    pub to: Edge,
+fn locate_integers(Lookup { split_key, edges, keys, .. }: &Lookup) -> Option<Vec<usize>> {
+    let integer =
+        |key: &Key| key.first().filter(|_| split_key.is_one_number())?.parse::<i64>().ok().map(i128::from);
+    let ends = edges.iter().map(|edge| match edge {
+        Edge::Start => Some(i128::MIN),
+        Edge::Before(key) => integer(key),
+        Edge::After(key) => Some(integer(key)? + 1),
+        Edge::BeforeNulls | Edge::End => Some(i128::MAX),
+    });
+    let ends: Vec<_> = ends.collect::<Option<_>>()?;
+    keys.iter().map(|key| integer(key).and_then(|key| ends.iter().position(|&end| key < end))).collect()
 }
-
-impl KeyRange {
-    pub const WHOLE: Self = Self { from: Edge::Start, to: Edge::End };
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KeyColumn {
-    pub name: String,
-    pub sql_type: String,
-    pub collation: Option<String>,
-    pub nullable: bool,
-    /// Whether it is an integer or a `numeric`.
-    pub number: bool,
-}
-
-/// Empty for a table that has nothing to split on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct SplitKey(pub Vec<KeyColumn>);
 
 impl SplitKey {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn is_nullable(&self) -> bool {
-        self.0.iter().any(|column| column.nullable)
-    }
-
-    pub fn is_one_number(&self) -> bool {
-        matches!(&self.0[..], [column] if column.number)
-    }
-
     /// The columns, for a select list or `ORDER BY`.
     pub fn columns(&self) -> String {
         join(self.0.iter().map(|column| quote_identifier(&column.name)), ", ")
@@ -82,8 +52,8 @@ impl SplitKey {
     }
 
     /// A query that gives, for each key in turn, the index of the first of `edges` that it is before.
-    pub fn locate<'a>(&self, edges: impl Iterator<Item = &'a Edge>, keys: &[Key]) -> String {
-        let arms = edges.enumerate().map(|(index, edge)| {
+    fn locate(&self, edges: &[Edge], keys: &[Key]) -> String {
+        let arms = edges.iter().enumerate().map(|(index, edge)| {
             format!("WHEN {} THEN {index}", self.before(edge).unwrap_or_else(|| "true".to_owned()))
         });
         let rows = keys.iter().enumerate().map(|(index, key)| {

@@ -4,6 +4,6 @@ mod key;
 mod splitter;
 mod strategy;
 
-pub use key::{Edge, Key, KeyColumn, KeyRange, SplitKey};
-pub use splitter::{Chunk, Splitter};
+pub use key::locate;
+pub use splitter::Splitter;
 pub use strategy::Strategy;

@@ -1,22 +1,11 @@
 //! Asks the server for what the planner needs, and for the bounds of each strategy.
 
 use super::strategy::{self, Facts, Strategy, Tiler};
-use super::{Edge, Key, KeyRange};
+use crate::coordinator::{Chunk, Edge, Key, KeyRange};
 use crate::job::SplitOptions;
 use crate::model::Result;
 use crate::server::{Record, Size, View};
 use crate::source::database::capture::Captured;
-
-/// The rows that one query reads.
-#[derive(Clone, Debug)]
-pub enum Chunk {
-    Keys(KeyRange),
-    /// Page numbers; `None` where the range is open.
-    Pages {
-        from: Option<u64>,
-        to: Option<u64>,
-    },
-}
 
 /// Without statistics, rows are counted on about this many pages.
 const COUNTED_PAGES: u64 = 1000;

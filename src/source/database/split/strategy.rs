@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Edge, Key, KeyRange};
+use crate::coordinator::{Edge, Key, KeyRange};
 use crate::job::SplitOptions;
 
 /// How a table is split into chunks.

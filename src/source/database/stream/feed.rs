@@ -24,9 +24,8 @@ pub struct Feed {
 
 impl Feed {
     /// A large transaction of a plugin that does not announce commits goes to a file in `spool_dir`.
-    pub fn new(stream: ReplicationStream, decoder: Box<dyn Decoder>, spool_dir: Option<PathBuf>) -> Self {
-        let spool =
-            (!decoder.announces_commit()).then(|| Spool::new(spool_dir.unwrap_or_else(std::env::temp_dir)));
+    pub fn new(stream: ReplicationStream, decoder: Box<dyn Decoder>, spool_dir: PathBuf) -> Self {
+        let spool = (!decoder.announces_commit()).then(|| Spool::new(spool_dir));
         Self { stream, decoder, spool, commit: None }
     }
 

@@ -6,14 +6,13 @@
 use std::sync::Arc;
 
 use super::column_ids;
+use crate::coordinator::TableProgress;
 use crate::decode::{Identity, Relation, RelationColumn, Tuple, TypeRef};
 use crate::job::DatabaseSource;
-use crate::model::{Column, ColumnType, Datum, Origin, Result, Table, TableName};
+use crate::model::{Column, ColumnType, Datum, Result, Table, TableName};
 use crate::server::Connection;
 use crate::server::catalog::{self, Listed, TypeCatalog};
 use crate::source::database::capture::{self, Captured};
-use crate::source::database::cut::Cut;
-use crate::source::database::progress::TableProgress;
 
 /// How the changes of one relation become those of a table.
 #[derive(Clone)]
@@ -27,16 +26,9 @@ pub struct Route {
     unlogged: Vec<bool>,
     /// Whether an update that comes without an old image has kept its key.
     pub logs_key: bool,
-    floor: Cut,
 }
 
 impl Route {
-    /// Whether any lane may lack this transaction's changes.
-    #[inline]
-    pub fn is_owed(&self, transaction: &Origin) -> bool {
-        !self.floor.contains(transaction)
-    }
-
     #[inline]
     pub fn value<'a>(&self, tuple: Tuple<'a>, column: usize) -> Datum<'a> {
         tuple.get(self.places[column])
@@ -51,8 +43,8 @@ impl Route {
     }
 }
 
-/// A table that the lanes know.
-pub struct Subject {
+/// A table that the sinks know.
+pub struct TableMapper {
     name: TableName,
     oid: u32,
     captured: Option<Arc<Captured>>,
@@ -62,11 +54,9 @@ pub struct Subject {
     is_streamed: bool,
     /// The key as the sinks last saw it.
     key: Vec<String>,
-    /// The oldest cut of any lane; `None` while no lane follows the table.
-    floor: Option<Cut>,
 }
 
-impl Subject {
+impl TableMapper {
     pub fn new(name: TableName, entry: &TableProgress) -> Self {
         Self {
             name,
@@ -75,12 +65,7 @@ impl Subject {
             current: None,
             is_streamed: false,
             key: entry.key.clone(),
-            floor: None,
         }
-    }
-
-    pub fn owe_after(&mut self, cut: Cut) {
-        self.floor = Some(self.floor.map_or(cut, |floor| floor.min(cut)));
     }
 
     pub fn captured(&self) -> Option<&Arc<Captured>> {
@@ -98,8 +83,7 @@ impl Subject {
         types: &mut TypeCatalog,
         source: &DatabaseSource,
         relation: &Relation,
-    ) -> Result<Option<Route>> {
-        let Some(floor) = self.floor else { return Ok(None) };
+    ) -> Result<Route> {
         let mut streamed = Vec::new();
         for column in &relation.columns {
             if source.columns.matches(&self.name, &column.name)? {
@@ -135,7 +119,7 @@ impl Subject {
                 captured.identity_columns.as_ref().is_none_or(|logged| logged.contains(&column.name))
             }
         };
-        Ok(Some(Route {
+        Ok(Route {
             places: table.columns().iter().map(place).collect(),
             unlogged: table
                 .columns()
@@ -146,8 +130,7 @@ impl Subject {
                 && table.key().iter().all(|&index| is_logged(&table.columns()[index])),
             captured: self.captured.clone(),
             table,
-            floor,
-        }))
+        })
     }
 
     /// The table's columns, given those that the relation shows.

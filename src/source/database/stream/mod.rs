@@ -1,21 +1,21 @@
 //! Follows the slot.
 //!
 //! ```text
-//!   feed ─ events ─► router ─► transcript ─ batches ─► sieve ─► lanes ─► checkpoint ─► confirm
+//!   feed ─ events ─► router ─► transaction builder ─ batches ─► coordinator ─► sinks ─► confirm
+//!                                                re-reads, surveys ─┘
 //! ```
 //!
-//! Changes are decoded once, into batches that every lane shares unless it has some of them already.
-//! A batch goes out when it is full or the socket is empty. Checkpoints fall between transactions,
-//! and the slot is confirmed only after one, and only as far as the lane that is furthest behind.
+//! Changes are decoded once, into batches that every sink shares unless it has some of them already.
+//! A batch goes out when it is full or the socket is empty. Everything else happens between two
+//! transactions: rows of a table that is read again, news of the catalog, and checkpoints.
 
 mod column_ids;
 mod feed;
 mod mapping;
 mod read_back;
 mod router;
-mod sieve;
 mod spool;
-mod transcript;
+mod transaction;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,100 +23,90 @@ use std::time::Duration;
 pub use feed::Feed;
 use feed::Item;
 use router::Router;
-use tokio::time::{Instant, sleep_until};
-use transcript::Transcript;
+use tokio::task::{JoinError, JoinSet};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use transaction::TransactionBuilder;
 
-use super::Progress;
-use super::capture::Captured;
-use super::lookout::Lookout;
-use super::round::Ending;
+use super::driver::Driver;
+use super::monitor::{Monitor, News};
+use super::publishing::Publishing;
+use super::reread::Rereads;
+use super::slot;
 use super::survey::Survey;
-use crate::decode::{Event, Relation};
+use crate::coordinator::{Decision, Event, Owner};
+use crate::decode::{self, Relation, RowChange};
 use crate::fail_point;
-use crate::job::{DatabaseSource, TruncateMode};
-use crate::model::{Error, Lsn, Result};
+use crate::job::TruncateMode;
+use crate::model::{Error, Lsn, Result, TableName};
 use crate::server::Connection;
-use crate::source::{Control, Outlet, Phase, Scope};
+use crate::source::Phase;
 
 /// How often to ask a silent server how far it has got, while waiting for the horizon.
 const HORIZON_POLL: Duration = Duration::from_millis(20);
+/// While both have work, the stream and the re-reads take turns of about this length.
+const TURN: Duration = Duration::from_millis(25);
+/// The stream's turn ends early once it has been silent for this long.
+const LULL: Duration = Duration::from_millis(2);
 
-/// Where the WAL ended at some moment of this round: past every cut, and all that any sink was given.
-#[derive(Clone, Copy)]
-pub struct Horizon {
-    pub position: Lsn,
-    /// How the round ends there, if it does.
-    pub ending: Option<Ending>,
-}
-
-pub struct Follower<'a> {
-    source: &'a DatabaseSource,
-    control: &'a Control,
-    connection: &'a mut Connection,
-    outlet: &'a mut dyn Outlet<Progress>,
-    lookout: &'a Lookout,
-    tables: &'a [Arc<Captured>],
+pub struct Follower<'a, 'b> {
+    driver: &'b mut Driver<'a>,
+    feed: Feed,
+    survey: Survey,
+    owner: Owner,
+    monitor: Monitor,
+    publishing: JoinSet<Result<()>>,
+    rereads: Rereads,
     router: Router<'a>,
-    transcript: Transcript,
-    /// Every commit before this is in the transcript, or has been delivered.
+    transaction: TransactionBuilder,
+    /// The tables to which the open transaction did something that the stream cannot express.
+    gaps: Vec<TableName>,
+    /// Every commit before this is in the transaction builder, or has been passed on.
     position: Lsn,
-    /// A batch has not reached every lane, so no lane may advance.
+    turn_ends: Instant,
+    /// A batch was taken and did not reach the coordinator, so `position` must not either.
     is_torn: bool,
-    /// A table must be read again.
-    has_unread: bool,
 }
 
-impl<'a> Follower<'a> {
+impl<'a, 'b> Follower<'a, 'b> {
     pub fn new(
-        source: &'a DatabaseSource,
-        control: &'a Control,
-        connection: &'a mut Connection,
-        outlet: &'a mut dyn Outlet<Progress>,
-        survey: &'a Survey,
-        lookout: &'a Lookout,
-        position: Lsn,
+        driver: &'b mut Driver<'a>,
+        feed: Feed,
+        survey: Survey,
+        owner: Owner,
+        monitor: Monitor,
     ) -> Result<Self> {
-        let router = Router::new(source, survey, outlet.lanes())?;
-        let transcript = Transcript::new(source.require_full_identity);
-        let tables = &survey.tables;
         Ok(Self {
-            source,
-            control,
-            connection,
-            outlet,
-            lookout,
-            tables,
-            router,
-            transcript,
-            position,
+            router: Router::new(driver.source, &survey, driver.coordinator.progress())?,
+            transaction: TransactionBuilder::new(driver.source.require_full_identity),
+            rereads: Rereads::new(driver),
+            position: driver.coordinator.start().unwrap_or_default(),
+            publishing: JoinSet::new(),
+            gaps: Vec::new(),
+            turn_ends: Instant::now(),
             is_torn: false,
-            has_unread: false,
+            driver,
+            feed,
+            survey,
+            owner,
+            monitor,
         })
     }
 
-    pub async fn run(mut self, mut feed: Feed, horizon: Horizon) -> Result<Ending> {
-        let mut overran = Vec::new();
-        for lane in 0..self.outlet.lanes().len() {
-            let is_plain = !self.outlet.capabilities(lane).transactional;
-            overran.push(std::mem::replace(&mut self.outlet.lanes()[lane].overrun, is_plain));
-        }
-        let outcome = self.follow(&mut feed, horizon).await;
+    /// `horizon` is past every cut so far, and all that any sink was given.
+    pub async fn run(mut self, horizon: Lsn) -> Result<()> {
+        let outcome = self.follow(horizon).await;
         // Even after an error, the changes before it are good.
         let flushed = if self.is_torn { Ok(()) } else { self.flush().await };
-        if !self.is_torn {
-            for (lane, overran) in self.outlet.lanes().iter_mut().zip(overran) {
-                lane.overrun = overran && self.position < horizon.position;
-            }
-        }
-        let is_whole = !self.is_torn && !self.transcript.has_open_changes();
-        match outcome.and_then(|ending| flushed.map(|()| ending)) {
-            Ok(ending) => {
-                self.checkpoint(&mut feed, horizon).await?;
-                feed.close().await;
-                Ok(ending)
+        let halted = self.driver.handle(Event::Halted).await.map(drop);
+        let is_whole = !self.is_torn && !self.transaction.has_open_changes();
+        match outcome.and(flushed).and(halted) {
+            Ok(()) => {
+                self.handle(Event::CheckpointDue).await?;
+                self.feed.close().await;
+                Ok(())
             }
             Err(error) => {
-                if is_whole && let Err(further) = self.outlet.checkpoint(Scope::All).await {
+                if is_whole && let Err(further) = self.driver.handle(Event::CheckpointDue).await {
                     tracing::warn!("cannot checkpoint: {further}");
                 }
                 Err(error)
@@ -125,91 +115,176 @@ impl<'a> Follower<'a> {
     }
 
     /// Returns between two transactions.
-    async fn follow(&mut self, feed: &mut Feed, horizon: Horizon) -> Result<Ending> {
-        self.checkpoint(feed, horizon).await?;
-        self.control.activity.enter(Phase::Streaming);
-        feed.request_keepalive();
+    async fn follow(&mut self, horizon: Lsn) -> Result<()> {
+        self.handle(Event::StreamStarted { horizon }).await?;
+        self.driver.control.activity.enter(Phase::Streaming);
+        self.publish();
+        self.feed.request_keepalive();
         loop {
-            let wants_pause =
-                self.ending(horizon).is_some() || Instant::now() >= self.outlet.checkpoint_due();
-            let is_drained = self.drain(feed, wants_pause, horizon).await?;
+            let is_drained = self.drain().await?;
             self.flush().await?;
-            if self.transcript.is_in_transaction() {
-                feed.fill().await?;
+            if self.transaction.is_open() {
+                self.feed.fill().await?;
                 continue;
             }
-            if let Some(ending) = self.ending(horizon) {
-                return Ok(ending);
+            if let Some(ended) = self.publishing.try_join_next() {
+                self.note_published(ended)?;
             }
-            if Instant::now() >= self.outlet.checkpoint_due() {
-                self.checkpoint(feed, horizon).await?;
-                feed.request_keepalive();
+            if let Some(news) = self.monitor.take_news() {
+                self.admit(news).await?;
+            }
+            if Instant::now() >= self.turn_ends {
+                self.serve_rereads().await?;
+            }
+            if self.is_finished() {
+                return Ok(());
+            }
+            if Instant::now() >= self.driver.outlet.checkpoint_due() {
+                self.handle(Event::CheckpointDue).await?;
+                self.feed.request_keepalive();
             }
             if is_drained {
-                self.wait(feed, horizon).await?;
+                self.wait().await?;
             }
         }
     }
 
-    fn ending(&self, horizon: Horizon) -> Option<Ending> {
-        if self.control.stop.is_cancelled() {
-            Some(Ending::Finished)
-        } else if self.has_unread || self.lookout.news.is_cancelled() {
-            Some(Ending::Again)
-        } else {
-            horizon.ending.filter(|_| self.position >= horizon.position)
-        }
+    fn is_finished(&self) -> bool {
+        let Driver { control, coordinator, .. } = &*self.driver;
+        control.stop.is_cancelled()
+            || (control.until_caught_up && coordinator.is_caught_up() && self.publishing.is_empty())
     }
 
-    async fn wait(&mut self, feed: &mut Feed, horizon: Horizon) -> Result<()> {
+    /// Whether something is waiting for the end of a transaction.
+    fn wants_pause(&self) -> bool {
+        let now = Instant::now();
+        self.is_finished()
+            || now >= self.driver.outlet.checkpoint_due()
+            || (now >= self.turn_ends && (self.rereads.has_news() || self.monitor.has_news()))
+    }
+
+    async fn wait(&mut self) -> Result<()> {
+        if self.rereads.has_news() {
+            return timeout(LULL, self.feed.fill()).await.unwrap_or_else(|_| {
+                self.turn_ends = Instant::now();
+                Ok(())
+            });
+        }
+        let Driver { control, coordinator, outlet, .. } = &*self.driver;
+        let awaits_horizon =
+            coordinator.awaits_stream() || (control.until_caught_up && self.position < coordinator.horizon());
         tokio::select! {
             biased;
-            filled = feed.fill() => return filled,
-            () = sleep_until(self.outlet.checkpoint_due()) => {}
-            () = sleep_until(Instant::now() + HORIZON_POLL), if horizon.ending.is_some() => feed.request_keepalive(),
-            () = self.control.stop.cancelled() => {}
-            () = self.lookout.news.cancelled() => {}
+            filled = self.feed.fill() => return filled,
+            Some(ended) = self.publishing.join_next() => self.note_published(ended)?,
+            () = self.rereads.wait() => {}
+            () = self.monitor.wait() => {}
+            () = sleep_until(outlet.checkpoint_due()) => {}
+            () = sleep(HORIZON_POLL), if awaits_horizon => self.feed.request_keepalive(),
+            () = control.stop.cancelled() => {}
         }
         Ok(())
     }
 
+    async fn handle(&mut self, event: Event) -> Result<()> {
+        let decisions = self.driver.handle(event).await?;
+        self.carry_out(decisions)
+    }
+
+    fn carry_out(&mut self, decisions: Vec<Decision>) -> Result<()> {
+        for decision in decisions {
+            if let Decision::Confirm(position) = decision {
+                fail_point::pass("before-confirm");
+                self.feed.confirm(position);
+                fail_point::pass("after-confirm");
+            } else {
+                self.rereads.carry_out(decision, &self.survey)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn serve_rereads(&mut self) -> Result<()> {
+        let started = Instant::now();
+        while started.elapsed() < TURN
+            && let Some(event) = self.rereads.next()?
+        {
+            match &event {
+                Event::Rows { batch, .. } => self.driver.pace_rows(batch).await,
+                // The table may be gone.
+                Event::ReadFailed(_) => self.monitor.look_again(),
+                _ => {}
+            }
+            self.handle(event).await?;
+        }
+        self.turn_ends = Instant::now() + TURN;
+        Ok(())
+    }
+
+    async fn admit(&mut self, News { survey, findings }: News) -> Result<()> {
+        self.driver.memory.heed(&findings)?;
+        if let Some(name) = self.survey.publication_name.as_ref().filter(|_| survey.publication.is_none()) {
+            return Err(Error::transient(format!("publication {name} was dropped")));
+        }
+        let horizon = slot::horizon(&mut self.driver.connection, self.driver.source).await?;
+        self.survey = survey;
+        let decisions = self.driver.admit(&self.survey, &self.owner, Some(horizon)).await?;
+        self.router = Router::new(self.driver.source, &self.survey, self.driver.coordinator.progress())?;
+        self.publish();
+        self.carry_out(decisions)
+    }
+
+    /// Has the publication brought in line with the survey, unless that is under way.
+    fn publish(&mut self) {
+        let plan = Publishing::plan(self.driver.source, &self.survey, self.driver.coordinator.progress());
+        if let Some(plan) = plan.filter(|_| self.publishing.is_empty()) {
+            let endpoint = self.driver.connection.endpoint().clone();
+            self.publishing
+                .spawn(async move { plan.run(&mut Connection::open(&endpoint).await?).await.map(drop) });
+        }
+    }
+
+    fn note_published(&self, ended: Result<Result<()>, JoinError>) -> Result<()> {
+        if !self.survey.tables.iter().all(|table| self.survey.is_published(table)) {
+            self.monitor.look_again();
+        }
+        ended.map_err(Error::fatal)?
+    }
+
     /// Takes in what has arrived. False if it paused after a commit before that was all.
-    async fn drain(&mut self, feed: &mut Feed, mut wants_pause: bool, horizon: Horizon) -> Result<bool> {
-        let trusts_keepalives = self.source.plugin.has_exact_keepalives();
-        let mut is_alive = false;
-        while let Some(item) = feed.next_buffered()? {
+    async fn drain(&mut self) -> Result<bool> {
+        let trusts_keepalives = self.driver.source.plugin.has_exact_keepalives();
+        let (mut wants_pause, mut is_alive) = (self.wants_pause(), false);
+        while let Some(item) = self.feed.next_buffered()? {
             if !std::mem::replace(&mut is_alive, true) {
-                self.control.activity.touch();
+                self.driver.control.activity.touch();
             }
             match item {
-                Item::Event(Event::Row(change)) => {
-                    let ordinal = self.transcript.count()?;
-                    let route = match self.router.known(change.relation) {
-                        Some(route) => route,
-                        None => self.router.learn(self.connection, change.relation).await?,
-                    };
-                    if let Some(route) = route.filter(|route| route.is_owed(self.transcript.origin())) {
-                        self.transcript.row(self.connection, route, &change, ordinal).await?;
-                    }
+                Item::Event(decode::Event::Row(change)) => {
+                    row(self.driver, &mut self.router, &mut self.transaction, &self.gaps, &change).await?;
                 }
-                Item::Event(Event::Begin(commit)) => self.transcript.begin(commit)?,
-                Item::Event(Event::Commit { end }) => {
-                    self.transcript.commit()?;
+                Item::Event(decode::Event::Begin(commit)) => self.transaction.begin(commit)?,
+                Item::Event(decode::Event::Commit { end }) => {
+                    self.transaction.commit()?;
+                    if !self.gaps.is_empty() {
+                        self.report_gaps().await?;
+                    }
+                    let horizon = self.driver.coordinator.horizon();
+                    let reaches_horizon = self.position < horizon && end >= horizon;
                     self.position = self.position.max(end);
-                    if wants_pause || (horizon.ending.is_some() && end >= horizon.position) {
+                    if wants_pause || reaches_horizon {
                         return Ok(false);
                     }
                 }
-                Item::Event(Event::Truncate(relations)) => self.truncate(&relations).await?,
-                Item::Keepalive(end) if trusts_keepalives && !self.transcript.is_in_transaction() => {
+                Item::Event(decode::Event::Truncate(relations)) => self.truncate(&relations).await?,
+                Item::Keepalive(end) if trusts_keepalives && !self.transaction.is_open() => {
                     self.position = self.position.max(end);
                 }
-                Item::Keepalive(_) | Item::Event(Event::Nothing) => {}
+                Item::Keepalive(_) | Item::Event(decode::Event::Nothing) => {}
             }
-            if self.control.batch_limit.is_reached(self.transcript.batch()) {
+            if self.driver.control.batch_limit.is_reached(self.transaction.batch()) {
                 self.flush().await?;
-                wants_pause =
-                    self.ending(horizon).is_some() || Instant::now() >= self.outlet.checkpoint_due();
+                wants_pause = self.wants_pause();
             }
         }
         Ok(true)
@@ -217,36 +292,35 @@ impl<'a> Follower<'a> {
 
     async fn truncate(&mut self, relations: &[Arc<Relation>]) -> Result<()> {
         for relation in relations {
-            let ordinal = self.transcript.count()?;
-            let route = self.router.learn(self.connection, relation).await?;
-            let Some(route) = route.filter(|route| route.is_owed(self.transcript.origin())).cloned() else {
+            let ordinal = self.transaction.count()?;
+            let Driver { source, connection, coordinator, .. } = &mut *self.driver;
+            let is_wanted = |name: &TableName| {
+                coordinator.wants(name, self.transaction.origin()) && !self.gaps.contains(name)
+            };
+            let Some(table) = self
+                .router
+                .learn(connection, relation, is_wanted)
+                .await?
+                .map(|route| Arc::clone(&route.table))
+            else {
                 continue;
             };
-            let name = route.table.name();
-            if self.transcript.has_just_truncated(name) {
-                continue;
-            }
-            match self.source.truncates {
+            let name = table.name();
+            match source.truncates {
+                _ if self.transaction.has_just_truncated(name) => {}
                 TruncateMode::Include if self.router.empties(name, relations) => {
-                    self.transcript.truncate(&route.table, ordinal)
+                    self.transaction.truncate(&table, ordinal)
                 }
-                TruncateMode::Include => {
-                    self.flush().await?;
-                    if sieve::start_over(self.outlet.lanes(), name, self.transcript.origin(), ordinal) {
-                        tracing::warn!(
-                            "partition {} was truncated, so {name} is read again, behind a truncate",
-                            relation.name
-                        );
-                        self.has_unread = true;
-                    }
+                TruncateMode::Include => self.gaps.push(name.clone()),
+                TruncateMode::Skip => {
+                    tracing::warn!(
+                        "{name} was truncated; as truncate.handling.mode is skip, the sinks keep its rows"
+                    )
                 }
-                TruncateMode::Skip => tracing::warn!(
-                    "{name} was truncated; as truncate.handling.mode is skip, the sinks keep its rows"
-                ),
                 TruncateMode::Fail => {
                     return Err(Error::fatal(format!(
                         "{name} was truncated at {}, and truncate.handling.mode is fail. Set it to include or skip to go on",
-                        Lsn(self.transcript.origin().commit),
+                        Lsn(self.transaction.origin().commit),
                     )));
                 }
             }
@@ -254,39 +328,47 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    async fn flush(&mut self) -> Result<()> {
-        self.is_torn = true;
-        let batch = self.transcript.take()?.map(Arc::new);
-        let last = batch.as_ref().and_then(|batch| batch.changes().next_back());
-        if let Some((batch, last)) = batch.as_ref().zip(last) {
-            self.outlet.throttle(batch).await;
-            self.lookout.note_delivery(last.origin().time);
+    async fn report_gaps(&mut self) -> Result<()> {
+        self.flush().await?;
+        for table in std::mem::take(&mut self.gaps) {
+            self.handle(Event::Gap { table, transaction: self.transaction.origin().into() }).await?;
         }
-        for lane in 0..self.outlet.lanes().len() {
-            if let Some(batch) = &batch
-                && let Some(owed) =
-                    sieve::sift(self.connection, &mut self.outlet.lanes()[lane], batch).await?
-            {
-                self.outlet.deliver(lane, owed).await?;
-            }
-            self.outlet.lanes()[lane].advance(self.position, last.map(|change| change.position()));
-        }
-        self.lookout.note_position(self.position);
-        self.is_torn = false;
         Ok(())
     }
 
-    async fn checkpoint(&mut self, feed: &mut Feed, horizon: Horizon) -> Result<()> {
-        for lane in self.outlet.lanes() {
-            lane.forget_passed_cuts();
-            if self.position >= horizon.position {
-                lane.forget_dropped_partitions(self.tables);
-            }
+    async fn flush(&mut self) -> Result<()> {
+        self.is_torn = true;
+        let batch = self.transaction.take()?.map(Arc::new);
+        if let Some((batch, last)) =
+            batch.as_ref().and_then(|batch| Some((batch, batch.changes().next_back()?)))
+        {
+            self.driver.outlet.throttle(batch).await;
+            self.monitor.note_delivery(last.origin().time);
         }
-        self.outlet.checkpoint(Scope::All).await?;
-        fail_point::pass("before-confirm");
-        feed.confirm(self.outlet.lanes().iter().filter_map(|lane| lane.position).min().unwrap_or_default());
-        fail_point::pass("after-confirm");
+        self.handle(Event::Changes { batch, position: self.position }).await?;
+        self.monitor.note_position(self.position);
+        self.is_torn = false;
         Ok(())
+    }
+}
+
+/// A change that no sink needs is not even looked at, so `resnapshot` gets past one that cannot be read.
+#[inline]
+async fn row(
+    driver: &mut Driver<'_>,
+    router: &mut Router<'_>,
+    transaction: &mut TransactionBuilder,
+    gaps: &[TableName],
+    change: &RowChange<'_>,
+) -> Result<()> {
+    let (ordinal, Driver { connection, coordinator, .. }) = (transaction.count()?, driver);
+    let is_wanted = |name: &TableName| coordinator.wants(name, transaction.origin()) && !gaps.contains(name);
+    let route = match router.known(change.relation) {
+        Some(route) => route.filter(|route| is_wanted(route.table.name())),
+        None => router.learn(connection, change.relation, is_wanted).await?,
+    };
+    match route {
+        Some(route) => transaction.row(connection, route, change, ordinal).await,
+        None => Ok(()),
     }
 }

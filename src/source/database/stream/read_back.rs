@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::transcript::Images;
+use super::transaction::Images;
 use crate::model::{Datum, Result};
 use crate::server::{Connection, quote_identifier, quote_literal};
 

@@ -3,26 +3,27 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::mapping::{Route, Subject};
+use super::mapping::{Route, TableMapper};
+use crate::coordinator::Progress;
 use crate::decode::Relation;
 use crate::job::DatabaseSource;
 use crate::model::{Result, TableName};
 use crate::server::Connection;
 use crate::server::catalog::{self, Listed, Storage, TypeCatalog};
+use crate::source::database::capture;
 use crate::source::database::survey::Survey;
-use crate::source::database::{Progress, capture};
 
 /// Plugins without a publication report every table in the database, and tables may come and go.
 const MAX_ROUTES: usize = 1 << 16;
 
 /// How a plugin tells relations apart: by OID where it can, since names change.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Handle {
+enum RelationId {
     Oid(u32),
     Name(String, String),
 }
 
-impl Handle {
+impl RelationId {
     fn of(relation: &Relation) -> Self {
         relation.oid.map_or_else(|| Self::Name(relation.schema.clone(), relation.name.clone()), Self::Oid)
     }
@@ -35,10 +36,10 @@ impl Handle {
 pub struct Router<'a> {
     source: &'a DatabaseSource,
     types: TypeCatalog,
-    subjects: HashMap<TableName, Subject>,
-    owners: HashMap<Handle, TableName>,
+    mappers: HashMap<TableName, TableMapper>,
+    owners: HashMap<RelationId, TableName>,
     /// Every relation that the catalog has shown. Another may be a new partition.
-    listed: HashSet<Handle>,
+    listed: HashSet<RelationId>,
     /// Holding the relation keeps its address from being used again.
     routes: Vec<(Arc<Relation>, Option<Route>)>,
     by_address: HashMap<usize, usize>,
@@ -46,32 +47,28 @@ pub struct Router<'a> {
 }
 
 impl<'a> Router<'a> {
-    pub fn new(source: &'a DatabaseSource, survey: &Survey, lanes: &[Progress]) -> Result<Self> {
-        let (mut subjects, mut owners) = (HashMap::<_, Subject>::new(), HashMap::new());
-        // The slot may hold changes of tables and partitions that only the lanes remember.
-        for (name, entry) in lanes.iter().flat_map(Progress::tables) {
-            let subject = subjects.entry(name.clone()).or_insert_with(|| Subject::new(name.clone(), entry));
-            if entry.spans.is_complete() && source.tables.matches(&name)? {
-                subject.owe_after(entry.spans.oldest_cut());
-                let oids = entry.partitions.iter().chain([&entry.oid]).map(|&oid| Handle::Oid(oid));
-                let handles = oids.chain([Handle::Name(name.schema.clone(), name.table.clone())]);
-                owners.extend(handles.map(|handle| (handle, name.clone())));
+    pub fn new(source: &'a DatabaseSource, survey: &Survey, sinks: &[Progress]) -> Result<Self> {
+        let (mut mappers, mut owners) = (HashMap::<_, TableMapper>::new(), HashMap::new());
+        // The slot may hold changes of tables and partitions that only the sinks remember.
+        for (name, entry) in sinks.iter().flat_map(Progress::tables) {
+            mappers.entry(name.clone()).or_insert_with(|| TableMapper::new(name.clone(), entry));
+            if !entry.is_unread() && source.tables.matches(&name)? {
+                let oids = entry.partitions.iter().chain([&entry.oid]).map(|&oid| RelationId::Oid(oid));
+                let ids = oids.chain([RelationId::Name(name.schema.clone(), name.table.clone())]);
+                owners.extend(ids.map(|id| (id, name.clone())));
             }
         }
         for table in &survey.tables {
-            subjects
-                .get_mut(table.name())
-                .into_iter()
-                .for_each(|subject| subject.describe(Arc::clone(table)));
-            let handles = table.partitions.iter().chain([&table.listed]).flat_map(Handle::both);
-            owners.extend(handles.map(|handle| (handle, table.name().clone())));
+            mappers.get_mut(table.name()).into_iter().for_each(|mapper| mapper.describe(Arc::clone(table)));
+            let ids = table.partitions.iter().chain([&table.listed]).flat_map(RelationId::both);
+            owners.extend(ids.map(|id| (id, table.name().clone())));
         }
-        let listed = survey.listed.iter().flat_map(Handle::both).collect();
+        let listed = survey.listed.iter().flat_map(RelationId::both).collect();
         let types = TypeCatalog::default();
         Ok(Self {
             source,
             types,
-            subjects,
+            mappers,
             owners,
             listed,
             routes: Vec::new(),
@@ -90,18 +87,21 @@ impl<'a> Router<'a> {
         Some(self.routes[self.latest].1.as_ref())
     }
 
-    /// `None` if the job does not capture the relation.
+    /// `None` if the job does not capture the relation, or if its table is not wanted just now.
     pub async fn learn(
         &mut self,
         connection: &mut Connection,
         relation: &Arc<Relation>,
+        is_wanted: impl Fn(&TableName) -> bool,
     ) -> Result<Option<&Route>> {
-        let handle = Handle::of(relation);
-        if !self.owners.contains_key(&handle) && self.listed.insert(handle.clone()) {
+        let id = RelationId::of(relation);
+        if !self.owners.contains_key(&id) && self.listed.insert(id.clone()) {
             self.find_new_partitions(connection, relation).await?;
         }
-        let route = match self.owners.get(&handle).and_then(|name| self.subjects.get_mut(name)) {
-            Some(subject) => subject.route(connection, &mut self.types, self.source, relation).await?,
+        let owner = self.owners.get(&id);
+        let route = match owner.and_then(|name| self.mappers.get_mut(name)) {
+            Some(_) if !owner.is_some_and(is_wanted) => return Ok(None),
+            Some(mapper) => Some(mapper.route(connection, &mut self.types, self.source, relation).await?),
             None => None,
         };
         if self.routes.len() == MAX_ROUTES {
@@ -114,13 +114,14 @@ impl<'a> Router<'a> {
     }
 
     async fn find_new_partitions(&mut self, connection: &mut Connection, relation: &Relation) -> Result<()> {
-        let is_partitioned =
-            |subject: &Subject| subject.captured().is_some_and(|it| it.listed.storage == Storage::Partitions);
-        if !self.subjects.values().any(is_partitioned) {
+        let is_partitioned = |mapper: &TableMapper| {
+            mapper.captured().is_some_and(|it| it.listed.storage == Storage::Partitions)
+        };
+        if !self.mappers.values().any(is_partitioned) {
             return Ok(());
         }
         let listed = catalog::list_tables(connection).await?;
-        if !listed.iter().flat_map(Handle::both).any(|handle| handle == Handle::of(relation)) {
+        if !listed.iter().flat_map(RelationId::both).any(|id| id == RelationId::of(relation)) {
             tracing::warn!(
                 "the slot has changes of {}.{}, which was dropped before the job saw it. \
                  If it was a partition of a captured table, its rows are not delivered",
@@ -129,25 +130,24 @@ impl<'a> Router<'a> {
             );
         }
         let mut selected = capture::select(self.source, &listed)?;
-        selected.retain(|table| self.subjects.get(&table.name).is_some_and(is_partitioned));
+        selected.retain(|table| self.mappers.get(&table.name).is_some_and(is_partitioned));
         for table in capture::capture(connection, &mut self.types, self.source, selected).await? {
             self.owners.extend(
-                table.partitions.iter().flat_map(Handle::both).map(|handle| (handle, table.name().clone())),
+                table.partitions.iter().flat_map(RelationId::both).map(|id| (id, table.name().clone())),
             );
-            self.subjects
+            self.mappers
                 .get_mut(table.name())
                 .into_iter()
-                .for_each(|subject| subject.describe(Arc::clone(&table)));
+                .for_each(|mapper| mapper.describe(Arc::clone(&table)));
         }
         Ok(())
     }
 
     /// Whether truncating these relations leaves nothing of the table.
     pub fn empties(&self, name: &TableName, relations: &[Arc<Relation>]) -> bool {
-        let Some(table) = self.subjects.get(name).and_then(Subject::captured) else { return true };
-        let truncated: HashSet<_> = relations.iter().map(|relation| Handle::of(relation)).collect();
-        let is_truncated =
-            |table: &Listed| Handle::both(table).iter().any(|handle| truncated.contains(handle));
+        let Some(table) = self.mappers.get(name).and_then(TableMapper::captured) else { return true };
+        let truncated: HashSet<_> = relations.iter().map(|relation| RelationId::of(relation)).collect();
+        let is_truncated = |table: &Listed| RelationId::both(table).iter().any(|id| truncated.contains(id));
         table.listed.storage != Storage::Partitions
             || is_truncated(&table.listed)
             || table.partitions.iter().all(is_truncated)

@@ -14,7 +14,7 @@ use crate::server::Connection;
 const ORDINALS_PER_CHANGE: u64 = 2;
 
 #[derive(Default)]
-pub struct Transcript {
+pub struct TransactionBuilder {
     requires_full_identity: bool,
     batch: BatchBuilder,
     origin: Origin,
@@ -26,7 +26,7 @@ pub struct Transcript {
     read_back: ReadBack,
 }
 
-impl Transcript {
+impl TransactionBuilder {
     pub fn new(requires_full_identity: bool) -> Self {
         Self { requires_full_identity, ..Self::default() }
     }
@@ -39,7 +39,7 @@ impl Transcript {
         &self.batch
     }
 
-    pub fn is_in_transaction(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         self.ordinal.is_some()
     }
 

@@ -1,4 +1,4 @@
-//! The courier's messages, with the rows of later chunks held back if a sink wants key order.
+//! What the planner and the readers send, with the rows of later chunks held back if a sink wants key order.
 //!
 //! The order is only a preference. A reader that is held back keeps its lock on a table; DDL may
 //! queue behind that lock, and the chunk whose turn it is behind the DDL.
@@ -6,26 +6,39 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Message, Rows};
+use crate::coordinator::{ChunkRows, Event};
 
 /// How long later chunks wait for a silent one.
 const PATIENCE: Duration = Duration::from_millis(50);
 
-pub struct Inbox {
+pub enum Message {
+    Estimated { reading: usize, rows: u64 },
+    Plan(Event),
+    Rows(QueuedRows),
+}
+
+pub struct QueuedRows {
+    /// The chunk's number.
+    pub chunk: usize,
+    pub rows: ChunkRows,
+    pub _room: OwnedSemaphorePermit,
+}
+
+pub struct Queue {
     messages: mpsc::UnboundedReceiver<Message>,
     in_key_order: bool,
     /// The number of the first chunk that has not ended.
     turn: usize,
     ended_early: BTreeSet<usize>,
     /// By chunk. No queue is empty.
-    held: BTreeMap<usize, VecDeque<Rows>>,
+    held: BTreeMap<usize, VecDeque<QueuedRows>>,
     deadline: Option<Instant>,
 }
 
-impl Inbox {
+impl Queue {
     /// In key order, each reader needs room of its own, since rows that are held keep theirs.
     pub fn new(messages: mpsc::UnboundedReceiver<Message>, in_key_order: bool) -> Self {
         let (turn, ended_early, held, deadline) = Default::default();
@@ -62,7 +75,7 @@ impl Inbox {
         if queue.get().is_empty() {
             queue.remove();
         }
-        self.ended_early.extend(rows.is_last.then_some(rows.chunk));
+        self.ended_early.extend(rows.rows.is_last.then_some(rows.chunk));
         while self.ended_early.remove(&self.turn) {
             self.turn += 1;
         }
@@ -80,17 +93,20 @@ mod tests {
     /// The order in which each burst of (chunk, whether it ends) comes out, with the readers still there.
     async fn order(in_key_order: bool, bursts: &[&[(usize, bool)]]) -> Vec<usize> {
         let (sender, messages) = mpsc::unbounded_channel();
-        let (mut inbox, mut order) = (Inbox::new(messages, in_key_order), Vec::new());
+        let (mut queue, mut order) = (Queue::new(messages, in_key_order), Vec::new());
         for burst in bursts {
             for &(chunk, is_last) in *burst {
                 let batch = BatchBuilder::default().finish().unwrap();
                 let _room = Arc::new(tokio::sync::Semaphore::new(1)).try_acquire_owned().unwrap();
-                let rows =
-                    Rows { reading: 0, chunk, batch, covers: None, follows_loose: false, is_last, _room };
+                let rows = QueuedRows {
+                    chunk,
+                    rows: ChunkRows { table: 0, batch, covers: None, follows_loose: false, is_last },
+                    _room,
+                };
                 assert!(sender.send(Message::Rows(rows)).is_ok());
             }
             for _ in *burst {
-                let Some(Message::Rows(rows)) = inbox.next().await else { panic!("rows are missing") };
+                let Some(Message::Rows(rows)) = queue.next().await else { panic!("rows are missing") };
                 order.push(rows.chunk);
             }
         }

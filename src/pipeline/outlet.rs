@@ -5,19 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::CheckpointStore;
 use super::ledger::{Entry, Ledger};
 use super::sinks::{self, NamedSink};
 use super::throttle::Throttle;
+use crate::coordinator::Scope;
 use crate::fail_point;
 use crate::job::Job;
-use crate::model::{Batch, Error, ErrorKind, Result, START_OVER, Table, TableName};
-use crate::sink::{Capabilities, History};
-use crate::source::{Control, Outlet, Scope};
+use crate::model::{
+    Batch, Capabilities, Error, ErrorKind, Result, START_OVER, SinkProgress, Table, TableName,
+};
+use crate::sink::History;
+use crate::source::{Control, Outlet};
 
 /// A sink that takes this long is reported as what the job is waiting for.
 const SLOW_SINK: Duration = Duration::from_secs(10);
@@ -28,11 +29,10 @@ pub struct Store {
     pub place: String,
 }
 
-pub struct Lanes<'a, P> {
+pub struct Sinks<'a, P> {
     job: &'a Job,
     control: &'a Control,
-    lanes: Vec<Lane<P>>,
-    progress: Vec<P>,
+    sinks: Vec<OpenSink<P>>,
     store: Store,
     ledger: Ledger,
     is_stored: bool,
@@ -41,7 +41,7 @@ pub struct Lanes<'a, P> {
     headway: Headway,
 }
 
-struct Lane<P> {
+struct OpenSink<P> {
     named: NamedSink,
     /// The progress of the last commit; `None` while the sink is not open, or has failed.
     committed: Option<P>,
@@ -57,7 +57,7 @@ pub struct Headway {
     pub sink_failed: bool,
 }
 
-impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned> Lanes<'a, P> {
+impl<'a, P: SinkProgress> Sinks<'a, P> {
     pub fn new(
         job: &'a Job,
         control: &'a Control,
@@ -65,7 +65,7 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
         store: Store,
         throttle: Throttle,
     ) -> Self {
-        let lane = |named| Lane {
+        let open = |named| OpenSink {
             named,
             committed: None,
             has_changes: false,
@@ -75,8 +75,7 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
         Self {
             job,
             control,
-            progress: vec![P::default(); sinks.len()],
-            lanes: sinks.into_iter().map(lane).collect(),
+            sinks: sinks.into_iter().map(open).collect(),
             store,
             ledger: Ledger::new(job.id()),
             is_stored: true,
@@ -87,37 +86,38 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
     }
 
     /// After a failed attempt, records what the sinks that cannot roll back have been given.
-    pub async fn salvage(&mut self) -> Headway {
+    pub async fn salvage(&mut self, progress: &[P]) -> Headway {
         // The others may hold half a source transaction.
-        self.lanes
+        self.sinks
             .iter_mut()
-            .filter(|lane| lane.capabilities.rolls_back)
-            .for_each(|lane| lane.committed = None);
-        if let Err(error) = self.checkpoint(Scope::Plain).await
+            .filter(|open| open.capabilities.rolls_back)
+            .for_each(|open| open.committed = None);
+        if let Err(error) = self.checkpoint(Scope::Plain, progress).await
             && error.kind() != ErrorKind::Closed
         {
             tracing::warn!("cannot checkpoint: {error}");
         }
-        self.lanes.iter_mut().for_each(|lane| lane.committed = None);
+        self.sinks.iter_mut().for_each(|open| open.committed = None);
         std::mem::take(&mut self.headway)
     }
 
-    async fn open_lane(&mut self, index: usize, tables: &[Arc<Table>]) -> Result<()> {
-        let (job, lane) = (self.job.id(), &mut self.lanes[index]);
-        let stored = self.ledger.sinks.get(&lane.named.id).cloned();
-        let context = lane.named.context(job, tables, stored.is_none())?;
-        let (id, place) = (&lane.named.id, format!("sink {}", lane.named.id));
-        let own = patiently(id, lane.named.sink.open(&context)).await?;
+    async fn open_sink(&mut self, index: usize, tables: &[Arc<Table>]) -> Result<P> {
+        let (job, open) = (self.job.id(), &mut self.sinks[index]);
+        let stored = self.ledger.sinks.get(&open.named.id).cloned();
+        let context = open.named.context(job, tables, stored.is_none())?;
+        let (id, place) = (&open.named.id, format!("sink {}", open.named.id));
+        let own = patiently(id, open.named.sink.open(&context)).await?;
         let own = own.map(|checkpoint| Ledger::open(&checkpoint, job, &place)).transpose()?;
-        lane.capabilities = lane.named.sink.capabilities();
-        if !lane.capabilities.transactional && !std::mem::replace(&mut lane.was_opened, true) {
+        open.capabilities = open.named.capabilities();
+        if !open.capabilities.transactional && !std::mem::replace(&mut open.was_opened, true) {
             sinks::limits_of_plain(self.job, id).for_each(|limit| tracing::warn!("{limit}"));
         }
 
+        let in_state = stored.as_ref().and_then(|entry| entry.progress().ok());
         let entry = match (own.and_then(|mut ledger| ledger.sinks.remove(id)), stored) {
             // The sink has run without its transactions since it stored that.
             (Some(own), Some(stored)) if stored.sequence > own.sequence && !stored.in_sink => Some(stored),
-            (None, Some(stored)) if stored.in_sink && lane.capabilities.transactional => {
+            (None, Some(stored)) if stored.in_sink && open.capabilities.transactional => {
                 return Err(Error::fatal(format!(
                     "{place} has lost its checkpoint, so what it holds is unknown. If its destination has changed, \
                      change it back. {START_OVER}"
@@ -125,68 +125,68 @@ impl<'a, P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeO
             }
             (own, stored) => own.or(stored),
         };
-        self.progress[index] = entry.as_ref().map_or_else(|| Ok(P::default()), Entry::progress)?;
-        self.ledger.sinks.extend(entry.map(|entry| (id.clone(), entry)));
-        (lane.committed, lane.has_changes) = (Some(self.progress[index].clone()), false);
-        Ok(())
+        let mut progress = entry.as_ref().map_or_else(|| Ok(P::default()), Entry::progress)?;
+        in_state.iter().for_each(|in_state| progress.complete_from(in_state));
+        if let Some(Entry { sequence, in_sink, .. }) = entry {
+            self.ledger.sinks.insert(id.clone(), Entry::new(sequence, in_sink, &progress)?);
+        }
+        (open.committed, open.has_changes) = (Some(progress.clone()), false);
+        Ok(progress)
     }
 
-    async fn commit_lane(&mut self, index: usize) -> Result<()> {
-        let (lane, progress) = (&mut self.lanes[index], &self.progress[index]);
-        let id = &lane.named.id;
-        if lane.committed.take_if(|committed| lane.has_changes || committed != progress).is_none() {
+    async fn commit_sink(&mut self, index: usize, progress: &P) -> Result<()> {
+        let open = &mut self.sinks[index];
+        let id = &open.named.id;
+        if open.committed.take_if(|committed| open.has_changes || committed != progress).is_none() {
             return Ok(());
         }
         let sequence = self.ledger.sinks.get(id).map_or(0, |entry| entry.sequence + 1);
-        let mut own = Ledger::new(self.job.id());
-        own.sinks.insert(id.clone(), Entry::new(sequence, lane.capabilities.transactional, progress)?);
+        let (mut own, in_sink) = (Ledger::new(self.job.id()), open.capabilities.transactional);
+        own.sinks.insert(id.clone(), Entry::new(sequence, in_sink, &progress.abridged())?);
         fail_point::pass("before-sink-commit");
-        patiently(id, lane.named.sink.commit(&own.seal()?)).await?;
+        patiently(id, open.named.sink.commit(&own.seal()?)).await?;
         fail_point::pass("after-sink-commit");
-        self.ledger.sinks.append(&mut own.sinks);
+        self.ledger.sinks.insert(id.clone(), Entry::new(sequence, in_sink, progress)?);
         self.is_stored = false;
-        self.headway.committed_changes |= std::mem::take(&mut lane.has_changes);
-        lane.committed = Some(progress.clone());
+        self.headway.committed_changes |= std::mem::take(&mut open.has_changes);
+        open.committed = Some(progress.clone());
         Ok(())
     }
 
     /// A sink that failed may have dropped what it accepted, so it commits nothing until it is reopened.
     fn blame<T>(&mut self, index: usize, outcome: Result<T>) -> Result<T> {
         if outcome.is_err() {
-            (self.lanes[index].committed, self.headway.sink_failed) = (None, true);
+            (self.sinks[index].committed, self.headway.sink_failed) = (None, true);
         }
         outcome
     }
 }
 
 #[async_trait]
-impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned> Outlet<P> for Lanes<'_, P> {
-    async fn open(&mut self, tables: &[Arc<Table>]) -> Result<()> {
-        self.lanes.iter_mut().for_each(|lane| lane.committed = None);
+impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
+    async fn open(&mut self, tables: &[Arc<Table>]) -> Result<Vec<P>> {
+        self.sinks.iter_mut().for_each(|open| open.committed = None);
         let (job, stored) = (self.job.id(), self.store.store.load().await?);
         self.ledger = stored
             .map_or_else(|| Ok(Ledger::new(job)), |stored| Ledger::open(&stored, job, &self.store.place))?;
         self.is_stored = true;
-        for index in 0..self.lanes.len() {
-            let outcome = self.open_lane(index, tables).await;
-            self.blame(index, outcome)?;
+        let mut progress = Vec::new();
+        for index in 0..self.sinks.len() {
+            let outcome = self.open_sink(index, tables).await;
+            progress.push(self.blame(index, outcome)?);
         }
         self.due = Instant::now() + self.job.env.checkpoint_interval;
-        Ok(())
+        Ok(progress)
     }
 
     async fn resume(&mut self, index: usize, history: &History) -> Result<Vec<TableName>> {
-        let named = &mut self.lanes[index].named;
+        let named = &mut self.sinks[index].named;
         let outcome = patiently(&named.id, named.sink.resume(history)).await;
         self.blame(index, outcome)
     }
 
-    fn lanes(&mut self) -> &mut [P] {
-        &mut self.progress
-    }
-
     fn capabilities(&self, sink: usize) -> Capabilities {
-        self.lanes[sink].capabilities
+        self.sinks[sink].capabilities
     }
 
     async fn throttle(&mut self, batch: &Batch) {
@@ -200,9 +200,12 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
     }
 
     async fn deliver(&mut self, index: usize, batch: Arc<Batch>) -> Result<()> {
-        let lane = &mut self.lanes[index];
-        lane.has_changes = true;
-        let outcome = patiently(&lane.named.id.clone(), lane.named.write(batch)).await;
+        let open = &mut self.sinks[index];
+        if open.committed.is_none() {
+            return Ok(());
+        }
+        open.has_changes = true;
+        let outcome = patiently(&open.named.id.clone(), open.named.write(batch)).await;
         self.blame(index, outcome)
     }
 
@@ -210,10 +213,10 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
         self.due
     }
 
-    async fn checkpoint(&mut self, scope: Scope) -> Result<()> {
-        for index in 0..self.lanes.len() {
-            if scope == Scope::All || !self.lanes[index].capabilities.transactional {
-                let outcome = self.commit_lane(index).await;
+    async fn checkpoint(&mut self, scope: Scope, progress: &[P]) -> Result<()> {
+        for (index, progress) in progress.iter().enumerate() {
+            if scope.covers(self.sinks[index].capabilities) {
+                let outcome = self.commit_sink(index, progress).await;
                 self.blame(index, outcome)?;
             }
         }
@@ -224,9 +227,7 @@ impl<P: Clone + Default + PartialEq + Send + Sync + Serialize + DeserializeOwned
             self.is_stored = true;
             self.control.activity.update(|report| report.checkpoints += 1);
         }
-        if scope == Scope::All {
-            self.due = Instant::now() + self.job.env.checkpoint_interval;
-        }
+        self.due = Instant::now() + self.job.env.checkpoint_interval;
         Ok(())
     }
 }

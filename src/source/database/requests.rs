@@ -11,14 +11,14 @@ const VERSION: u32 = 1;
 
 /// The requests in a state directory.
 #[derive(Clone)]
-pub struct Rereads(Option<PathBuf>);
+pub struct Requests(Option<PathBuf>);
 
 pub struct Request {
     pub table: TableName,
     path: PathBuf,
 }
 
-impl Rereads {
+impl Requests {
     pub fn of(state_dir: Option<&Path>) -> Self {
         Self(state_dir.map(|directory| directory.join("resnapshot")))
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::job::{DatabaseSource, StartupMode};
-use crate::model::{Error, ErrorKind, Result};
-use crate::server::catalog::OpenWrites;
+use crate::model::{Error, ErrorKind, Lsn, Result};
+use crate::server::catalog::{self, OpenWrites};
 use crate::server::{Connection, NewSlot, Replication, Slot, SlotKind};
 use crate::source::{Activity, Phase};
 
@@ -77,7 +77,7 @@ pub async fn wait_until_free(
 }
 
 /// Creates the job's slot, or a temporary one for the sake of its snapshot.
-pub async fn create_slot(
+pub async fn create(
     connection: &mut Connection,
     replication: &mut Replication,
     source: &DatabaseSource,
@@ -89,11 +89,8 @@ pub async fn create_slot(
         SlotKind::Temporary => format!("{:.40}_cut_{}", source.slot, replication.backend_pid()),
     };
     let waiter = format!("slot {name}");
-    // Otherwise the publication might not exist for the slot's decoder; see `OpenWrites`.
-    if connection.dialect().is_opengauss() {
-        let writes = OpenWrites::now(connection).await?;
-        outlast(connection, writes, &waiter).await?;
-    }
+    let writes = OpenWrites::hiding_ddl_from_a_new_slot(connection).await?;
+    outlast(connection, writes, &waiter).await?;
     let plugin = source.plugin.name();
     let mut creation = pin!(replication.create_slot(&name, plugin, kind));
     let mut patience = QUIET_WAIT;
@@ -109,6 +106,15 @@ pub async fn create_slot(
         }
         report_wait(&waiter, &OpenWrites::now(connection).await?);
     }
+}
+
+/// A position past every commit so far, which the job's stream is sure to reach soon.
+pub async fn horizon(connection: &mut Connection, source: &DatabaseSource) -> Result<Lsn> {
+    let horizon = catalog::settled_wal_position(connection).await?;
+    if !source.plugin.has_exact_keepalives() {
+        catalog::mark_wal(connection).await?;
+    }
+    Ok(horizon)
 }
 
 /// Waits until these transactions have ended. The log says that `waiter` is waiting.
@@ -132,7 +138,7 @@ pub fn plugin_advice(plugin: &str) -> String {
 }
 
 /// Drops the slot, if it exists.
-pub async fn remove_slot(connection: &mut Connection, name: &str) -> Result<()> {
+pub async fn remove(connection: &mut Connection, name: &str) -> Result<()> {
     let slot = Slot::find(connection, name).await?;
     if wait_until_free(connection, name, slot, None).await?.is_some() {
         Slot::remove(connection, name).await?;

@@ -2,12 +2,9 @@
 //! display settings, not those that a connection pins, so a job must check them before it starts.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use super::capture::Captured;
-use crate::model::Result;
+use crate::model::{Result, Table};
 use crate::server::{Connection, quote_identifier};
-use crate::source::Finding;
 
 struct Rule {
     setting: &'static str,
@@ -71,7 +68,11 @@ fn is_utc(zone: &str) -> bool {
 pub struct ParallelDisplay(HashMap<String, String>);
 
 impl ParallelDisplay {
-    pub async fn read(connection: &mut Connection) -> Result<Self> {
+    /// `None` on a server that has no parallel decoding.
+    pub async fn read(connection: &mut Connection) -> Result<Option<Self>> {
+        if !connection.dialect().is_opengauss() {
+            return Ok(None);
+        }
         let names = format!("{{{}}}", RULES.map(|rule| rule.setting).join(","));
         let mut settings = HashMap::new();
         for record in
@@ -81,30 +82,29 @@ impl ParallelDisplay {
                 settings.insert(record.text(0)?.to_owned(), value.to_owned());
             }
         }
-        Ok(Self(settings))
+        Ok(Some(Self(settings)))
     }
 
-    /// An error for each setting that would change the values of a captured column.
-    pub fn findings(&self, database: &str, tables: &[Arc<Captured>]) -> Vec<Finding> {
-        let finding = |Rule { setting, fits, fitting, types }: &Rule| {
+    /// A message for each setting that would change the values of a captured column.
+    pub fn problems(&self, database: &str, tables: &[&Table]) -> Vec<String> {
+        let problem = |Rule { setting, fits, fitting, types }: &Rule| {
             let value = self.0.get(*setting);
             if value.is_some_and(|value| fits(&value.to_lowercase())) {
                 return None;
             }
-            let (table, column) = tables.iter().find_map(|captured| {
-                let column =
-                    captured.table.columns().iter().find(|column| types.contains(&&*column.ty.name))?;
-                Some((captured.name(), column.name()))
+            let (table, column) = tables.iter().find_map(|table| {
+                let column = table.columns().iter().find(|column| types.contains(&&*column.ty.name))?;
+                Some((table.name(), column.name()))
             })?;
             let value = value.map_or("hidden by this user's own", |value| value);
-            Some(Finding::error(format!(
+            Some(format!(
                 "parallel decoding prints values with the database's {setting} ({value}), so column {column} of \
                  {table} would differ from its snapshot. Set parallel-decode-num = 1, or run \
                  ALTER DATABASE {} SET {setting} = '{fitting}'; which applies to every client",
                 quote_identifier(database),
-            )))
+            ))
         };
-        RULES.iter().filter_map(finding).collect()
+        RULES.iter().filter_map(problem).collect()
     }
 }
 

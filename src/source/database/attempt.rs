@@ -1,0 +1,244 @@
+//! One attempt at the job, from the survey to the end of the stream.
+
+use std::sync::Arc;
+
+use super::driver::Driver;
+use super::monitor::Monitor;
+use super::publishing::Publishing;
+use super::snapshot::{self, ExportedSnapshot};
+use super::stream::{Feed, Follower};
+use super::survey::Survey;
+use super::{continuity, preflight, slot};
+use crate::coordinator::{Coordinator, Event, Owner};
+use crate::decode::{Charset, Decoder, Plugin};
+use crate::fail_point;
+use crate::job::StartupMode;
+use crate::model::{Lsn, Result};
+use crate::server::catalog::{self, TypeCatalog};
+use crate::server::{NewSlot, Replication, ReplicationStream, Slot, SlotKind};
+use crate::sink::History;
+use crate::source::{Finding, Phase};
+
+pub struct Attempt<'a> {
+    pub driver: Driver<'a>,
+    pub readers: usize,
+}
+
+/// An attempt that is ready to deliver.
+pub struct Ready {
+    pub survey: Survey,
+    owner: Owner,
+    /// `None` in a snapshot-only job.
+    replication: Option<Replication>,
+    /// Past the snapshot's cut, if that can be told before it is read.
+    horizon: Option<Lsn>,
+    /// The snapshot to read before the stream.
+    pub snapshot: Option<ExportedSnapshot>,
+}
+
+impl Attempt<'_> {
+    pub async fn run(mut self) -> Result<()> {
+        let (source, control) = (self.driver.source, self.driver.control);
+        let Some(ready) = control.stop.run_until_cancelled(self.prepare()).await else {
+            // The connection may be in mid-query, so the slot cannot be dropped on it.
+            if source.drop_slot_on_stop {
+                tracing::warn!(
+                    "stopped while starting, so slot {} may remain: `gauss-cdc drop` removes it",
+                    source.slot
+                );
+            }
+            return Ok(());
+        };
+        let Ready { survey, owner, replication, horizon, snapshot } = ready?;
+        let known = self.driver.memory.tables.clone().unwrap_or_default();
+        let monitor = Monitor::start(source, self.driver.connection.endpoint(), &survey, known, control);
+
+        if let Some(snapshot) = snapshot {
+            control.activity.enter(Phase::Snapshot);
+            snapshot::read(snapshot, &survey, self.readers, &mut self.driver).await?;
+        } else if replication.is_none() {
+            tracing::info!("every table has been read before; to read one again, use `gauss-cdc resnapshot`");
+        }
+        let Some(replication) = replication else { return Ok(()) };
+        if !control.stop.is_cancelled() {
+            self.follow(replication, horizon, survey, owner, monitor).await?;
+        }
+        self.leave().await
+    }
+
+    pub async fn prepare(&mut self) -> Result<Ready> {
+        let Driver { source, ref mut connection, ref mut memory, .. } = self.driver;
+        let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
+        let findings = preflight::inspect(source, connection, &mut survey, memory.tables.as_ref());
+        memory.heed(&findings)?;
+        let mut owner = Owner { database: source.endpoint.database.clone(), ..Owner::default() };
+        let mut replication = None;
+        if source.startup != StartupMode::SnapshotOnly {
+            survey.slot =
+                slot::wait_until_free(connection, &source.slot, survey.slot, memory.walsender).await?;
+            let identity = replication.insert(self.open_replication(&survey).await?).identify().await?;
+            (owner.system_id, owner.timeline, owner.slot) =
+                (identity.system_id, identity.timeline, Some(source.slot.clone()));
+            owner.publication = survey.publication_name.clone().filter(|_| survey.publication.is_none());
+        }
+        self.open_sinks(&survey, &owner, replication.as_mut()).await?;
+        self.driver.admit(&survey, &owner, None).await?;
+
+        // The server cannot send what was written while there was no publication.
+        let is_unpublished = survey.publication_name.is_some() && survey.publication.is_none();
+        let skips_backlog = is_unpublished && self.driver.connection.dialect().has_exporting_slots();
+        let wants_snapshot = self.driver.coordinator.wants_snapshot(skips_backlog);
+        if is_unpublished || wants_snapshot || self.driver.coordinator.follows_unpublished() {
+            self.publish(&mut survey, &owner).await?;
+        }
+
+        let connection = &mut self.driver.connection;
+        let mut created = None;
+        if let Some(replication) = replication.as_mut().filter(|_| survey.slot.is_none()) {
+            let new = slot::create(connection, replication, source, SlotKind::Permanent).await?;
+            fail_point::pass("after-create-slot");
+            tracing::info!("created slot {} at {}", source.slot, new.consistent_point);
+            created = Some(new);
+        }
+        let mut snapshot = None;
+        if wants_snapshot {
+            snapshot = Some(ExportedSnapshot::take(connection, source, created.as_ref()).await?);
+        }
+        self.place_sinks(&survey, created.as_ref()).await?;
+        // What is written during a long snapshot should not keep a job that catches up from ending.
+        let mut horizon = None;
+        if snapshot.as_ref().and_then(|snapshot| snapshot.cut.as_ref()?.point()).is_some() {
+            horizon = Some(slot::horizon(&mut self.driver.connection, source).await?);
+        }
+        Ok(Ready { survey, owner, replication, horizon, snapshot })
+    }
+
+    /// Opens the sinks, and has the coordinator go on from their checkpoints if the server can.
+    async fn open_sinks(
+        &mut self,
+        survey: &Survey,
+        owner: &Owner,
+        replication: Option<&mut Replication>,
+    ) -> Result<()> {
+        let Driver { source, ref mut connection, ref mut memory, ref mut outlet, .. } = self.driver;
+        let tables: Vec<_> = survey.tables.iter().map(|table| Arc::clone(&table.table)).collect();
+        let progress = outlet.open(&tables).await?;
+        continuity::check_owner(&progress, owner)?;
+        if let Some(replication) = replication {
+            continuity::check_history(&progress, owner, connection, replication).await?;
+            continuity::check_slot(&progress, &source.slot, survey.slot.as_ref())?;
+            memory.heed(continuity::doubt_first_run(&progress, source, survey.slot.as_ref()).as_slice())?;
+        }
+        let capabilities = (0..).map(|sink| outlet.capabilities(sink));
+        *self.driver.coordinator = Coordinator::new(progress.into_iter().zip(capabilities).collect());
+        for sink in 0..self.driver.coordinator.progress().len() {
+            let history =
+                History::default().with_reloading(self.driver.coordinator.progress()[sink].reloading());
+            let tables = self.driver.outlet.resume(sink, &history).await?;
+            self.driver.handle(Event::ReloadsLost { sink, tables }).await?;
+        }
+        Ok(())
+    }
+
+    async fn publish(&mut self, survey: &mut Survey, owner: &Owner) -> Result<()> {
+        let Driver { source, ref mut connection, ref coordinator, .. } = self.driver;
+        let Some(publishing) = Publishing::plan(source, survey, coordinator.progress()) else {
+            return Ok(());
+        };
+        survey.publication = publishing.run(connection).await?;
+        self.driver.admit(survey, owner, None).await.map(drop)
+    }
+
+    /// Gives a position to each sink that has none.
+    async fn place_sinks(&mut self, survey: &Survey, created: Option<&NewSlot>) -> Result<()> {
+        if self.driver.coordinator.progress().iter().all(|sink| sink.position.is_some()) {
+            return Ok(());
+        }
+        let existing = survey.slot.as_ref().filter(|_| self.driver.source.startup != StartupMode::Latest);
+        let start =
+            match created.map(|slot| slot.consistent_point).or(existing.and_then(|slot| slot.confirmed)) {
+                Some(start) => start,
+                None => catalog::wal_position(&mut self.driver.connection).await?,
+            };
+        self.driver.handle(Event::SlotAt(start)).await.map(drop)
+    }
+
+    async fn follow(
+        &mut self,
+        replication: Replication,
+        horizon: Option<Lsn>,
+        survey: Survey,
+        owner: Owner,
+        monitor: Monitor,
+    ) -> Result<()> {
+        let (source, publication) = (self.driver.source, survey.publication_name.clone());
+        let horizon = match horizon {
+            Some(horizon) => horizon,
+            None => slot::horizon(&mut self.driver.connection, source).await?,
+        };
+        let from = self.driver.coordinator.start().unwrap_or_default();
+        let charset = self.raw_charset(&survey).unwrap_or(Charset::UTF8);
+        let mut decoder =
+            replication.decoder(source.plugin, charset, publication.clone().unwrap_or_default());
+        let started = self.start_stream(replication, &mut *decoder, &survey, from).await;
+        // The server would silently skip ahead if someone had moved the slot since the first check.
+        let slot = Slot::find(&mut self.driver.connection, &source.slot).await?;
+        continuity::check_slot(self.driver.coordinator.progress(), &source.slot, slot.as_ref())?;
+        let feed = Feed::new(started?, decoder, self.driver.control.spool_dir());
+
+        tracing::info!("streaming from {from} with {}", source.plugin.name());
+        let outcome = Follower::new(&mut self.driver, feed, survey, owner, monitor)?.run(horizon).await;
+        outcome.map_err(|error| continuity::explain_lost_publication(error, publication.as_deref()))
+    }
+
+    async fn start_stream(
+        &mut self,
+        mut replication: Replication,
+        decoder: &mut dyn Decoder,
+        survey: &Survey,
+        from: Lsn,
+    ) -> Result<ReplicationStream> {
+        let source = self.driver.source;
+        let interval =
+            source.heartbeat_interval.map_or(source.status_interval, |beat| beat.min(source.status_interval));
+        loop {
+            let walsender = replication.backend_pid();
+            let refusal = match replication.start(&source.slot, from, &decoder.options(), interval).await {
+                Ok(stream) => {
+                    self.driver.memory.walsender = Some(walsender);
+                    return Ok(stream);
+                }
+                Err(refusal) => refusal,
+            };
+            let Some(loss) = decoder.drop_refused_option(&refusal) else { return Err(refusal) };
+            self.driver.memory.heed(&[Finding::warning(loss)])?;
+            replication = self.open_replication(survey).await?;
+        }
+    }
+
+    async fn open_replication(&mut self, survey: &Survey) -> Result<Replication> {
+        let raw = self.raw_charset(survey).is_some();
+        Replication::open(&self.driver.connection, raw).await
+    }
+
+    /// The database's encoding, if we convert from it ourselves. Unlike the server, we can then
+    /// name the column of a byte that does not convert.
+    fn raw_charset(&self, survey: &Survey) -> Option<Charset> {
+        let can_name_publication = survey.publication_name.as_deref().is_none_or(str::is_ascii);
+        Charset::for_server_encoding(self.driver.connection.server_encoding())
+            .filter(|_| self.driver.source.plugin != Plugin::Pgoutput || can_name_publication)
+    }
+
+    async fn leave(&mut self) -> Result<()> {
+        let source = self.driver.source;
+        if !source.drop_slot_on_stop {
+            tracing::info!(
+                "slot {} keeps WAL on the server until the job runs again, or until `gauss-cdc drop`",
+                source.slot
+            );
+            return Ok(());
+        }
+        self.driver.handle(Event::SlotDropping { reads_tables: source.startup.reads_tables() }).await?;
+        slot::remove(&mut self.driver.connection, &source.slot).await
+    }
+}
