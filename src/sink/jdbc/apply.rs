@@ -57,13 +57,9 @@ impl Writer<'_> {
     async fn try_each_tactic(&mut self, steps: &[Step<'_>]) -> Result<()> {
         let mut tactic = Tactic::Load;
         loop {
-            self.target.execute("SAVEPOINT gauss_cdc").await?;
-            let error = match self.write(steps, tactic).await {
-                Ok(()) => return self.target.execute("RELEASE SAVEPOINT gauss_cdc").await.map(drop),
-                Err(error) if is_about_rows(&error) => error,
-                Err(error) => return Err(error),
-            };
-            self.target.execute("ROLLBACK TO SAVEPOINT gauss_cdc; RELEASE SAVEPOINT gauss_cdc").await?;
+            self.target.savepoint().await?;
+            let written = self.write(steps, tactic).await;
+            let Err(error) = self.target.end_savepoint(written).await? else { return Ok(()) };
             tactic = match tactic {
                 _ if error.sqlstate() != Some(UNIQUE_VIOLATION) => return Err(error),
                 Tactic::Load => Tactic::Upsert,
@@ -76,7 +72,7 @@ impl Writer<'_> {
     async fn write(&mut self, steps: &[Step<'_>], tactic: Tactic) -> Result<()> {
         if let [step] = steps {
             if step.change.kind() == ChangeKind::Truncate {
-                return self.target.clear(&step.mapping.target).await;
+                return self.target.clear(&step.mapping.table, step.mapping.target.can_truncate).await;
             }
             if let Some((before, after)) = step.partial_move() {
                 return self.move_row(&step.mapping, Image::new(before), after).await;
@@ -223,7 +219,7 @@ fn by_table<'a>(steps: &'a [Step<'a>]) -> Vec<(&'a Mapping, Vec<Change<'a>>)> {
     let mut places = HashMap::new();
     for steps in steps.chunk_by(|left, right| Arc::ptr_eq(&left.mapping, &right.mapping)) {
         let mapping = &*steps[0].mapping;
-        let place = *places.entry(mapping.source.serial()).or_insert(tables.len());
+        let place = *places.entry(std::ptr::from_ref(mapping)).or_insert(tables.len());
         if place == tables.len() {
             tables.push((mapping, Vec::new()));
         }

@@ -4,6 +4,7 @@
 //! process last saw. So of two processes that start from one checkpoint, only one ever commits.
 
 use super::catalog::TargetName;
+use super::link::Link;
 use super::target::Target;
 use crate::job::{DataSaveMode, JdbcSink};
 use crate::model::{Checkpoint, Error, Result};
@@ -24,6 +25,8 @@ pub struct CheckpointRow {
     table: String,
     /// The sink's id, as a literal.
     id: String,
+    /// Once the row exists, it is kept up to date for good.
+    exists: bool,
     commits: u64,
     stored: Option<Checkpoint>,
 }
@@ -32,11 +35,19 @@ impl CheckpointRow {
     pub fn new(options: &JdbcSink, target: &dyn Target, id: &str) -> Result<Self> {
         let name = target.name(options.fixed_schema().unwrap_or_default(), TABLE)?;
         let table = target.dialect().table(&name);
-        Ok(Self { name, table, id: quote_literal(id), commits: 0, stored: None })
+        Ok(Self { name, table, id: quote_literal(id), exists: false, commits: 0, stored: None })
     }
 
     pub fn table(&self) -> &TargetName {
         &self.name
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn exists(&self) -> bool {
+        self.exists
     }
 
     pub fn stored(&self) -> Option<&Checkpoint> {
@@ -62,11 +73,16 @@ impl CheckpointRow {
         }
         self.commits = commits.parse().map_err(|_| Error::fatal(format!("row {id} of {name} is damaged")))?;
         self.stored = (!checkpoint.is_empty()).then(|| Checkpoint::from_stored(checkpoint));
+        self.exists = true;
         Ok(true)
     }
 
     /// Creates the row, without a checkpoint yet, and the table if it is missing.
-    pub async fn create(&self, target: &mut dyn Target) -> Result<()> {
+    pub async fn create_if_missing(&mut self, link: &mut Link) -> Result<()> {
+        if self.exists {
+            return Ok(());
+        }
+        let target = link.outside().await?;
         let Self { table, id, name, .. } = self;
         let created = async {
             if target.describe(name).await?.is_none() {
@@ -81,10 +97,9 @@ impl CheckpointRow {
             let row = format!("(sink_id, version, commits) VALUES ({id}, {VERSION}, 0)");
             target.execute(&format!("INSERT INTO {table} {row}")).await
         };
-        created
-            .await
-            .map(drop)
-            .map_err(|error| error.context(format_args!("cannot keep a checkpoint in {name}")))
+        created.await.map_err(|error| error.context(format_args!("cannot keep a checkpoint in {name}")))?;
+        self.exists = true;
+        Ok(())
     }
 
     /// Replaces the checkpoint, in the open transaction.

@@ -7,6 +7,7 @@ use super::value::Codec;
 pub const MARK: char = '\0';
 
 /// A source column, and the target column that it is written to.
+#[derive(Clone)]
 pub struct Field {
     /// The place among the fields of its table.
     pub index: usize,

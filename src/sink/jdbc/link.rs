@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::catalog::TargetName;
 use super::connect::connect;
 use super::target::Target;
 use crate::job::JdbcSink;
@@ -13,8 +12,8 @@ pub struct Link {
     options: Arc<JdbcSink>,
     main: Box<dyn Target>,
     spare: Option<Box<dyn Target>>,
-    /// The tables that the open transaction has written to; `None` between transactions.
-    written: Option<HashSet<TargetName>>,
+    /// The quoted names of the tables that the open transaction has written to; `None` between transactions.
+    written: Option<HashSet<String>>,
     /// Whether foreign keys are suspended, once that has been tried.
     suspended: Option<bool>,
 }
@@ -44,9 +43,9 @@ impl Link {
     }
 
     /// Notes that the open transaction holds a lock on this table.
-    pub fn note_written(&mut self, table: &TargetName) {
+    pub fn note_written(&mut self, table: &str) {
         if let Some(written) = self.written.as_mut().filter(|written| !written.contains(table)) {
-            written.insert(table.clone());
+            written.insert(table.to_owned());
         }
     }
 
@@ -88,8 +87,8 @@ impl Link {
         Ok(*self.suspended.insert(suspended))
     }
 
-    /// Runs `ALTER TABLE` without committing any data.
-    pub async fn alter(&mut self, table: &TargetName, sql: &str) -> Result<()> {
+    /// Creates or alters a table without committing any data.
+    pub async fn alter(&mut self, table: &str, sql: &str) -> Result<()> {
         if !self.main.dialect().syntax().ddl_commits {
             return self.main.execute(sql).await.map(drop);
         }

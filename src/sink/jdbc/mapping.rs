@@ -11,11 +11,12 @@ use crate::job::JdbcSink;
 use crate::model::{Error, Result, Spelling, Table};
 
 /// One shape of a source table, and the target table that it is written to.
+#[derive(Clone)]
 pub struct Mapping {
     pub source: Arc<Table>,
     pub target: Arc<TargetTable>,
     pub dialect: Arc<dyn Dialect>,
-    /// The target's name, quoted.
+    /// The quoted name that statements use: the target's, or during a reload its staging table's.
     pub table: String,
     pub fields: Vec<Field>,
     /// The source column of each field.
@@ -80,6 +81,10 @@ impl Mapping {
             has_other_unique_index,
             may_lack_columns,
         })
+    }
+
+    pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
+        self.fields.iter().filter(|field| self.key.contains(&field.source))
     }
 
     pub fn identifies(&self, field: &Field) -> bool {

@@ -12,8 +12,9 @@
 //!
 //! A crash between the target's commit and the job's checkpoint replays changes. That is harmless
 //! where every change is "make the row with this key so" and nothing but the key constrains the
-//! table. Everywhere else (no key, a second unique index, a foreign key, a `query`, a moved row) the
-//! sink is transactional: the checkpoint commits with the data, and nothing is replayed.
+//! table. Everywhere else (no key, a second unique index, a foreign key, a `query`, a moved row, a
+//! staged reload) the sink is transactional: the checkpoint commits with the data, and nothing is
+//! replayed.
 
 mod apply;
 mod backlog;
@@ -30,6 +31,7 @@ mod mapping;
 mod query;
 mod reading;
 mod refusal;
+mod reload;
 mod runs;
 mod session;
 mod sql;
@@ -45,6 +47,7 @@ mod value_tests;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use self::backlog::Backlog;
@@ -70,8 +73,11 @@ pub struct Jdbc {
     /// Taken out for each use, so that an error or a cancelled call drops the connection, and the
     /// server rolls back.
     session: Option<Session>,
-    /// Holds the session while it writes one portion, so that the next can gather meanwhile.
+    /// Holds the session while it writes one portion, so that the next can gather meanwhile, and
+    /// while it waits for a merge.
     writing: JoinSet<Result<Session>>,
+    /// Dropped to end that wait.
+    interrupt: Option<oneshot::Sender<()>>,
     is_transactional: bool,
 }
 
@@ -82,15 +88,28 @@ impl Jdbc {
             backlog: Backlog::default(),
             session: None,
             writing: JoinSet::new(),
+            interrupt: None,
             is_transactional: false,
         }
     }
 
     async fn take_session(&mut self) -> Result<Session> {
+        self.interrupt = None;
         match self.writing.join_next().await {
             Some(written) => written.map_err(Error::fatal)?,
             None => self.session.take().ok_or_else(|| Error::transient("the Jdbc sink is not connected")),
         }
+    }
+
+    /// An idle job may not call again for long, so a merge is seen through without it.
+    fn put_back(&mut self, mut session: Session) {
+        if !session.awaits_merge() {
+            self.session = Some(session);
+            return;
+        }
+        let (interrupt, interrupted) = oneshot::channel();
+        self.interrupt = Some(interrupt);
+        self.writing.spawn(async move { session.finish_merges(interrupted).await.map(|()| session) });
     }
 }
 
@@ -110,12 +129,10 @@ impl Sink for Jdbc {
     }
 
     async fn resume(&mut self, history: &History) -> Result<Vec<TableName>> {
-        if let Some(tables) = history.delivered() {
-            let mut session = self.take_session().await?;
-            session.recall(tables);
-            self.session = Some(session);
-        }
-        Ok(Vec::new())
+        let mut session = self.take_session().await?;
+        let lost = session.resume(history).await?;
+        self.put_back(session);
+        Ok(lost)
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -124,6 +141,7 @@ impl Sink for Jdbc {
             .with_transactional(self.is_transactional)
             .with_rolls_back(true)
             .with_key_order(true)
+            .with_stages_reloads(self.options.query.is_none())
     }
 
     async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
@@ -140,12 +158,16 @@ impl Sink for Jdbc {
         let mut session = self.take_session().await?;
         session.write(&self.backlog.take_all().changes()).await?;
         session.commit(checkpoint).await?;
-        self.session = Some(session);
+        // Nothing tells a sink that a commit is the job's last, and a job that ends must leave no merge undone.
+        session.finish().await?;
+        self.put_back(session);
         Ok(())
     }
 
     async fn forget(&mut self, context: &SinkContext) -> Result<()> {
         let target = &mut *connect(&self.options).await?;
-        CheckpointRow::new(&self.options, target, context.id())?.remove(target).await
+        let checkpoint = CheckpointRow::new(&self.options, target, context.id())?;
+        reload::forget(target, &checkpoint).await?;
+        checkpoint.remove(target).await
     }
 }

@@ -64,7 +64,8 @@ pub async fn explain(target: &mut dyn Target, step: &Step<'_>, error: Error) -> 
              with `gauss-cdc resnapshot`"
         }
         Some(FOREIGN_KEY_VIOLATION) => {
-            "A snapshot arrives table by table. Drop the foreign key until the job has caught up, or as an \
+            "A snapshot arrives table by table, and a table that is read again keeps its old rows meanwhile. \
+             Drop the foreign key until the job has caught up, or as an \
              administrator run ALTER ROLE … SET session_replication_role = replica for the sink's user"
         }
         Some(NOT_NULL_VIOLATION) => "Let that column of the target be NULL, or give it a default",

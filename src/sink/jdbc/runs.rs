@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::fold::{Image, changes_key};
 use super::mapping::Mapping;
-use crate::model::{Change, ChangeKind, Datum, Row};
+use crate::model::{Change, ChangeKind, Datum, KeyChange, Row};
 
 /// A change, and where it goes.
 pub struct Step<'a> {
@@ -34,13 +34,10 @@ impl<'a> Step<'a> {
         key.is_empty() && identity.iter().any(|&column| row.datum(column) == Datum::Absent)
     }
 
-    /// A source splits a change of key in two, and gives no other change the very next ordinal.
+    /// The first half may be unmarked: a Kafka source knows it only by the second, in a later batch.
     fn completes(&self, earlier: &Self) -> bool {
-        let (first, second) = (earlier.change, self.change);
-        (first.kind(), second.kind()) == (ChangeKind::Delete, ChangeKind::Insert)
+        (earlier.change.kind(), self.change.key_change()) == (ChangeKind::Delete, Some(KeyChange::New))
             && Arc::ptr_eq(&earlier.mapping, &self.mapping)
-            && first.position().commit == second.position().commit
-            && first.position().ordinal.checked_add(1) == Some(second.position().ordinal)
             && !self.mapping.key.is_empty()
     }
 }

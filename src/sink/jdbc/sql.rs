@@ -25,7 +25,7 @@ pub struct Lift<'m> {
 
 impl<'m> Sql<'m> {
     pub fn new(mapping: &'m Mapping) -> Self {
-        let key = mapping.fields.iter().filter(|field| mapping.key.contains(&field.source)).collect();
+        let key = mapping.key_fields().collect();
         Self { mapping, dialect: &*mapping.dialect, table: &mapping.table, key }
     }
 

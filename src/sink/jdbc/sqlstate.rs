@@ -5,6 +5,8 @@ use crate::model::Error;
 pub const UNIQUE_VIOLATION: &str = "23505";
 pub const NOT_NULL_VIOLATION: &str = "23502";
 pub const FOREIGN_KEY_VIOLATION: &str = "23503";
+/// An identity column cannot be updated.
+pub const GENERATED_ALWAYS: &str = "428C9";
 /// A statement, an index entry or a row is too large.
 pub const LIMIT_EXCEEDED: &str = "54000";
 

@@ -30,6 +30,8 @@ pub struct Tables {
     mappings: HashMap<TableName, Arc<Mapping>>,
     /// The id of the latest change's table, and its mapping.
     latest: Option<(u64, Arc<Mapping>)>,
+    /// For each source table, the time of the newest shape that was announced.
+    announced: HashMap<TableName, i64>,
     custom_sql_done: HashSet<String>,
     forbid_replay: bool,
 }
@@ -51,6 +53,7 @@ impl Tables {
             targets: HashMap::new(),
             mappings: HashMap::new(),
             latest: None,
+            announced: HashMap::new(),
             custom_sql_done: HashSet::new(),
             forbid_replay: false,
         }
@@ -64,6 +67,26 @@ impl Tables {
         if let DataSaveMode::Custom(template) = &self.options.data_save_mode {
             self.earlier_custom_sql = KnownTables::new(names, |table| Some(template.fill(table)));
         }
+    }
+
+    /// Keeps the save modes off a table that joins the job from now on, as they are after a restart.
+    pub fn end_first_run(&mut self) {
+        self.applies_modes = false;
+    }
+
+    /// Takes this to be the table as it is now, and looks at its target again, which the user may
+    /// have altered or dropped before having the table read again.
+    pub fn refresh(&mut self, target: &dyn Target, table: &Arc<Table>) -> Result<()> {
+        let name = target_name(&self.options, target, table, &self.known)?;
+        // A shared target stays known, so that it is not emptied.
+        self.targets.retain(|known, destination| {
+            *known != name || destination.sources.iter().any(|it| it != table.name())
+        });
+        self.mappings.remove(table.name());
+        self.latest = None;
+        self.known.retain(|known| known.name() != table.name());
+        self.known.push(Arc::clone(table));
+        Ok(())
     }
 
     /// Whether a table has been seen that replayed changes could damage, or be refused by.
@@ -111,17 +134,19 @@ impl Tables {
         let table = change.table();
         let mut target = self.prepare(link, table).await?;
         self.run_custom_sql(link, table).await?;
+        let is_announced = change.kind() == ChangeKind::Schema && self.is_news(change);
         let evolution = Evolution {
             options: &self.options,
             table,
             previous: self.mappings.get(table.name()).map(|mapping| &*mapping.source),
             at_open: self.known.iter().find(|known| known.name() == table.name()).map(|known| &**known),
-            is_announced: change.kind() == ChangeKind::Schema,
+            is_announced,
             is_older: !change.is_snapshot() && change.commit_time() < self.opened,
         };
         if let Some(sql) = evolution.plan(&**link.target().dialect(), &target)? {
             tracing::info!("following table {}: {sql}", table.name());
-            link.alter(&target.name, &sql)
+            let quoted = link.target().dialect().table(&target.name);
+            link.alter(&quoted, &sql)
                 .await
                 .map_err(|error| error.context(format_args!("running `{sql}`")))?;
             let described = describe(link.target(), &target.name).await?;
@@ -140,6 +165,15 @@ impl Tables {
         self.mappings.insert(table.name().clone(), Arc::clone(&mapping));
         self.latest = None;
         Ok(mapping)
+    }
+
+    /// Rows that are read beside the stream may be older or newer than it, so a shape may come back
+    /// for a while. That drops no column.
+    fn is_news(&mut self, schema: Change<'_>) -> bool {
+        let time = schema.origin().time;
+        let newest = self.announced.entry(schema.table().name().clone()).or_insert(time);
+        *newest = time.max(*newest);
+        *newest == time || self.options.source.is_none()
     }
 
     /// A truncate must not take the rows of other source tables with it.
@@ -189,13 +223,14 @@ impl Tables {
         table: &Table,
         key: &[usize],
     ) -> Result<Arc<TargetTable>> {
-        let target = link.outside().await?;
-        let existing = target.describe(name).await?;
+        // The open transaction may have added a column.
+        let existing = link.target().describe(name).await?;
         let is_first = self.applies_modes && !self.earlier_targets.includes(table, name);
         let recreates = is_first && self.options.schema_save_mode == SchemaSaveMode::Recreate;
         let existing = match existing {
             Some(existing) if !recreates => without_foreign_keys(link, existing).await?,
             _ => {
+                let target = link.outside().await?;
                 let definition = definition_if_allowed(&self.options, target, name, table, key)?;
                 if existing.is_some() {
                     target.execute(&format!("DROP TABLE {}", target.dialect().table(name))).await?;
@@ -206,7 +241,10 @@ impl Tables {
             }
         };
         match self.options.data_save_mode {
-            DataSaveMode::Drop if is_first => link.outside().await?.clear(&existing).await?,
+            DataSaveMode::Drop if is_first => {
+                let quoted = link.target().dialect().table(name);
+                link.outside().await?.clear(&quoted, existing.can_truncate).await?;
+            }
             DataSaveMode::RequireEmpty if is_first => require_empty(link.outside().await?, name).await?,
             _ => {}
         }
@@ -297,7 +335,7 @@ pub async fn without_foreign_keys(link: &mut Link, table: TargetTable) -> Result
     Ok(table)
 }
 
-async fn describe(target: &mut dyn Target, name: &TargetName) -> Result<TargetTable> {
+pub async fn describe(target: &mut dyn Target, name: &TargetName) -> Result<TargetTable> {
     target
         .describe(name)
         .await?

@@ -33,6 +33,7 @@ pub enum Empty {
 }
 
 /// Writes the values of one source column for one target column.
+#[derive(Clone)]
 pub struct Codec {
     rules: ValueRules,
     from: ColumnType,

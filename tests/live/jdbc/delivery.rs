@@ -32,17 +32,13 @@ async fn seeded_faults_lose_and_repeat_nothing(server: Server, to: To) {
 }
 
 async fn a_crash_on_either_side_of_the_commit_changes_nothing_twice(server: Server, to: To) {
-    // Which commit has the changes in hand: a sink without transactions first makes an empty one.
-    for (columns, options, commit) in [
-        ("id int, n int", "", 1),
-        ("id int PRIMARY KEY, n int", "", 2),
-        ("id int PRIMARY KEY, n int", "is_exactly_once = true", 1),
-    ] {
+    let keyed = "id int PRIMARY KEY, n int";
+    for (columns, options) in [("id int, n int", ""), (keyed, ""), (keyed, "is_exactly_once = true")] {
         let (db, target) = pair(&server, to, columns).await;
         let job = target.job(&db, &["t"], options).env("checkpoint.interval", 3_600_000);
         follow(&db, &target, &job, "INSERT INTO t VALUES (0, 0)").await;
         for (round, side) in [(1, "before"), (2, "after")] {
-            let point = format!("jdbc-{side}-commit:{commit}");
+            let point = format!("jdbc-{side}-commit:1");
             db.execute(&format!("INSERT INTO t VALUES ({round}, 0); UPDATE t SET id = id + 10, n = n + 1"))
                 .await;
             let run = job.command("run").args(&["--until-caught-up"]).env("GAUSS_CDC_FAIL_POINT", point);

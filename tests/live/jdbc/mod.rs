@@ -10,6 +10,7 @@ macro_rules! on_each_target {
 mod changes;
 mod delivery;
 mod examples;
+mod reloads;
 mod tables;
 mod values;
 mod verify;
@@ -17,8 +18,15 @@ mod verify;
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
-    let files =
-        [changes::cases, delivery::cases, examples::cases, tables::cases, values::cases, verify::cases];
+    let files = [
+        changes::cases,
+        delivery::cases,
+        examples::cases,
+        reloads::cases,
+        tables::cases,
+        values::cases,
+        verify::cases,
+    ];
     files.into_iter().flat_map(|cases| cases()).collect()
 }
 

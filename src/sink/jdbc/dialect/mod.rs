@@ -24,6 +24,8 @@ pub struct Syntax {
     /// The type of a text of any length.
     pub long_text: &'static str,
     pub drop_temporary: &'static str,
+    /// The schema of a temporary table, unless it can be in any.
+    pub temporary_schema: Option<&'static str>,
     /// Whether DDL commits the open transaction.
     pub ddl_commits: bool,
 }
@@ -50,6 +52,25 @@ pub trait Dialect: Send + Sync {
 
     /// Creates a temporary table from a query, to be searched by `key`.
     fn create_temporary(&self, table: &str, key: &[&Field], select: &str) -> String;
+
+    /// Creates a `TABLE` or a `TEMPORARY TABLE` from a query, with an index on `key` if there is one.
+    fn create_indexed(
+        &self,
+        kind: &str,
+        table: &str,
+        key: &[&TargetColumn],
+        is_unique: bool,
+        select: &str,
+    ) -> String;
+
+    /// Whether an index can hold all of each value, and not only its start.
+    fn can_index_whole(&self, column: &TargetColumn) -> bool;
+
+    /// Sets columns of `table` to values from the rows of `from` that meet the condition.
+    fn update_from(&self, table: &str, set: &[(String, String)], from: &str, condition: &str) -> String;
+
+    /// Holds if two tables' rows have the very same values in these columns, NULLs included.
+    fn same_values(&self, columns: &[&TargetColumn], left: &str, right: &str) -> String;
 
     /// An `INSERT` up to its rows.
     fn insert_into(&self, table: &str, columns: &str) -> String;

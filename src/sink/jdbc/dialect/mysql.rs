@@ -25,6 +25,7 @@ impl Dialect for MySql {
             begin: "START TRANSACTION",
             long_text: "longtext",
             drop_temporary: "DROP TEMPORARY TABLE",
+            temporary_schema: None,
             ddl_commits: true,
         }
     }
@@ -60,21 +61,63 @@ impl Dialect for MySql {
 
     /// The large types take a default only as an expression, and a quote in one is garbled.
     fn default_value(&self, codec: &Codec, ty: &str, value: Datum<'_>) -> Result<String> {
-        match ty {
-            "LONGTEXT" | "JSON" => {
+        match ty.to_ascii_uppercase() {
+            ty if ty.ends_with("TEXT") || ty == "JSON" => {
                 let mut text = Vec::new();
                 codec.write_text(value, &mut text)?;
                 Ok(format!("(CONVERT(X'{}' USING utf8mb4))", hex::encode(text)))
             }
-            "LONGBLOB" => Ok(format!("({})", codec.literal(value)?)),
+            ty if ty.ends_with("BLOB") => Ok(format!("({})", codec.literal(value)?)),
             _ => codec.literal(value),
         }
     }
 
     /// A rollback leaves such a table behind, and each of its rows is updated on its own.
     fn create_temporary(&self, table: &str, key: &[&Field], select: &str) -> String {
-        let create = format!("CREATE TEMPORARY TABLE {table} (INDEX ({})) AS {select}", names(key));
+        let key: Vec<_> = key.iter().map(|field| &field.column).collect();
+        let create = self.create_indexed("TEMPORARY TABLE", table, &key, false, select);
         format!("DROP TEMPORARY TABLE IF EXISTS {table}; {create}")
+    }
+
+    fn create_indexed(
+        &self,
+        kind: &str,
+        table: &str,
+        key: &[&TargetColumn],
+        is_unique: bool,
+        select: &str,
+    ) -> String {
+        let parts = join(key, ", ", |column| {
+            format!(
+                "{}{}",
+                self.identifier(&column.name),
+                if self.can_index_whole(column) { "" } else { "(64)" }
+            )
+        });
+        let index = match key {
+            [] => String::new(),
+            _ => format!("({} ({parts}))", if is_unique { "PRIMARY KEY" } else { "INDEX" }),
+        };
+        format!("CREATE {kind} {table} {index} ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 AS {select}")
+    }
+
+    fn can_index_whole(&self, column: &TargetColumn) -> bool {
+        !["text", "blob"].iter().any(|large| column.declared.ends_with(large))
+    }
+
+    fn update_from(&self, table: &str, set: &[(String, String)], from: &str, condition: &str) -> String {
+        let set = join(set, ", ", |(name, value)| format!("{table}.{name} = {value}"));
+        format!("UPDATE {table}, {from} SET {set} WHERE {condition}")
+    }
+
+    fn same_values(&self, columns: &[&TargetColumn], left: &str, right: &str) -> String {
+        join(columns, " AND ", |column| {
+            let value = |table| match format!("{table}.{}", self.identifier(&column.name)) {
+                name if is_collated(column) => self.exact(&format!("CONVERT({name} USING utf8mb4)")),
+                name => name,
+            };
+            format!("{} <=> {}", value(left), value(right))
+        })
     }
 
     fn insert_into(&self, table: &str, columns: &str) -> String {
@@ -99,10 +142,15 @@ impl Dialect for MySql {
         Some(Form::script(format!("UPDATE {} SET {set} WHERE {}", rows.table, self.key_equals(rows.key))))
     }
 
+    /// One statement could not name a temporary table twice.
     fn insert_missing(&self, Rows { table, fields, key }: Rows<'_>) -> Form {
+        let look =
+            format!("SET @gauss_cdc_found = EXISTS (SELECT 1 FROM {table} WHERE {})", self.key_equals(key));
         let insert = self.insert_into(table, &names(fields));
-        let missing = format!("NOT EXISTS (SELECT 1 FROM {table} WHERE {})", self.key_equals(key));
-        Form::script(format!("{insert} SELECT {} FROM DUAL WHERE {missing}", slots(fields)))
+        Form::script(format!(
+            "{look}; {insert} SELECT {} FROM DUAL WHERE NOT @gauss_cdc_found",
+            slots(fields)
+        ))
     }
 
     fn delete_one_each(&self, Rows { table, fields, .. }: Rows<'_>) -> Form {

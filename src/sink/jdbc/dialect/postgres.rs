@@ -56,6 +56,7 @@ impl<T: Family> Dialect for T {
             begin: "START TRANSACTION ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED",
             long_text: "text",
             drop_temporary: "DROP TABLE",
+            temporary_schema: Some("pg_temp"),
             ddl_commits: false,
         }
     }
@@ -96,6 +97,39 @@ impl<T: Family> Dialect for T {
 
     fn create_temporary(&self, table: &str, _: &[&Field], select: &str) -> String {
         format!("CREATE TEMPORARY TABLE {table} AS {select}")
+    }
+
+    fn create_indexed(
+        &self,
+        kind: &str,
+        table: &str,
+        key: &[&TargetColumn],
+        is_unique: bool,
+        select: &str,
+    ) -> String {
+        let names = join(key, ", ", |column| quote_identifier(&column.name));
+        // A publication of all tables would refuse deletes from one that has no identity.
+        let rest = match key {
+            [] => format!("ALTER TABLE {table} REPLICA IDENTITY FULL"),
+            _ if is_unique => format!("ALTER TABLE {table} ADD PRIMARY KEY ({names})"),
+            _ => format!("ALTER TABLE {table} REPLICA IDENTITY FULL; CREATE INDEX ON {table} ({names})"),
+        };
+        format!("CREATE {kind} {table} AS {select}; {rest}")
+    }
+
+    fn can_index_whole(&self, _: &TargetColumn) -> bool {
+        true
+    }
+
+    fn update_from(&self, table: &str, set: &[(String, String)], from: &str, condition: &str) -> String {
+        let set = join(set, ", ", |(name, value)| format!("{name} = {value}"));
+        format!("UPDATE {table} SET {set} FROM {from} WHERE {condition}")
+    }
+
+    fn same_values(&self, columns: &[&TargetColumn], left: &str, right: &str) -> String {
+        let row =
+            |table| self.exact(&join(columns, ", ", |it| format!("{table}.{}", quote_identifier(&it.name))));
+        format!("{} = {}", row(left), row(right))
     }
 
     fn insert_into(&self, table: &str, columns: &str) -> String {

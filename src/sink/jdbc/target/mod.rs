@@ -57,10 +57,25 @@ pub trait Target: Send + Sync {
     /// Fails if the user may not create the table. Changes nothing.
     async fn check_create(&mut self, name: &TargetName) -> Result<()>;
 
-    /// Removes every row, as part of the transaction.
-    async fn clear(&mut self, table: &TargetTable) -> Result<()> {
-        let verb = if table.can_truncate { "TRUNCATE TABLE" } else { "DELETE FROM" };
-        self.execute(&format!("{verb} {}", self.dialect().table(&table.name))).await.map(drop)
+    /// Removes every row of the table with this quoted name, as part of the transaction.
+    async fn clear(&mut self, table: &str, can_truncate: bool) -> Result<()> {
+        let verb = if can_truncate { "TRUNCATE TABLE" } else { "DELETE FROM" };
+        self.execute(&format!("{verb} {table}")).await.map(drop)
+    }
+
+    async fn savepoint(&mut self) -> Result<()> {
+        self.execute("SAVEPOINT gauss_cdc").await.map(drop)
+    }
+
+    /// Keeps what was done since the savepoint, or undoes it if it failed. The outer error is one
+    /// that the transaction does not survive.
+    async fn end_savepoint(&mut self, outcome: Result<()>) -> Result<Result<()>> {
+        let undo = match &outcome {
+            Ok(()) => "",
+            Err(error) if error.is_retryable() || error.sqlstate().is_none() => return Err(error.clone()),
+            Err(_) => "ROLLBACK TO SAVEPOINT gauss_cdc; ",
+        };
+        self.execute(&format!("{undo}RELEASE SAVEPOINT gauss_cdc")).await.map(|_| outcome)
     }
 }
 

@@ -1,0 +1,127 @@
+//! Makes a table hold just the rows of its staging table, within the open transaction.
+//!
+//! Only `INSERT`, `UPDATE` and `DELETE` are used: a truncate would show as empty to older snapshots,
+//! and a swap of names would lose all that is attached to the table.
+
+use serde::{Deserialize, Serialize};
+
+use super::staging::Staging;
+use crate::model::{Error, Result};
+use crate::sink::jdbc::catalog::{TargetColumn, TargetName, TargetTable};
+use crate::sink::jdbc::dialect::Dialect;
+use crate::sink::jdbc::form::{Field, join};
+use crate::sink::jdbc::mapping::Mapping;
+use crate::sink::jdbc::sqlstate::{GENERATED_ALWAYS, is_about_rows};
+use crate::sink::jdbc::target::Target;
+
+/// The staging table's name within a statement.
+const NEW: &str = "gauss_cdc_new";
+const LIFTED: &str = "gauss_cdc_lifted";
+
+#[derive(Serialize, Deserialize)]
+pub struct Merge {
+    from: TargetName,
+    pub into: TargetName,
+    columns: Vec<String>,
+    /// Empty unless it has a unique index.
+    key: Vec<String>,
+}
+
+impl Merge {
+    pub fn new(staging: &Staging, mapping: &Mapping) -> Self {
+        let name = |field: &Field| field.column.name.clone();
+        Self {
+            from: staging.name.clone(),
+            into: mapping.target.name.clone(),
+            columns: staging.columns.iter().cloned().collect(),
+            key: mapping.key_fields().filter(|_| mapping.key_is_unique).map(name).collect(),
+        }
+    }
+
+    pub async fn run(&self, target: &mut dyn Target, table: &TargetTable) -> Result<()> {
+        tracing::info!("merging the rows that were read again into {}", self.into);
+        let started = std::time::Instant::now();
+        let mut outcome = Ok(());
+        for statements in self.ways(&**target.dialect(), table) {
+            target.savepoint().await?;
+            let all = async {
+                for sql in &statements {
+                    target.execute(sql).await?;
+                }
+                Ok(())
+            };
+            let done = all.await;
+            outcome = target.end_savepoint(done).await.flatten();
+            let may_pass = |error: &Error| is_about_rows(error) || error.sqlstate() == Some(GENERATED_ALWAYS);
+            if !outcome.as_ref().is_err_and(may_pass) {
+                break;
+            }
+        }
+        let into = &self.into;
+        outcome.map_err(|error| {
+            match error.context(format_args!("cannot put the rows that were read again into {into}")) {
+                error if is_about_rows(&error) => error.advise(
+                    "Change the table to accept them, or mend them at the source, and run the job again",
+                ),
+                error => error,
+            }
+        })?;
+        tracing::info!("merged the rows that were read again into {into}, in {:.1?}", started.elapsed());
+        Ok(())
+    }
+
+    /// Lists of statements that each do the whole merge, with the gentlest first.
+    fn ways(&self, dialect: &dyn Dialect, target: &TargetTable) -> Vec<Vec<String>> {
+        let (table, staged) = (dialect.table(&self.into), format!("{} AS {NEW}", dialect.table(&self.from)));
+        let stored = || target.columns.iter().filter(|column| !column.is_generated);
+        let (fed, own): (Vec<_>, Vec<_>) = stored().partition(|column| self.columns.contains(&column.name));
+        let (key, values): (Vec<_>, Vec<_>) =
+            fed.iter().copied().partition(|column| self.key.contains(&column.name));
+        let name = |column: &TargetColumn| dialect.identifier(&column.name);
+        let list = |prefix: &str, columns: &[&TargetColumn]| {
+            join(columns, ", ", |it| format!("{prefix}{}", name(it)))
+        };
+
+        let fed_names = list("", &fed);
+        let insert_all =
+            format!("{} SELECT {fed_names} FROM {staged}", dialect.insert_into(&table, &fed_names));
+        if key.is_empty() || key.len() < self.key.len() {
+            return vec![vec![format!("DELETE FROM {table}"), insert_all]];
+        }
+        // The first test can use the index, and the second tells `a` from `A`, and 1.0 from 1.00.
+        let equal = join(&key, " AND ", |column| format!("{table}.{0} = {NEW}.{0}", name(column)));
+        let same_key = format!("{equal} AND {}", dialect.same_values(&key, &table, NEW));
+        let delete_unless = |kept: &str| {
+            format!("DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM {staged} WHERE {kept})")
+        };
+        let insert = format!("{insert_all} WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})");
+        if values.is_empty() {
+            return vec![vec![delete_unless(&same_key), insert]];
+        }
+        let same_values = dialect.same_values(&values, &table, NEW);
+        let changed = format!("{same_key} AND NOT ({same_values})");
+        let set: Vec<_> =
+            values.iter().map(|column| (name(column), format!("{NEW}.{}", name(column)))).collect();
+        let update = dialect.update_from(&table, &set, &staged, &changed);
+
+        // This order frees unique values before they are taken, and the reverse suits a foreign key
+        // from the table to itself.
+        let mut ways = vec![vec![delete_unless(&same_key), update.clone(), insert.clone()]];
+        if target.is_linked {
+            ways.push(vec![insert.clone(), update, delete_unless(&same_key)]);
+        }
+        // Rows that trade unique values are taken out and put back, with the target's own columns.
+        let mut lift = vec![delete_unless(&format!("{same_key} AND {same_values}"))];
+        if !own.is_empty() {
+            let both = format!("{}, {}", list(&format!("{NEW}."), &fed), list(&format!("{table}."), &own));
+            let select = format!("SELECT {both} FROM {table}, {staged} WHERE {changed}");
+            lift.insert(0, dialect.create_temporary(LIFTED, &[], &select));
+            let all = format!("{fed_names}, {}", list("", &own));
+            lift.push(format!("{} SELECT {all} FROM {LIFTED}", dialect.insert_into(&table, &all)));
+            lift.push(format!("{} {LIFTED}", dialect.syntax().drop_temporary));
+        }
+        lift.push(insert);
+        ways.push(lift);
+        ways
+    }
+}
