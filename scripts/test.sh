@@ -39,6 +39,12 @@ soak() {
     GAUSS_CDC_TEST_SOAK=1 cargo test --locked --test live -- --test-threads 1 "${1:-faults::soak}"
 }
 
+simulate() {
+    need_build_tools
+    GAUSS_CDC_TEST_SCHEDULES=${1:-100000} cargo test --locked --release --no-default-features --lib \
+        coordinator::simulation -- --nocapture
+}
+
 # check_installed LABEL CARGO_INSTALL_ARGUMENT...: installs the binary, and runs it somewhere else.
 check_installed() {
     local label=$1 rows

@@ -47,7 +47,7 @@ impl Coordinator {
             restarted.insert(name);
         }
 
-        let has_begun = progress.position.is_some();
+        let (has_begun, mut has_hole) = (progress.position.is_some(), false);
         for (name, facts) in &self.tables {
             let Some(entry) = progress.table_mut(name) else {
                 // A table that a pattern finds later was written before it could be published.
@@ -64,8 +64,10 @@ impl Coordinator {
                     self.output.warn(format!("{name} {gap}. It is read again, behind a truncate"));
                 }
                 entry.state.start_over();
-                *entry = TableProgress::new(facts, std::mem::take(&mut entry.state));
+                (entry.oid, entry.membership) = (facts.oid, None);
+                entry.partitions.clear();
                 restarted.insert(name.clone());
+                has_hole = true;
             } else if entry.partitions != facts.partitions && !entry.state.is_blank() {
                 self.output.warn(format!(
                     "the partitions of {name} have changed. The server streams nothing for rows that ATTACH, DETACH \
@@ -78,6 +80,8 @@ impl Coordinator {
                 entry.columns = TableProgress::new(facts, TableState::Streaming).columns;
             }
         }
+        // A crash could have the stream replayed unfiltered, so it must pass the hole before a read.
+        progress.has_streamed |= has_hole && has_begun && catalog.owner.slot.is_some();
         for name in &catalog.requests {
             progress.table_mut(name).into_iter().for_each(|entry| entry.state.start_over());
             restarted.insert(name.clone());

@@ -152,7 +152,7 @@ impl Coordinator {
         streams_all_of(progress, batch)
             && !progress.has(first.position())
             && self.kept_back[sink].is_none()
-            && (first.begins_transaction() || is_begun)
+            && first.begins_transaction() != is_begun
             && (last.unwrap_or(first).ends_transaction() || self.is_settled)
     }
 

@@ -1,8 +1,8 @@
 //! All progress of a database job: each table's state, its spans and cuts, and each sink's position.
 //!
 //! The [`Coordinator`] has no I/O and no clock. Its host tells it what happened, as [`Event`]s, and
-//! carries out the [`Decision`]s that come back, in order. The binary, the public
-//! [`Enumerator`](crate::Enumerator) and the simulation are its three hosts.
+//! carries out the [`Decision`]s that come back, in order. The database source is one host, and
+//! the simulation another. An [`Enumerator`](crate::Enumerator) passes the snapshot's part on to the caller.
 //!
 //! ```text
 //!             ┌──────────────── a gap, or a request ─────────────────┐
@@ -36,6 +36,8 @@ mod output;
 mod progress;
 mod reread;
 mod rules;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 mod spans;
 mod table;

@@ -68,6 +68,20 @@ impl Coordinator {
         if replaces { self.send_marker(ChangeKind::Truncate, &to.facts.table, to.time, sink) } else { Ok(()) }
     }
 
+    /// Sends rows of one table, behind a schema change for each sink that last saw other columns.
+    pub(super) fn send_rows(&mut self, rows: Batch, sinks: &[usize]) -> Result<()> {
+        let Some(first) = rows.changes().next() else { return Ok(()) };
+        for &sink in sinks {
+            if let Some(previous) = self.progress[sink].show(first.table()) {
+                let mut schema = BatchBuilder::default();
+                schema.push_schema(previous.as_ref(), first);
+                self.send(schema.finish()?, &[sink]);
+            }
+        }
+        self.send(rows, sinks);
+        Ok(())
+    }
+
     /// Places rows after every commit that these sinks have, and before the next.
     pub(super) fn send(&mut self, mut batch: Batch, sinks: &[usize]) {
         let Some(&first) = sinks.first().filter(|_| !batch.is_empty()) else { return };
@@ -94,7 +108,9 @@ impl Coordinator {
             }
             has_ended = true;
             if is_awaited && self.capabilities[sink].stages_reloads {
-                self.send_marker(ChangeKind::Loaded, table, to.time, sink)?;
+                // Changes that were held may have newer columns than the rows.
+                let newer = entry.described(table.name()).filter(|_| entry.shape != table.shape());
+                self.send_marker(ChangeKind::Loaded, newer.as_ref().unwrap_or(table), to.time, sink)?;
             }
         }
         if has_ended && !self.is_unread(table.name()) {
@@ -107,7 +123,6 @@ impl Coordinator {
         let mut marker = BatchBuilder::default();
         marker.set_origin(Origin { time, ..Origin::default() });
         marker.push(kind, table, 0, None, None);
-        self.send(marker.finish()?, &[sink]);
-        Ok(())
+        self.send_rows(marker.finish()?, &[sink])
     }
 }

@@ -82,8 +82,7 @@ impl Progress {
     #[expect(clippy::option_option)]
     pub(super) fn show(&mut self, table: &Table) -> Option<Option<Arc<Table>>> {
         let entry = self.table_mut(table.name()).filter(|entry| entry.shape != table.shape())?;
-        let previous =
-            entry.columns.take().map(|shape| Arc::new(shape.to_table(table.name(), Some(entry.oid))));
+        let previous = entry.described(table.name());
         entry.show(table);
         Some(previous)
     }

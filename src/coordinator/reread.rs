@@ -47,6 +47,8 @@ struct Read {
     held_size: usize,
     /// The transactions whose changes were too many to hold.
     dropped: Vec<Transaction>,
+    /// Whether changes were spooled since the spool was last asked for some.
+    has_spooled: bool,
 }
 
 enum Step {
@@ -88,6 +90,7 @@ impl Read {
         }
         let copy = copy.finish()?;
         if !self.facts.can_slice && self.cut().is_some() {
+            self.has_spooled = true;
             return Ok(Some(copy));
         }
         self.held_size += copy.size();
@@ -167,7 +170,7 @@ impl Coordinator {
     /// Sends the table to the back of the queue, so that one that never gets done starves no other.
     pub(super) fn restart_read(&mut self, name: &TableName) {
         let queued = self.rereads.queue.iter().find(|(queued, _)| queued == name);
-        let horizon = queued.map(|&(_, horizon)| horizon).unwrap_or_default();
+        let horizon = queued.map_or(self.horizon, |&(_, horizon)| horizon);
         self.cancel_read(name);
         if self.can_read(name) {
             self.rereads.queue.push_back((name.clone(), horizon));
@@ -204,9 +207,18 @@ impl Coordinator {
             };
             self.rereads.last_id.0 += 1;
             let (id, (sinks, held, dropped)) = (self.rereads.last_id, Default::default());
-            self.rereads
-                .active
-                .insert(id, Read { facts, step: Step::AwaitingWriters, sinks, held, held_size: 0, dropped });
+            self.rereads.active.insert(
+                id,
+                Read {
+                    facts,
+                    step: Step::AwaitingWriters,
+                    sinks,
+                    held,
+                    held_size: 0,
+                    dropped,
+                    has_spooled: false,
+                },
+            );
             self.output.push(Decision::AwaitWriters { read: id, table });
             if !Rule::WaitForWriters.holds() {
                 self.ask_for_cut(id, position);
@@ -324,7 +336,7 @@ impl Coordinator {
             let to = Delivery { sinks: &read.sinks, facts: &read.facts, cut, time: *time };
             match &covers {
                 Some(range) => is_sound = self.deliver_slice(&to, rows, range, &read.held, places)?,
-                None => self.send_rows(&to, rows)?,
+                None => self.send_rows(rows, to.sinks)?,
             }
             if let Some(horizon) = horizon {
                 self.horizon = self.horizon.max(horizon);
@@ -363,23 +375,9 @@ impl Coordinator {
             let Some(kind) = owed_part(change, is_within) else { return Ok(false) };
             late.extend(kind.map(|kind| (kind, change)));
         }
-        self.send_rows(to, rows)?;
+        self.send_rows(rows, to.sinks)?;
         self.send_late(to.sinks, &late)?;
         self.cover(to, Some(range)).map(|()| true)
-    }
-
-    fn send_rows(&mut self, to: &Delivery<'_>, rows: Batch) -> Result<()> {
-        let Some(first) = rows.changes().next() else { return Ok(()) };
-        // The stream, being behind the cut, may have shown a sink older columns meanwhile.
-        for &sink in to.sinks {
-            if let Some(previous) = self.progress[sink].show(first.table()) {
-                let mut schema = BatchBuilder::default();
-                schema.push_schema(previous.as_ref(), first);
-                self.send(schema.finish()?, &[sink]);
-            }
-        }
-        self.send(rows, to.sinks);
-        Ok(())
     }
 
     fn send_late(&mut self, sinks: &[usize], late: &[(ChangeKind, Change<'_>)]) -> Result<()> {
@@ -391,14 +389,15 @@ impl Coordinator {
     }
 
     pub(super) fn deliver_spooled(&mut self, id: ReadId, batch: Option<Batch>) -> Result<()> {
-        let Some(Read { step: Step::Replaying(cut, time, horizon), sinks, facts, .. }) =
-            self.rereads.active.get(&id)
+        let Some(Read { step: Step::Replaying(cut, time, horizon), sinks, facts, has_spooled, .. }) =
+            self.rereads.active.get_mut(&id)
         else {
             return Ok(());
         };
         let (cut, time, horizon, sinks, facts) = (cut.clone(), *time, *horizon, sinks.clone(), facts.clone());
-        if let Some(batch) = batch {
-            self.send_late(&sinks, &Vec::from_iter(batch.changes().map(|change| (change.kind(), change))))?;
+        if std::mem::take(has_spooled) || batch.is_some() {
+            let changes = batch.iter().flat_map(Batch::changes);
+            self.send_late(&sinks, &Vec::from_iter(changes.map(|change| (change.kind(), change))))?;
             self.output.push(Decision::Replay(id));
             return Ok(());
         }

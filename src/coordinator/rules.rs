@@ -1,6 +1,7 @@
 //! The corners of the argument for the cut. The simulation takes out each in turn, and must then fail.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(strum::VariantArray))]
 pub enum Rule {
     /// A change that a sink's position covers is not delivered again.
     SkipDelivered,

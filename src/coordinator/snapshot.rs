@@ -79,7 +79,7 @@ impl Coordinator {
                     )));
                 }
                 let ranges = entry.unread_ranges(facts, resumable);
-                if entry.state.is_blank() {
+                if entry.state == TableState::Waiting {
                     entry.show(&facts.table);
                 }
                 let position = |sink: usize| self.progress[sink].position;

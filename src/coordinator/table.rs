@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::rules::Rule;
 use super::spans::Spans;
 use super::{Cut, KeyRange, SplitKey, TableFacts, Transaction};
-use crate::model::{Lsn, Shape, Table};
+use crate::model::{Lsn, Shape, Table, TableName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -101,6 +101,11 @@ impl TableProgress {
         self.columns = Some(Arc::new(Shape::of(table)));
     }
 
+    /// The table as the sink saw it last, if that is known.
+    pub fn described(&self, name: &TableName) -> Option<Arc<Table>> {
+        Some(Arc::new(self.columns.as_ref()?.to_table(name, Some(self.oid))))
+    }
+
     /// What is left to read of the table as it is now. A read that cannot go on starts over.
     pub fn unread_ranges(&mut self, facts: &TableFacts, by_key: bool) -> Vec<KeyRange> {
         match &mut self.state {
@@ -121,10 +126,15 @@ impl TableProgress {
     pub fn begin_reading(&mut self, facts: &TableFacts, by_key: bool, is_transactional: bool) -> bool {
         let replaces = self.state == TableState::Stale;
         if matches!(self.state, TableState::Waiting | TableState::Stale) {
-            self.show(&facts.table);
+            self.key = facts.table.key_names();
             let coverage = Coverage { key: facts.split_key.clone(), spans: Spans::whole(None) };
             self.state = match by_key {
-                true => TableState::Reading { coverage, shape: self.shape, surplus: Surplus::None, replaces },
+                true => TableState::Reading {
+                    coverage,
+                    shape: facts.table.shape(),
+                    surplus: Surplus::None,
+                    replaces,
+                },
                 false => TableState::Loading { replaces },
             };
         }

@@ -6,7 +6,7 @@ use super::{Change, ChangeKind, Datum, KeyChange, Origin, RowId, Table};
 /// transactions and tables.
 ///
 /// A batch owns one buffer of text, and every value is a slice of it.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Batch {
     pub(super) text: Vec<u8>,
     pub(super) cells: Vec<Cell>,
@@ -15,6 +15,12 @@ pub struct Batch {
     pub(super) origins: Vec<Origin>,
     /// What tables were before their schema changes.
     pub(super) previous_tables: Vec<Arc<Table>>,
+}
+
+impl std::fmt::Debug for Batch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.changes()).finish()
+    }
 }
 
 /// A range of the batch's text, or one of two markers.

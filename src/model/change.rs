@@ -140,7 +140,8 @@ impl<'a> Change<'a> {
     }
 
     /// Whether this is the last change that the sink gets of a source transaction, which may have
-    /// begun in an earlier batch.
+    /// begun in an earlier batch. If an outage cuts a transaction short and its remaining tables are
+    /// then read again, none of its changes has this mark.
     #[inline]
     pub fn ends_transaction(&self) -> bool {
         self.entry.marks.ends
