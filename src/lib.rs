@@ -57,10 +57,10 @@ pub use model::{
     Result, Row, Table, TableName, Time, Timestamp, Value,
 };
 pub use pipeline::{
-    Acknowledgement, ChangeStream, CheckpointStore, Event, Handle, Pipeline, Status, check, drop_job, plan,
-    resnapshot, status,
+    Acknowledgement, ChangeStream, CheckpointStore, Enumerator, Event, Handle, Pipeline, SplitReader, Status,
+    check, drop_job, plan, resnapshot, status,
 };
 pub use sink::{Capabilities, History, Sink, SinkContext};
-pub use source::database::{ChunkPlan, Strategy, TablePlan};
+pub use source::database::{Assignment, ChunkPlan, Split, Strategy, TablePlan};
 pub use source::{Finding, Phase, Report, TableReport};
 pub use verify::{Comparison, Difference, DifferenceKind, verify};

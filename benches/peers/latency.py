@@ -45,7 +45,7 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def delays(db: Database, stdout: IO[bytes]) -> list[float]:
+def delays(db: Database, lines: Iterator[bytes]) -> list[float]:
     """For each of many single-row transactions, the time from its commit to our reading its line."""
     script = db.folder / "insert.sql"
     script.write_text("INSERT INTO orders (id, customer_id, note) VALUES (nextval('ids'), 1, md5('x'));")
@@ -61,7 +61,7 @@ def delays(db: Database, stdout: IO[bytes]) -> list[float]:
         target,
     ]
     with subprocess.Popen(load, stdout=subprocess.DEVNULL):
-        arrivals = [(time.time(), line) for line in islice(stdout, count)]
+        arrivals = [(time.time(), line) for line in islice(lines, count)]
     commits = (datetime.fromisoformat(json.loads(line)["op_ts"]).replace(tzinfo=UTC) for _, line in arrivals)
     return [
         arrived - committed.timestamp() for (arrived, _), committed in zip(arrivals, commits, strict=True)

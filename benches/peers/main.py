@@ -7,6 +7,7 @@ from functools import partial
 
 import extremes
 import latency
+import reread
 import throughput
 from database import Database
 
@@ -15,6 +16,7 @@ SUITES: dict[str, Callable[[Database, int], None]] = {
     "quick": partial(throughput.postgres, every_peer=False),
     "jdbc": throughput.into_postgres,
     "latency": latency.postgres,
+    "reread": reread.postgres,
     "extremes": extremes.every_shape,
     "scale": partial(throughput.postgres, scale=10, every_peer=False),
     "opengauss": throughput.opengauss,

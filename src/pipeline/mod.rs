@@ -2,6 +2,7 @@
 
 mod check;
 mod commands;
+mod enumerator;
 mod events;
 mod ledger;
 mod outlet;
@@ -14,6 +15,7 @@ mod throttle;
 
 pub use check::check;
 pub use commands::{drop_job, plan, resnapshot};
+pub use enumerator::{Enumerator, SplitReader};
 pub use events::{Acknowledgement, ChangeStream, Event};
 pub use run::{Handle, Pipeline};
 pub use state::CheckpointStore;

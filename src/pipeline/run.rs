@@ -5,16 +5,18 @@ use std::fmt;
 use std::fs::File;
 use std::time::Duration;
 
+use tokio::sync::mpsc;
+
 use super::outlet::{Sinks, Store};
 use super::sinks::{self, NamedSink};
 use super::state::{CUSTOM_STORE, StateDirectory};
 use super::supervisor::supervise;
 use super::throttle::Throttle;
-use super::{ChangeStream, CheckpointStore};
+use super::{ChangeStream, CheckpointStore, Enumerator};
 use crate::job::{Job, SourceSpec};
-use crate::model::Result;
+use crate::model::{Error, Result};
 use crate::sink::Sink;
-use crate::source::database::Database;
+use crate::source::database::{Assignment, Database};
 use crate::source::{Activity, Control, Phase, Report};
 
 /// How often `status` gets news.
@@ -38,6 +40,7 @@ pub struct Pipeline {
     /// The caller's, if any.
     pub(super) sinks: Vec<NamedSink>,
     pub(super) store: Option<Box<dyn CheckpointStore>>,
+    host: Option<mpsc::Sender<Assignment>>,
     control: Control,
 }
 
@@ -61,7 +64,7 @@ impl Pipeline {
     /// Prepares to run the job with its own sinks and state directory.
     pub fn new(job: Job) -> Self {
         let control = Control { until_caught_up: job.env.until_caught_up, ..Control::default() };
-        Self { job, sinks: Vec::new(), store: None, control }
+        Self { job, sinks: Vec::new(), store: None, host: None, control }
     }
 
     /// Whether to return once the snapshot, and all that was committed before the start, is
@@ -85,6 +88,18 @@ impl Pipeline {
     pub fn with_checkpoint_store(mut self, store: impl CheckpointStore + 'static) -> Self {
         self.store = Some(Box::new(store));
         self
+    }
+
+    /// Leaves the reading of the first snapshot to the caller, who can have a
+    /// [`SplitReader`](crate::SplitReader) do it in any process.
+    ///
+    /// The job still plans the splits, checkpoints what is finished, and then streams. It needs one
+    /// custom sink, or a stream, which gets everything but the splits' rows. No change reaches it before
+    /// the last split is finished, and a transactional one commits only while none is assigned.
+    pub fn enumerate(&mut self) -> Enumerator {
+        let (host, assignments) = mpsc::channel(1);
+        self.host = Some(host);
+        Enumerator(assignments)
     }
 
     /// A handle that stays valid while the job runs, and after.
@@ -116,14 +131,20 @@ impl Pipeline {
     }
 
     async fn run_in_state(self) -> Result<()> {
-        let Self { job, sinks, store, mut control } = self;
+        let Self { job, sinks, store, host, mut control } = self;
+        if host.is_some() && (sinks.len() != 1 || job.database().is_none()) {
+            return Err(Error::invalid_job(
+                "an enumerator needs a database source, and one custom sink or a stream",
+            ));
+        }
         let sinks = if sinks.is_empty() {
             sinks::of_job(&job)
         } else {
             sinks::check_same_transforms(&job).map(|()| sinks)?
         };
         if let Some(store) = store {
-            return run_source(&job, control, sinks, Store { store, place: CUSTOM_STORE.to_owned() }).await;
+            return run_source(&job, control, sinks, Store { store, place: CUSTOM_STORE.to_owned() }, host)
+                .await;
         }
         let state = StateDirectory::new(&job.state_dir);
         let Some(_lock) =
@@ -135,7 +156,7 @@ impl Pipeline {
         let activity = control.activity.clone();
         let store = Store { store: Box::new(state.clone()), place: state.describe() };
         tokio::select! {
-            outcome = run_source(&job, control, sinks, store) => outcome,
+            outcome = run_source(&job, control, sinks, store, host) => outcome,
             never = publish_reports(&state, &activity) => match never {},
         }
     }
@@ -177,14 +198,20 @@ async fn publish_reports(state: &StateDirectory, activity: &Activity) -> Infalli
     }
 }
 
-async fn run_source(job: &Job, mut control: Control, sinks: Vec<NamedSink>, store: Store) -> Result<()> {
+async fn run_source(
+    job: &Job,
+    mut control: Control,
+    sinks: Vec<NamedSink>,
+    store: Store,
+    host: Option<mpsc::Sender<Assignment>>,
+) -> Result<()> {
     let throttle = Throttle::new(&job.env);
     control.batch_limit = throttle.batch_limit();
     let control = &control;
     match &job.source {
         SourceSpec::Database(source) => {
             let sinks = Sinks::new(job, control, sinks, store, throttle);
-            supervise(Database::new(source, job.env.parallelism), sinks, &job.env, control).await
+            supervise(Database::new(source, job.env.parallelism, host), sinks, &job.env, control).await
         }
         #[cfg(feature = "kafka")]
         SourceSpec::Kafka(source) => {

@@ -44,8 +44,16 @@ pub fn of_job(job: &Job) -> Vec<NamedSink> {
 
 /// A sink of the caller's, behind the job's transforms.
 pub fn custom(job: &Job, number: usize, sink: Box<dyn Sink>) -> NamedSink {
-    let transform = job.sinks.first().map(|spec| Transform::new(&spec.metadata)).unwrap_or_default();
-    NamedSink { id: format!("custom-{number}"), sink, transform, refuses_truncates: false }
+    NamedSink {
+        id: format!("custom-{number}"),
+        sink,
+        transform: custom_transform(job),
+        refuses_truncates: false,
+    }
+}
+
+pub fn custom_transform(job: &Job) -> Transform {
+    job.sinks.first().map(|spec| Transform::new(&spec.metadata)).unwrap_or_default()
 }
 
 /// Fails unless it is clear which transforms a custom sink gets.

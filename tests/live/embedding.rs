@@ -33,7 +33,7 @@ async fn shop(server: Server) -> (Database, Job) {
     (db, job)
 }
 
-fn example(name: &str, db: &Database, job: &Job) -> Invocation {
+pub fn example(name: &str, db: &Database, job: &Job) -> Invocation {
     // `cargo test` builds the examples unless it is given a target.
     let program = Path::new(env!("CARGO_BIN_EXE_gauss-cdc")).with_file_name("examples").join(name);
     if !program.exists() {

@@ -13,6 +13,7 @@ mod convert;
 #[cfg(feature = "kafka")]
 mod debezium;
 mod embedding;
+mod enumerator;
 mod every_type;
 mod failover;
 mod faults;
@@ -33,6 +34,7 @@ mod outages;
 mod plugins;
 mod races;
 mod refusals;
+mod rereads;
 mod resuming;
 mod splitting;
 mod startup;
@@ -51,6 +53,7 @@ fn main() -> std::process::ExitCode {
     #[cfg(feature = "kafka")]
     cases.extend(debezium::cases());
     cases.extend(embedding::cases());
+    cases.extend(enumerator::cases());
     cases.extend(failover::cases());
     cases.extend(faults::cases());
     cases.extend(fixtures::cases());
@@ -64,6 +67,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(outages::cases());
     cases.extend(plugins::cases());
     cases.extend(races::cases());
+    cases.extend(rereads::cases());
     cases.extend(resuming::cases());
     cases.extend(tables::cases());
     cases.extend(marks::cases());

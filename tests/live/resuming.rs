@@ -175,7 +175,7 @@ async fn a_snapshot_only_job_starts_a_table_over(server: Server) {
     db.create_numbered("a", 5).await;
     db.create_numbered("b", 2000).await;
     let job = db.job(&["a", "b"]).source("startup.mode", "snapshot-only").source("snapshot.split.size", 50);
-    let first = job.crawling(20).await.kill().await;
+    let first = job.clone().env("checkpoint.interval", 10).crawling(100).await.kill().await;
     db.execute("DELETE FROM b WHERE id = 1").await;
     let second = job.catch_up().await;
     assert_eq!((&*second.changes()[0], second.line_count), ("T b", 2000));

@@ -27,17 +27,6 @@ fn by_pattern(db: &Database, pattern: &str, plugin: &str) -> Job {
     job.source("decoding.plugin.name", plugin).source("table-discovery.interval.ms", 100)
 }
 
-async fn wait_for_snapshots(process: &mut Running, count: usize) {
-    process
-        .wait_until(&format!("{count} snapshots and the stream"), async |process| {
-            let log = process.stderr();
-            log.splitn(count + 1, "reading the snapshot")
-                .nth(count)
-                .is_some_and(|rest| rest.contains("streaming from"))
-        })
-        .await;
-}
-
 async fn tables_join_and_are_read_again_in_mid_traffic(server: Server, plugin: &str) {
     let db = server.database().await;
     let workload = Workload::create(&db, &[Shape::Integer, Shape::Text, Shape::Keyless], 100).await;
@@ -51,9 +40,11 @@ async fn tables_join_and_are_read_again_in_mid_traffic(server: Server, plugin: &
         "CREATE TABLE late (id int PRIMARY KEY); ALTER TABLE late REPLICA IDENTITY FULL; INSERT INTO late VALUES (1)",
     )
     .await;
-    wait_for_snapshots(&mut process, 2).await;
+    for table in ["by_text", "late"] {
+        process.wait_until_read(table, 1).await;
+    }
     job.command("resnapshot").args(&["public.by_text"]).run().await.succeeded();
-    wait_for_snapshots(&mut process, 3).await;
+    process.wait_until_read("by_text", 2).await;
     db.execute("UPDATE late SET id = 2").await;
     writers.advance(20).await;
     writers.stop().await;
@@ -119,7 +110,7 @@ async fn a_replaced_table_is_read_again(server: Server, plugin: &str) {
         "UPDATE t SET v = 'last'; DROP TABLE t; ALTER TABLE next RENAME TO t; UPDATE t SET v = 'swapped'",
     )
     .await;
-    wait_for_snapshots(&mut process, 2).await;
+    process.wait_until_read("t", 1).await;
     db.execute("INSERT INTO t VALUES (9, 'streamed')").await;
     process.wait_for_output("streamed").await;
     // A plugin that sends only names may pass on changes of the new table before its truncate.

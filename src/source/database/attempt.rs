@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use tokio::sync::mpsc;
+
 use super::driver::Driver;
 use super::monitor::Monitor;
 use super::publishing::Publishing;
-use super::snapshot::{self, ExportedSnapshot};
+use super::snapshot::{self, Assignment, ExportedSnapshot};
 use super::stream::{Feed, Follower};
 use super::survey::Survey;
 use super::{continuity, preflight, slot};
@@ -22,18 +24,19 @@ use crate::source::{Finding, Phase};
 pub struct Attempt<'a> {
     pub driver: Driver<'a>,
     pub readers: usize,
+    pub host: &'a mut Option<mpsc::Sender<Assignment>>,
 }
 
 /// An attempt that is ready to deliver.
-pub struct Ready {
-    pub survey: Survey,
+struct Ready {
+    survey: Survey,
     owner: Owner,
     /// `None` in a snapshot-only job.
     replication: Option<Replication>,
     /// Past the snapshot's cut, if that can be told before it is read.
     horizon: Option<Lsn>,
     /// The snapshot to read before the stream.
-    pub snapshot: Option<ExportedSnapshot>,
+    snapshot: Option<ExportedSnapshot>,
 }
 
 impl Attempt<'_> {
@@ -55,10 +58,11 @@ impl Attempt<'_> {
 
         if let Some(snapshot) = snapshot {
             control.activity.enter(Phase::Snapshot);
-            snapshot::read(snapshot, &survey, self.readers, &mut self.driver).await?;
+            snapshot::read(snapshot, &survey, self.readers, self.host.clone(), &mut self.driver).await?;
         } else if replication.is_none() {
             tracing::info!("every table has been read before; to read one again, use `gauss-cdc resnapshot`");
         }
+        *self.host = None;
         let Some(replication) = replication else { return Ok(()) };
         if !control.stop.is_cancelled() {
             self.follow(replication, horizon, survey, owner, monitor).await?;
@@ -66,7 +70,7 @@ impl Attempt<'_> {
         self.leave().await
     }
 
-    pub async fn prepare(&mut self) -> Result<Ready> {
+    async fn prepare(&mut self) -> Result<Ready> {
         let Driver { source, ref mut connection, ref mut memory, .. } = self.driver;
         let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
         let findings = preflight::inspect(source, connection, &mut survey, memory.tables.as_ref());

@@ -8,7 +8,7 @@ use crate::coordinator::{Catalog, Coordinator, Decision, Event, Owner, Progress}
 use crate::job::DatabaseSource;
 use crate::model::{Batch, Lsn, Result, TableName};
 use crate::server::Connection;
-use crate::source::{Control, Outlet, TableReport};
+use crate::source::{Control, Outlet, Phase, TableReport};
 
 pub struct Driver<'a> {
     pub source: &'a DatabaseSource,
@@ -57,6 +57,9 @@ impl<'a> Driver<'a> {
                         next = Some(Event::Located(found));
                     }
                     Decision::Report { table, is_read } => {
+                        if is_read && self.control.activity.phase() == Phase::Streaming {
+                            tracing::info!("{table} has been read");
+                        }
                         self.report(&table, |report| report.done = is_read)
                     }
                     Decision::Warn(text) => tracing::warn!("{text}"),

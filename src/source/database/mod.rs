@@ -36,7 +36,9 @@ pub use capture::Captured;
 pub use inspection::{Inspection, SlotStatus, find_table, inspect, remove, slot_status};
 pub use plan::{ChunkPlan, TablePlan, find_tables, plan};
 pub use requests::Requests;
+pub use snapshot::{Assignment, Joined, Split};
 pub use split::Strategy;
+use tokio::sync::mpsc;
 
 use super::{Control, Finding, Outlet, Source};
 use crate::coordinator::{Coordinator, Progress};
@@ -48,6 +50,8 @@ use crate::server::Connection;
 pub struct Database<'a> {
     source: &'a DatabaseSource,
     readers: usize,
+    /// Takes the chunks of the first snapshot, until that is over.
+    host: Option<mpsc::Sender<Assignment>>,
     memory: Memory,
     /// That of the last attempt.
     coordinator: Coordinator,
@@ -76,9 +80,13 @@ impl Memory {
 }
 
 impl<'a> Database<'a> {
-    pub fn new(source: &'a DatabaseSource, parallelism: usize) -> Self {
+    pub fn new(
+        source: &'a DatabaseSource,
+        parallelism: usize,
+        host: Option<mpsc::Sender<Assignment>>,
+    ) -> Self {
         let readers = parallelism.min(source.pool_size).max(1);
-        Self { source, readers, memory: Memory::default(), coordinator: Coordinator::new(Vec::new()) }
+        Self { source, readers, host, memory: Memory::default(), coordinator: Coordinator::new(Vec::new()) }
     }
 }
 
@@ -87,7 +95,7 @@ impl Source for Database<'_> {
     type Progress = Progress;
 
     async fn attempt(&mut self, outlet: &mut dyn Outlet<Progress>, control: &Control) -> Result<()> {
-        let Self { source, readers, ref mut memory, ref mut coordinator } = *self;
+        let Self { source, readers, ref mut host, ref mut memory, ref mut coordinator } = *self;
         *coordinator = Coordinator::new(Vec::new());
         let connect = async {
             let mut connection = Connection::open(&source.endpoint).await?;
@@ -98,7 +106,7 @@ impl Source for Database<'_> {
             return Ok(());
         };
         let driver = driver::Driver::new(source, control, memory, connection, coordinator, outlet);
-        Attempt { driver, readers }.run().await
+        Attempt { driver, readers, host }.run().await
     }
 
     fn progress(&self) -> &[Progress] {

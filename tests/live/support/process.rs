@@ -222,6 +222,12 @@ impl Running {
         self.wait_until(&format!("{text:?} on stderr"), async |process| process.stderr.contains(text)).await;
     }
 
+    /// Waits until the job has read this table beside the stream so many times.
+    pub async fn wait_until_read(&mut self, table: &str, times: usize) {
+        let line = format!(".{table} has been read");
+        self.wait_until(&line, async |process| process.stderr().matches(&line).count() >= times).await;
+    }
+
     /// Waits until the job has confirmed its slot past everything committed so far.
     pub async fn wait_until_confirmed(&mut self, db: &Database, slot: &str) {
         let end = db.wal_end().await;

@@ -26,8 +26,13 @@ const FAIL_POINTS: [&str; 6] = [
 ];
 
 /// What the job logs as it enters each phase.
-const PHASES: [(&str, &str); 3] =
-    [("reading the snapshot", "snapshot"), ("streaming from", "stream"), ("; retry ", "start-up")];
+const PHASES: [(&str, &str); 5] = [
+    ("reading the snapshot", "snapshot"),
+    ("beside the stream", "re-read"),
+    ("streaming from", "stream"),
+    ("has been read", "stream"),
+    ("; retry ", "start-up"),
+];
 
 /// A series of kills, fail points, signals and cut connections.
 #[derive(Clone, Copy)]
@@ -172,7 +177,8 @@ impl Siege<'_> {
     /// Mostly lets the job get to work again, judging by its log after the first `seen` bytes.
     async fn wait_for_a_moment(&mut self, process: &mut Running, seen: usize) {
         if self.rng.u8(..8) > 0 {
-            let goals = if self.is_early() { &["snapshot", "stream"][..] } else { &["stream"] };
+            let goals =
+                if self.is_early() { &["snapshot", "re-read", "stream"][..] } else { &["re-read", "stream"] };
             let is_at_work = async |process: &Running| goals.contains(&phase(&process.stderr()[seen..]));
             process.wait_until("the job to get to work", is_at_work).await;
         }

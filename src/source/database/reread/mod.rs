@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use reader::Reader;
 use spool::Spool;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use super::driver::Driver;
@@ -25,6 +25,7 @@ const QUEUE_LENGTH: usize = 8;
 pub struct Rereads {
     source: Arc<DatabaseSource>,
     limit: BatchLimit,
+    pool: Arc<Semaphore>,
     spool_dir: PathBuf,
     reads: HashMap<ReadId, Read>,
     sender: mpsc::Sender<Result<Event>>,
@@ -46,6 +47,7 @@ impl Rereads {
         Self {
             source: Arc::new(DatabaseSource { endpoint, ..driver.source.clone() }),
             limit: driver.control.batch_limit.with_rows(driver.source.fetch_size),
+            pool: Arc::new(Semaphore::new(driver.source.pool_size)),
             spool_dir: driver.control.spool_dir(),
             reads: HashMap::new(),
             sender,
@@ -63,7 +65,10 @@ impl Rereads {
                 let (slices, orders) = mpsc::unbounded_channel();
                 let (source, events) = (Arc::clone(&self.source), self.sender.clone());
                 let mut task = JoinSet::new();
-                task.spawn(Reader { id, table, source, limit: self.limit, events }.run(orders));
+                task.spawn(
+                    Reader { id, table, source, limit: self.limit, pool: Arc::clone(&self.pool), events }
+                        .run(orders),
+                );
                 self.reads
                     .insert(id, Read { slices, spool: Spool::new(self.spool_dir.clone()), _task: task });
             }

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use crate::coordinator::{Chunk, Cut, Event, KeyRange, ReadId};
-use crate::fail_point;
 use crate::job::DatabaseSource;
 use crate::model::{BatchBuilder, Error, Result};
 use crate::server::catalog::{self, OpenWrites, TypeCatalog};
@@ -27,6 +26,8 @@ pub struct Reader {
     pub table: Arc<Captured>,
     pub source: Arc<DatabaseSource>,
     pub limit: BatchLimit,
+    /// A permit for each connection that may read at once.
+    pub pool: Arc<Semaphore>,
     pub events: mpsc::Sender<Result<Event>>,
 }
 
@@ -53,6 +54,7 @@ impl Reader {
         let (mut idle, mut builder) = (None, BatchBuilder::default());
         let mut rows = self.limit.rows.saturating_mul(FIRST_SLICE_BATCHES);
         while let Some(slice) = orders.recv().await {
+            let _turn = self.pool.acquire().await;
             let (mut view, cut) = self.take_snapshot(connection, idle.take()).await?;
             let (read, time, table) =
                 (self.id, chrono::Utc::now().timestamp_micros(), self.describe(&mut view).await?);
@@ -75,7 +77,6 @@ impl Reader {
             idle = Some(view.end().await?);
             // Only now, since openGauss numbers a commit before it logs it, and a reader waits for that.
             hand_on(last, Some(slot::horizon(connection, &self.source).await?)).await?;
-            fail_point::pass("after-slice");
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod export;
 mod planner;
 mod queue;
 mod reader;
+mod remote;
 
 use std::sync::Arc;
 
@@ -20,6 +21,8 @@ pub use export::ExportedSnapshot;
 use planner::Planner;
 use queue::{Message, Queue};
 use reader::{Reader, Room};
+use remote::Assigner;
+pub use remote::{Assignment, Joined, Split};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -43,7 +46,7 @@ pub struct Reading {
 }
 
 /// A chunk for a reader to take.
-struct Assignment {
+pub struct PlannedChunk {
     reading: usize,
     /// Counts the snapshot's chunks in the order of planning.
     number: usize,
@@ -51,7 +54,7 @@ struct Assignment {
 }
 
 /// Tells the coordinator of the snapshot, and returns what is to be read under it.
-pub async fn begin(
+async fn begin(
     snapshot: &mut ExportedSnapshot,
     survey: &Survey,
     time: i64,
@@ -87,10 +90,12 @@ pub async fn begin(
     Ok(readings)
 }
 
+/// With a `host`, that reads the chunks.
 pub async fn read(
     mut snapshot: ExportedSnapshot,
     survey: &Survey,
     readers: usize,
+    host: Option<mpsc::Sender<Assignment>>,
     driver: &mut Driver<'_>,
 ) -> Result<()> {
     let time = chrono::Utc::now().timestamp_micros();
@@ -98,38 +103,47 @@ pub async fn read(
     let Driver { source, control, .. } = *driver;
 
     let (messages, received) = mpsc::unbounded_channel();
-    let (chunks, assignments) = mpsc::channel(readers);
+    let (chunks, planned) = mpsc::channel(readers);
     let (pause, paused) = watch::channel(false);
     let mut tasks = JoinSet::new();
-    let reader = Reader {
-        readings: Arc::clone(&readings),
-        assignments: Arc::new(Mutex::new(assignments)),
-        messages: messages.clone(),
-        room: Room::new(QUEUE_SIZE),
-        limit: control.batch_limit.with_rows(source.fetch_size),
-        time,
-    };
     let in_key_order =
         (0..driver.coordinator.progress().len()).any(|sink| driver.outlet.capabilities(sink).key_order);
-    for mut reader in std::iter::repeat_n(reader, readers) {
-        if in_key_order {
-            reader.room = Room::new(QUEUE_SIZE / readers);
+    if let Some(host) = host {
+        let assigner =
+            Assigner { readings: Arc::clone(&readings), chunks: planned, messages: messages.clone(), host };
+        tasks.spawn(assigner.run(snapshot.shared.clone(), time));
+    } else {
+        let reader = Reader {
+            readings: Arc::clone(&readings),
+            planned: Arc::new(Mutex::new(planned)),
+            messages: messages.clone(),
+            room: Room::new(QUEUE_SIZE),
+            limit: control.batch_limit.with_rows(source.fetch_size),
+            time,
+        };
+        for mut reader in std::iter::repeat_n(reader, readers) {
+            if in_key_order {
+                reader.room = Room::new(QUEUE_SIZE / readers);
+            }
+            tasks.spawn(reader.run(snapshot.endpoint.clone(), snapshot.shared.clone()));
         }
-        tasks.spawn(reader.run(snapshot.endpoint.clone(), snapshot.shared.clone()));
     }
     let (options, stop) = (source.split.clone(), control.stop.clone());
     let planner =
         Planner { readings: Arc::clone(&readings), options, chunks, messages, paused, stop, planned: 0 };
     tasks.spawn(planner.run(snapshot.view));
 
-    let outcome = deliver(&readings, Queue::new(received, in_key_order), tasks, pause, driver).await;
+    let mut queue = Queue::new(received, in_key_order);
+    let outcome = deliver(&readings, &mut queue, tasks, pause, driver).await;
+    // No row of this snapshot may still be on its way when the next one begins.
+    while queue.next().await.is_some() {}
     outcome.and(driver.handle(Event::Halted).await)?;
     driver.handle(Event::CheckpointDue).await.map(drop)
 }
 
 async fn deliver(
     readings: &[Reading],
-    mut queue: Queue,
+    queue: &mut Queue,
     mut tasks: JoinSet<Result<Option<View>>>,
     pause: watch::Sender<bool>,
     driver: &mut Driver<'_>,
@@ -151,11 +165,16 @@ async fn deliver(
                 Some(Message::Estimated { reading, rows }) => {
                     driver.report(readings[reading].table.name(), |table| table.estimated_rows = Some(rows));
                 }
-                Some(Message::Plan(event)) => _ = driver.handle(event).await?,
+                Some(Message::Event(event)) => _ = driver.handle(event).await?,
                 Some(Message::Rows(queued)) => {
                     driver.pace_rows(&queued.rows.batch).await;
                     driver.handle(Event::ChunkRows(queued.rows)).await?;
                 }
+                Some(Message::Assign(assignment, place)) => {
+                    driver.handle(assignment.rows(false)).await?;
+                    place.send(assignment);
+                }
+                Some(Message::Abandoned) => return Err(Error::transient("a split was not finished")),
                 None => is_open = false,
             },
             () = stop.cancelled(), if !stop.is_cancelled() => {}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::{Assignment, Message, Reading, explain};
+use super::{Message, PlannedChunk, Reading, explain};
 use crate::coordinator::Event;
 use crate::job::SplitOptions;
 use crate::model::Result;
@@ -15,7 +15,7 @@ use crate::source::database::split::Splitter;
 pub struct Planner {
     pub readings: Arc<[Reading]>,
     pub options: SplitOptions,
-    pub chunks: mpsc::Sender<Assignment>,
+    pub chunks: mpsc::Sender<PlannedChunk>,
     pub messages: mpsc::UnboundedSender<Message>,
     /// Set while a checkpoint waits for the loose rows to end.
     pub paused: watch::Receiver<bool>,
@@ -55,13 +55,13 @@ impl Planner {
                 };
                 let _ = self
                     .messages
-                    .send(Message::Plan(Event::ChunkPlanned { table: index, chunk: chunk.clone() }));
-                place.send(Assignment { reading: index, number: self.planned, chunk });
+                    .send(Message::Event(Event::ChunkPlanned { table: index, chunk: chunk.clone() }));
+                place.send(PlannedChunk { reading: index, number: self.planned, chunk });
                 self.planned += 1;
                 // All rows of a table that cannot resume are loose until its last chunk is in.
                 may_pause = reading.resumable;
             }
         }
-        Ok(self.messages.send(Message::Plan(Event::TablePlanned { table: index })).is_ok())
+        Ok(self.messages.send(Message::Event(Event::TablePlanned { table: index })).is_ok())
     }
 }

@@ -9,14 +9,22 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, timeout_at};
 
+use super::Assignment;
 use crate::coordinator::{ChunkRows, Event};
 
 /// How long later chunks wait for a silent one.
 const PATIENCE: Duration = Duration::from_millis(50);
 
 pub enum Message {
-    Estimated { reading: usize, rows: u64 },
-    Plan(Event),
+    Estimated {
+        reading: usize,
+        rows: u64,
+    },
+    Event(Event),
+    /// A chunk for the host to read, and its place in the host's queue.
+    Assign(Assignment, mpsc::OwnedPermit<Assignment>),
+    /// The host has given up on a chunk.
+    Abandoned,
     Rows(QueuedRows),
 }
 

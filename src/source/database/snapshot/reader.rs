@@ -6,7 +6,7 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::copy::{ChunkCopy, Piece};
 use super::queue::{Message, QueuedRows};
-use super::{Assignment, Reading};
+use super::{PlannedChunk, Reading};
 use crate::coordinator::ChunkRows;
 use crate::job::Endpoint;
 use crate::model::{Batch, BatchBuilder, Error, Result};
@@ -16,7 +16,7 @@ use crate::source::BatchLimit;
 #[derive(Clone)]
 pub struct Reader {
     pub readings: Arc<[Reading]>,
-    pub assignments: Arc<Mutex<mpsc::Receiver<Assignment>>>,
+    pub planned: Arc<Mutex<mpsc::Receiver<PlannedChunk>>>,
     pub messages: mpsc::UnboundedSender<Message>,
     pub room: Room,
     pub limit: BatchLimit,
@@ -45,7 +45,7 @@ impl Reader {
     /// Connects when there is a first chunk for it, and reads until there are no more.
     pub async fn run(self, endpoint: Endpoint, snapshot: SharedSnapshot) -> Result<Option<View>> {
         let (mut joined, mut builder) = (None, BatchBuilder::default());
-        while let Some(Assignment { reading, number, chunk }) = self.next_chunk().await {
+        while let Some(PlannedChunk { reading, number, chunk }) = self.next_chunk().await {
             let view = match &mut joined {
                 Some(view) => view,
                 None => joined.insert(View::join(&endpoint, &snapshot).await?),
@@ -70,8 +70,8 @@ impl Reader {
         Ok(None)
     }
 
-    async fn next_chunk(&self) -> Option<Assignment> {
-        self.assignments.lock().await.recv().await
+    async fn next_chunk(&self) -> Option<PlannedChunk> {
+        self.planned.lock().await.recv().await
     }
 
     async fn send(&self, chunk: usize, rows: ChunkRows) -> Result<()> {
