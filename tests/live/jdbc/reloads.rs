@@ -15,7 +15,10 @@ pub fn cases() -> Vec<Case> {
     let mut cases = on_each_target![
         a_reader_counts_every_row_under_writes_and_across_a_kill,
         a_crash_on_either_side_of_the_merge_is_safe,
+        a_restart_goes_on_from_the_staged_rows_unless_they_are_gone,
+        a_truncate_at_the_source_ends_a_reload,
         what_belongs_to_the_target_stays,
+        a_key_without_a_unique_index_will_do,
         rows_may_trade_unique_values,
         refused_rows_can_be_mended_at_the_source,
         a_column_is_added_in_mid_reload,
@@ -136,6 +139,45 @@ async fn a_crash_on_either_side_of_the_merge_is_safe(server: Server, to: To) {
         db.wait_until_released(&job.slot).await;
         follow(&db, &target, &job, r"UPDATE t SET v = 'é''\' WHERE id = 1; DELETE FROM t WHERE id = 2").await;
         assert_eq!(staging_tables(&target).await, [""; 0]);
+    }
+}
+
+async fn a_restart_goes_on_from_the_staged_rows_unless_they_are_gone(server: Server, to: To) {
+    for are_gone in [false, true] {
+        let (db, target, job) = spoilt(&server, to, KEYED, 3000, "").await;
+        let mut running = slowly(&job, 200).streaming().await;
+        resnapshot(&job).await;
+        wait_for_staged_rows(&mut running, &target).await;
+        running.kill().await;
+        db.wait_until_released(&job.slot).await;
+        let staging = staging_tables(&target).await.into_iter().find(|it| it.ends_with("_rows")).unwrap();
+        let sql = if are_gone { "DROP TABLE {}" } else { "UPDATE {} SET v = 'staged' WHERE id = 1" };
+        target.execute(&sql.replace("{}", &staging)).await;
+        job.catch_up().await;
+        let first = if are_gone { "v1" } else { "staged" };
+        assert_eq!(target.rows("SELECT v FROM t WHERE id IN (1, 3000) ORDER BY id").await, [first, "v3000"]);
+        assert_eq!(target.rows("SELECT count(*) FROM t").await, ["3000"]);
+    }
+}
+
+async fn a_truncate_at_the_source_ends_a_reload(server: Server, to: To) {
+    let (db, target, job) = spoilt(&server, to, KEYED, LARGE, "").await;
+    let mut running = slowly(&job, 2000).streaming().await;
+    resnapshot(&job).await;
+    wait_for_staged_rows(&mut running, &target).await;
+    db.execute(&format!("{}; INSERT INTO t VALUES (1, 'after')", server.emptying(&["t"]).await)).await;
+    finish(running, &db, &target, &job).await;
+}
+
+async fn a_key_without_a_unique_index_will_do(server: Server, to: To) {
+    for (columns, options) in [(KEYED, ""), ("id int, v text", "primary_keys = [v]")] {
+        let (db, target) = pair(&server, to, columns).await;
+        target.execute("CREATE TABLE t (id int, v text)").await;
+        let job = target.job(&db, &["t"], options);
+        follow(&db, &target, &job, "INSERT INTO t VALUES (1, 'a'), (2, 'b')").await;
+        target.execute("INSERT INTO t VALUES (1, 'a'), (3, 'c')").await;
+        resnapshot(&job).await;
+        follow(&db, &target, &job, "UPDATE t SET id = 4 WHERE id = 2").await;
     }
 }
 
