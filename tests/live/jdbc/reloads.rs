@@ -284,9 +284,9 @@ async fn a_user_who_may_not_create_tables_can_reload(server: Server, to: To) {
         running.wait_for_log(warning).await;
         db.execute("UPDATE t SET v = 'second' WHERE id = 1").await;
         running.wait_until_confirmed(&db, &job.slot).await;
-        running.kill().await;
+        let killed = running.kill().await;
         let kept = if may_create_temporary { "3000" } else { "0" };
-        assert_eq!(target.rows("SELECT count(*) FROM t WHERE v = 'spoilt'").await, [kept]);
+        assert_eq!(target.rows("SELECT count(*) FROM t WHERE v = 'spoilt'").await, [kept], "{killed}");
         db.wait_until_released(&job.slot).await;
         follow(&db, &target, &job, "DELETE FROM t WHERE id = 2").await;
     }

@@ -24,8 +24,8 @@ pub struct Syntax {
     /// The type of a text of any length.
     pub long_text: &'static str,
     pub drop_temporary: &'static str,
-    /// The schema of a temporary table, unless it can be in any.
-    pub temporary_schema: Option<&'static str>,
+    /// Whether a temporary table is in an ordinary schema. If not, its name must have none.
+    pub temporary_has_schema: bool,
     /// Whether DDL commits the open transaction.
     pub ddl_commits: bool,
 }
@@ -127,6 +127,9 @@ pub trait Dialect: Send + Sync {
     }
 
     fn table(&self, name: &TargetName) -> String {
-        format!("{}.{}", self.identifier(&name.schema), self.identifier(&name.table))
+        match &*name.schema {
+            "" => self.identifier(&name.table),
+            schema => format!("{}.{}", self.identifier(schema), self.identifier(&name.table)),
+        }
     }
 }

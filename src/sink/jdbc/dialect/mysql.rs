@@ -25,7 +25,7 @@ impl Dialect for MySql {
             begin: "START TRANSACTION",
             long_text: "longtext",
             drop_temporary: "DROP TEMPORARY TABLE",
-            temporary_schema: None,
+            temporary_has_schema: true,
             ddl_commits: true,
         }
     }

@@ -56,7 +56,7 @@ impl<T: Family> Dialect for T {
             begin: "START TRANSACTION ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED",
             long_text: "text",
             drop_temporary: "DROP TABLE",
-            temporary_schema: Some("pg_temp"),
+            temporary_has_schema: false,
             ddl_commits: false,
         }
     }

@@ -35,8 +35,8 @@ impl Staging {
 
     /// A refusal leaves the open transaction as it was.
     pub async fn create_temporary(link: &mut Link, name: TargetName, mapping: &Mapping) -> Result<Self> {
-        let schema =
-            mapping.dialect.syntax().temporary_schema.unwrap_or(&mapping.target.name.schema).to_owned();
+        let has_schema = mapping.dialect.syntax().temporary_has_schema;
+        let schema = if has_schema { mapping.target.name.schema.clone() } else { String::new() };
         let (staging, sql) = Self::define(TargetName { schema, ..name }, true, mapping);
         let target = link.transaction().await?;
         target.savepoint().await?;
