@@ -19,6 +19,9 @@ pub struct Progress {
     pub position: Option<Lsn>,
     /// The last change delivered of a transaction that was cut short.
     pub(super) partial: Option<Position>,
+    /// Why the job may not go on from here, whatever the server looks like by now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
     /// Whether the first snapshot is over. Later reads go beside the stream.
     pub(super) has_streamed: bool,
     /// No snapshot row has been given this ordinal, or a higher one.

@@ -26,6 +26,9 @@ pub struct TableProgress {
     /// The OID of its entry in the publication. Another entry means a time without one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub membership: Option<u32>,
+    /// Why the sink's rows may be wrong, though its changes go on. Only a new read clears it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<String>,
     #[serde(default, skip_serializing_if = "TableState::is_streaming")]
     pub(super) state: TableState,
 }
@@ -87,6 +90,7 @@ impl TableProgress {
             key: facts.table.key_names(),
             partitions: facts.partitions.clone(),
             membership: None,
+            doubt: None,
             state,
         }
     }

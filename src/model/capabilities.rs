@@ -17,6 +17,9 @@ pub struct Capabilities {
     /// that [is of a snapshot](crate::Change::is_snapshot) begins a reload, and
     /// [`ChangeKind::Loaded`](crate::ChangeKind::Loaded) ends it.
     pub stages_reloads: bool,
+    /// The sink is a copy of the tables. Unless the job follows schema changes, it stops when DDL
+    /// would leave that copy stale. Other sinks then get a warning, and go on.
+    pub keeps_copy: bool,
     /// The sink's format has no truncate, so what it has committed of a table cannot be taken back.
     pub(crate) refuses_truncates: bool,
 }
@@ -35,6 +38,11 @@ impl Capabilities {
     /// Sets [`key_order`](Self::key_order).
     pub const fn with_key_order(self, key_order: bool) -> Self {
         Self { key_order, ..self }
+    }
+
+    /// Sets [`keeps_copy`](Self::keeps_copy).
+    pub const fn with_keeps_copy(self, keeps_copy: bool) -> Self {
+        Self { keeps_copy, ..self }
     }
 
     /// Sets [`stages_reloads`](Self::stages_reloads).

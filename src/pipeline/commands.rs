@@ -84,7 +84,7 @@ impl Pipeline {
             database::remove(source, &progress.unwrap_or_default()).await?;
         }
         for mut named in if sinks.is_empty() { sinks::of_job(&job) } else { sinks } {
-            let context = named.context(job.id(), &[], false)?;
+            let context = named.context(&job, &[], false)?;
             named
                 .sink
                 .forget(&context)

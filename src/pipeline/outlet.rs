@@ -104,7 +104,7 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
     async fn open_sink(&mut self, index: usize, tables: &[Arc<Table>]) -> Result<P> {
         let (job, open) = (self.job.id(), &mut self.sinks[index]);
         let stored = self.ledger.sinks.get(&open.named.id).cloned();
-        let context = open.named.context(job, tables, stored.is_none())?;
+        let context = open.named.context(self.job, tables, stored.is_none())?;
         let (id, place) = (&open.named.id, format!("sink {}", open.named.id));
         let own = patiently(id, open.named.sink.open(&context)).await?;
         let own = own.map(|checkpoint| Ledger::open(&checkpoint, job, &place)).transpose()?;

@@ -16,9 +16,10 @@ pub struct NamedSink {
 }
 
 impl NamedSink {
-    pub fn context(&mut self, job: &str, tables: &[Arc<Table>], first_run: bool) -> Result<SinkContext> {
+    pub fn context(&mut self, job: &Job, tables: &[Arc<Table>], first_run: bool) -> Result<SinkContext> {
         let tables = tables.iter().map(|table| self.transform.table(table)).collect::<Result<_>>()?;
-        Ok(SinkContext { id: format!("{job}.{}", self.id), tables, first_run })
+        let follows_schema = job.database().is_some_and(|source| source.follows_schema);
+        Ok(SinkContext { id: format!("{}.{}", job.id(), self.id), tables, first_run, follows_schema })
     }
 
     pub fn capabilities(&self) -> Capabilities {

@@ -27,6 +27,14 @@ pub trait Sink: Send {
         Ok(Vec::new())
     }
 
+    /// For each table, text that stays the same for as long as its rows go to the very same place, and
+    /// that differs once that place is another or was made anew. `None` if the sink cannot tell, or not yet.
+    ///
+    /// Asked after `open` and after a commit. The job reads a table again if its text has changed.
+    async fn destinations(&mut self, tables: &[TableName]) -> Result<Vec<Option<String>>> {
+        Ok(vec![None; tables.len()])
+    }
+
     /// What the sink can do. Asked after each `open`. By default it claims nothing but what
     /// [`is_transactional`](Sink::is_transactional) says.
     fn capabilities(&self) -> Capabilities {
@@ -95,12 +103,13 @@ pub struct SinkContext {
     pub(crate) id: String,
     pub(crate) tables: Vec<Arc<Table>>,
     pub(crate) first_run: bool,
+    pub(crate) follows_schema: bool,
 }
 
 impl SinkContext {
     /// A context for the tests of a sink. See [`testing`](crate::testing) for its tables.
     pub fn new(id: impl Into<String>, tables: Vec<Arc<Table>>, is_first_run: bool) -> Self {
-        Self { id: id.into(), tables, first_run: is_first_run }
+        Self { id: id.into(), tables, first_run: is_first_run, follows_schema: false }
     }
 
     /// Names this sink of this job, the same in every run: a key to store the checkpoint under.
@@ -119,5 +128,10 @@ impl SinkContext {
     /// it is about to get everything from the start.
     pub fn is_first_run(&self) -> bool {
         self.first_run
+    }
+
+    /// Whether the job has `schema-changes.enabled`, so that the sink may alter its tables to match.
+    pub fn follows_schema_changes(&self) -> bool {
+        self.follows_schema
     }
 }

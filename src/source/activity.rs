@@ -67,6 +67,8 @@ pub struct TableReport {
     pub estimated_rows: Option<u64>,
     /// Whether nothing is left to read.
     pub done: bool,
+    /// Why some sink's rows of the table may be wrong, until `resnapshot` has it read again.
+    pub stale: Option<String>,
 }
 
 /// The [`Report`] that a job keeps up to date, shared with whoever watches it.

@@ -41,6 +41,8 @@ pub struct DatabaseSource {
     pub status_interval: Duration,
     /// `table-discovery.interval.ms`: how often to look for new and replaced tables.
     pub discovery_interval: Duration,
+    /// `schema-changes.enabled`.
+    pub follows_schema: bool,
     /// `slot.standby`: wait for the slot to come free instead of failing.
     pub standby: bool,
 }

@@ -86,6 +86,7 @@ impl DatabaseSource {
                 .get("table-discovery.interval.ms")
                 .millis(1)
                 .unwrap_or(Duration::from_secs(2)),
+            follows_schema: options.get("schema-changes.enabled").boolean().unwrap_or(false),
             standby: options.get("slot.standby").boolean().unwrap_or(false),
             endpoint: endpoint?,
             tables: tables?,
@@ -215,8 +216,8 @@ fn options_without_effect(options: &Options) {
     }
     let readers = options.get("incremental.parallelism");
     readers.ignored_above_one("a slot has one reader; split the tables over several jobs instead");
-    let always = "added and dropped columns are always followed";
-    options.get("schema-changes.enabled").ignored_if(false, always);
+    let always =
+        "`schema-changes.enabled` follows every kind of change, since a copy that skips one goes wrong";
     options.get("schema-changes.include").ignored(always);
     options.get("schema-changes.exclude").ignored(always);
     options.get("debezium.snapshot.mode").ignored("use `startup.mode`");

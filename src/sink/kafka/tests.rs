@@ -30,6 +30,7 @@ fn context(tables: &[&Arc<Table>]) -> SinkContext {
         id: "slot.kafka".into(),
         tables: tables.iter().copied().cloned().collect(),
         first_run: true,
+        follows_schema: false,
     }
 }
 

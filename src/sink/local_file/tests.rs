@@ -22,7 +22,7 @@ fn options(root: &Path, folder: &str) -> LocalFileSink {
 }
 
 fn context(id: &str) -> SinkContext {
-    SinkContext { id: id.to_owned(), tables: vec![numbers("a")], first_run: true }
+    SinkContext::new(id, vec![numbers("a")], true)
 }
 
 fn numbers(name: &str) -> Arc<Table> {
