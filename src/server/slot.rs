@@ -18,22 +18,27 @@ pub struct Slot {
     pub restart: Option<Lsn>,
     /// Whether the server has removed WAL or catalog rows that the slot needs.
     pub invalidated: bool,
+    /// The server's word for why.
+    invalidation_reason: Option<String>,
 }
 
 impl Slot {
     pub async fn find(connection: &mut Connection, name: &str) -> Result<Option<Self>> {
-        let (confirmed, pid, invalidated) = match connection.dialect() {
-            Dialect::OpenGauss { .. } => ("confirmed_flush", "NULL", "false"),
-            Dialect::Postgres { major: ..13 } => ("confirmed_flush_lsn", "active_pid", "false"),
-            Dialect::Postgres { major: 13..17 } => {
-                ("confirmed_flush_lsn", "active_pid", "wal_status = 'lost'")
+        let (confirmed, pid, reason) = match connection.dialect() {
+            Dialect::OpenGauss { .. } => ("confirmed_flush", "NULL", "NULL"),
+            Dialect::Postgres { major: ..13 } => ("confirmed_flush_lsn", "active_pid", "NULL"),
+            Dialect::Postgres { major: 13..16 } => {
+                ("confirmed_flush_lsn", "active_pid", "CASE WHEN wal_status = 'lost' THEN 'wal_removed' END")
             }
-            Dialect::Postgres { .. } => {
-                ("confirmed_flush_lsn", "active_pid", "invalidation_reason IS NOT NULL")
-            }
+            Dialect::Postgres { major: 16 } => (
+                "confirmed_flush_lsn",
+                "active_pid",
+                "CASE WHEN conflicting THEN 'conflicting' WHEN wal_status = 'lost' THEN 'wal_removed' END",
+            ),
+            Dialect::Postgres { .. } => ("confirmed_flush_lsn", "active_pid", "invalidation_reason"),
         };
         let query = format!(
-            "SELECT plugin, database, active, {pid}, {confirmed}, restart_lsn, {invalidated} \
+            "SELECT plugin, database, active, {pid}, {confirmed}, restart_lsn, {reason} \
              FROM pg_catalog.pg_replication_slots WHERE slot_name = {}",
             quote_literal(name),
         );
@@ -46,8 +51,24 @@ impl Slot {
             active_pid: record.optional(3).and_then(|pid| pid.parse().ok()),
             confirmed: position(4),
             restart: position(5),
-            invalidated: record.optional(6) == Some("t"),
+            invalidated: record.optional(6).is_some(),
+            invalidation_reason: record.optional(6).map(str::to_owned),
         }))
+    }
+
+    /// Why the server has invalidated the slot, as a clause that names the setting behind it.
+    pub fn invalidation(&self) -> Option<String> {
+        let cause = match self.invalidation_reason.as_deref()? {
+            "wal_removed" => "the server removed WAL that it needs (see max_slot_wal_keep_size)",
+            "idle_timeout" => "no job read it for longer than idle_replication_slot_timeout",
+            "rows_removed" => "the primary removed catalog rows that it needs (see hot_standby_feedback)",
+            "wal_level_insufficient" => "wal_level on the primary was set below logical",
+            "conflicting" => {
+                "it conflicted with recovery (see hot_standby_feedback and the primary's wal_level)"
+            }
+            other => return Some(format!("the server gives the reason {other}")),
+        };
+        Some(cause.to_owned())
     }
 
     pub async fn remove(connection: &mut Connection, name: &str) -> Result<()> {
