@@ -12,6 +12,7 @@ tests:
       - { series: 'gauss_cdc_lag_seconds{job="gauss-cdc",instance="a"}', values: 900x20 }
       - { series: 'gauss_cdc_retained_wal_bytes{job="gauss-cdc",instance="a"}', values: 1000000x20 }
       - { series: 'gauss_cdc_parse_errors_total{job="gauss-cdc",instance="a"}', values: 0x20 }
+      - { series: 'gauss_cdc_table_stale{job="gauss-cdc",instance="a",table="d.s.t"}', values: 0x20 }
     promql_expr_test:
       - { expr: ALERTS, eval_time: 15m, exp_samples: [] }
 
@@ -24,12 +25,14 @@ tests:
       - { series: 'gauss_cdc_lag_seconds{job="gauss-cdc",instance="b"}', values: 900x20 }
       - { series: 'gauss_cdc_retained_wal_bytes{job="gauss-cdc",instance="b"}', values: 12884901888x20 }
       - { series: 'gauss_cdc_parse_errors_total{job="gauss-cdc",instance="b"}', values: 0+1x20 }
+      - { series: 'gauss_cdc_table_stale{job="gauss-cdc",instance="b",table="d.s.t"}', values: 1x20 }
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 15m
         exp_samples:
           - { labels: '{alertname="GaussCdcDown",instance="a"}', value: 1 }
           - { labels: '{alertname="GaussCdcSourceSilent",instance="b"}', value: 1 }
+          - { labels: '{alertname="GaussCdcTableStale",instance="b"}', value: 1 }
           - { labels: '{alertname="GaussCdcLagging",instance="b"}', value: 1 }
           - { labels: '{alertname="GaussCdcRetainedWal",instance="b"}', value: 1 }
           - { labels: '{alertname="GaussCdcSkippingMessages",instance="b"}', value: 1 }

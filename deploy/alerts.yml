@@ -2,6 +2,7 @@
 groups:
   - name: gauss-cdc
     rules:
+      # A job that refuses to go on has exited too: `gauss-cdc status` says why.
       # A job that is down reports no retained WAL, so this is the only alert that it raises.
       - alert: GaussCdcDown
         expr: up{job="gauss-cdc"} == 0
@@ -17,7 +18,15 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} hears nothing from its source. Read its log."
+          summary: "{{ $labels.instance }} is stalled, or hears nothing from its source. Its /health says which."
+
+      - alert: GaussCdcTableStale
+        expr: gauss_cdc_table_stale == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The copy of {{ $labels.table }} may be wrong. gauss-cdc status says why, and resnapshot mends it."
 
       # Changes wait during a snapshot by design.
       - alert: GaussCdcLagging

@@ -1,6 +1,7 @@
 //! What this crate's own tests and benchmarks need beyond the API. No promise covers it.
 
 pub use crate::decode::{Charset, Commit, Decoder, DecoderSetup, Event, Plugin, Relation, Tuple, copy_row};
+pub use crate::durable::seal;
 pub use crate::format::{Encoder, FormatOptions, Messages};
 pub use crate::job::{Endpoint, Host, Secret, SslMode, TlsOptions};
 #[cfg(feature = "kafka")]

@@ -62,5 +62,5 @@ pub use pipeline::{
 };
 pub use sink::{Capabilities, History, Sink, SinkContext};
 pub use source::database::{Assignment, ChunkPlan, Split, Strategy, TablePlan};
-pub use source::{Finding, Phase, Report, TableReport};
+pub use source::{Failure, Finding, Phase, Report, TableReport, Wait};
 pub use verify::{Comparison, Difference, DifferenceKind, verify};

@@ -28,6 +28,7 @@ const EXIT_INVALID: u8 = 2;
 fn main() -> ExitCode {
     let Arguments { command, log } = Arguments::from_command_line();
     let terminal = log.install();
+    let fatal_code = if let Command::Run(run) = &command { run.fatal_exit_code } else { None };
     let outcome = tokio::runtime::Runtime::new()
         .map_err(|error| Error::fatal(format!("cannot start threads: {error}")))
         .and_then(|runtime| {
@@ -36,7 +37,7 @@ fn main() -> ExitCode {
             runtime.shutdown_background();
             outcome
         });
-    outcome.unwrap_or_else(|error| fail(&error))
+    outcome.unwrap_or_else(|error| fail(&error, fatal_code))
 }
 
 async fn execute(command: Command, terminal: Option<Terminal>) -> Result<ExitCode> {
@@ -57,12 +58,16 @@ async fn execute(command: Command, terminal: Option<Terminal>) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-fn fail(error: &Error) -> ExitCode {
+fn fail(error: &Error, fatal_code: Option<u8>) -> ExitCode {
     if error.kind() == ErrorKind::Closed {
         return ExitCode::SUCCESS;
     }
     for line in error.to_string().lines() {
         tracing::error!("{line}");
     }
-    if error.kind() == ErrorKind::InvalidJob { ExitCode::from(EXIT_INVALID) } else { ExitCode::FAILURE }
+    match (error.kind(), fatal_code) {
+        (ErrorKind::InvalidJob, _) => ExitCode::from(EXIT_INVALID),
+        (ErrorKind::Fatal, Some(code)) => ExitCode::from(code),
+        _ => ExitCode::FAILURE,
+    }
 }

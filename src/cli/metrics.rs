@@ -68,6 +68,8 @@ impl Collector for Metrics {
         family(out, "snapshot_rows", "Snapshot rows read.", rows)?;
         let sizes = tables().filter_map(|(label, t)| Some((label, ConstGauge::new(t.estimated_rows?))));
         family(out, "snapshot_estimated_rows", "A table's estimated size.", sizes)?;
+        let stale = tables().map(|(label, table)| (label, flag(table.stale.is_some())));
+        family(out, "table_stale", "1 while a sink's rows of the table may be wrong.", stale)?;
         let done = tables().map(|(label, table)| (label, flag(table.done)));
         family(out, "snapshot_done", "1 once a table is read.", done)
     }
@@ -91,11 +93,13 @@ mod tests {
     fn names_are_escaped_and_unknown_values_left_out() {
         let mut table = gauss_cdc::TableReport::default();
         (table.table, table.rows) = ("d.s.\"a\\b\"\n".to_owned(), 7);
+        table.stale = Some("a column changed its type".to_owned());
         let mut report = Report::default();
         (report.tables, report.lag_seconds) = (vec![table], Some(0.5));
         let text = Metrics { job_name: "orders".into(), report, healthy: true }.into_text();
         let has = |line: &str| text.lines().any(|other| other == line);
         assert!(has(r#"gauss_cdc_snapshot_rows_total{table="d.s.\"a\\b\"\n"} 7"#), "{text}");
+        assert!(has(r#"gauss_cdc_table_stale{table="d.s.\"a\\b\"\n"} 1"#), "{text}");
         assert!(has("gauss_cdc_lag_seconds 0.5") && has(r#"gauss_cdc_phase{phase="starting"} 1"#), "{text}");
         // OpenMetrics would name the family without `_total`.
         assert!(has("# TYPE gauss_cdc_changes_total counter") && has("gauss_cdc_changes_total 0"), "{text}");

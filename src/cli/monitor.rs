@@ -20,11 +20,14 @@ const MAX_CLIENTS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A wait as short as this explains nothing.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
+
 pub struct Monitor {
     job_name: String,
     handle: Handle,
     started: SystemTime,
-    /// How long the source may be silent.
+    /// How long the source may be silent, or anything else hold the job up.
     max_silence: Duration,
 }
 
@@ -77,24 +80,33 @@ impl Monitor {
 
     fn respond(&self, method: &Method, path: &str) -> http::Result<Response<String>> {
         let report = self.handle.report();
-        let silence = report.last_contact.unwrap_or(self.started).elapsed().unwrap_or_default();
-        let (phase, healthy) = (phase_name(report.phase), is_healthy(&report, silence > self.max_silence));
+        let (phase, trouble) = (phase_name(report.phase), self.trouble(&report));
+        let healthy = trouble.is_none();
         let (status, body) = match path {
             _ if !matches!(*method, Method::GET | Method::HEAD) => (405, "use GET\n".to_owned()),
             "/metrics" => (200, Metrics { job_name: self.job_name.clone(), report, healthy }.into_text()),
             "/health" if healthy => (200, format!("ok: {phase}\n")),
-            "/health" => (503, format!("{phase}; the source has been silent for {} s\n", silence.as_secs())),
+            "/health" => (503, format!("{phase}; {}\n", trouble.unwrap_or_default())),
             _ => (404, "the paths are /metrics and /health\n".to_owned()),
         };
         let response = Response::builder().status(status).header("Content-Type", CONTENT_TYPE);
         response.header("Allow", "GET, HEAD").body(body)
     }
-}
 
-fn is_healthy(report: &Report, is_silent: bool) -> bool {
-    match report.phase {
-        Phase::Standby => true,
-        Phase::Stopped => false,
-        _ => !is_silent,
+    /// What keeps the job from being healthy.
+    fn trouble(&self, report: &Report) -> Option<String> {
+        let age = |since: SystemTime| since.elapsed().unwrap_or_default();
+        let silence = age(report.last_contact.unwrap_or(self.started));
+        let is_silent = silence > self.max_silence;
+        // A job that waits does not listen to its source, so a wait explains the silence that it overlaps.
+        let wait = report.waits.first().filter(|wait| {
+            age(wait.since) > self.max_silence || (is_silent && age(wait.since) > BRIEF_WAIT.min(silence / 2))
+        });
+        match (report.phase, wait) {
+            (Phase::Standby, _) => None,
+            (Phase::Stopped, _) => Some("the job has ended".to_owned()),
+            (_, Some(wait)) => Some(format!("stalled for {} s: {}", age(wait.since).as_secs(), wait.reason)),
+            _ => is_silent.then(|| format!("the source has been silent for {} s", silence.as_secs())),
+        }
     }
 }

@@ -20,10 +20,13 @@ pub struct RunArguments {
     /// Serve /metrics for Prometheus and /health at HOST:PORT, or at PORT on 127.0.0.1
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
-    /// How long the source may give no sign of life before /health fails
+    /// How long the job may be stalled, or its source silent, before /health fails
     #[arg(long, value_name = "SECONDS", default_value_t = 60, requires = "metrics")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     health_timeout: u64,
+    /// Exit with this code instead of 1 when the job cannot go on until someone acts
+    #[arg(long, value_name = "CODE", value_parser = clap::value_parser!(u8).range(1..))]
+    pub fatal_exit_code: Option<u8>,
     /// Log progress instead of drawing it, even on a terminal
     #[arg(long)]
     no_progress: bool,

@@ -11,22 +11,36 @@ pub async fn run(job: &Job, json: bool) -> Result<()> {
     if json {
         return print_json(&status);
     }
+    let absent = if status.server_error.is_some() { "unknown" } else { "none" };
+    let usage = if status.slot_active { "in use" } else { "idle" };
     let facts = [
         ("phase", Some(phase_name(status.phase))),
-        ("position", status.position),
-        (
-            "slot",
-            status.slot.map(|slot| format!("{slot}, {}", if status.slot_active { "in use" } else { "idle" })),
-        ),
+        ("position", status.position.or_else(|| Some("none".to_owned()))),
+        ("slot", status.slot.map(|slot| format!("{slot}, {usage}"))),
         ("lag", lag(status.lag_bytes, status.lag_seconds)),
         ("retained WAL", status.retained_wal_bytes.map(|bytes| HumanBytes(bytes).to_string())),
     ];
-    print_table(&facts.map(|(name, value)| [name.to_owned(), value.unwrap_or_else(|| "none".to_owned())]))?;
+    let mut rows =
+        Vec::from(facts.map(|(name, value)| [name.to_owned(), value.unwrap_or_else(|| absent.to_owned())]));
+    for (name, trouble) in [
+        ("server", status.server_error),
+        ("waiting", status.waiting),
+        ("refusal", status.refusal),
+        ("last error", status.last_error.map(|error| format!("{}: {}", error.time, error.message))),
+    ] {
+        let names = std::iter::once(name).chain(std::iter::repeat(""));
+        let lines = trouble.iter().flat_map(|text| text.lines());
+        rows.extend(names.zip(lines).map(|(name, line)| [name, line].map(str::to_owned)));
+    }
+    print_table(&rows)?;
     if status.tables.is_empty() {
         return Ok(());
     }
     let mut rows = vec![["TABLE", "SNAPSHOT"].map(str::to_owned)];
-    rows.extend(status.tables.iter().map(|table| [table.table.clone(), snapshot(table)]));
+    rows.extend(status.tables.iter().map(|table| match &table.stale {
+        Some(why) => [table.table.clone(), format!("{}, but stale: {why}", snapshot(table))],
+        None => [table.table.clone(), snapshot(table)],
+    }));
     print("")?;
     print_table(&rows)
 }

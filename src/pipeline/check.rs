@@ -2,11 +2,13 @@
 
 use super::ledger::Ledger;
 use super::state::{CUSTOM_STORE, StateDirectory};
+use super::status::stale_tables;
 use super::{Pipeline, sinks};
-use crate::job::{Job, SourceSpec};
-use crate::model::Error;
+use crate::coordinator::Progress;
+use crate::job::{DatabaseSource, Job, SourceSpec};
+use crate::model::{Error, Result};
 use crate::source::Finding;
-use crate::source::database::{self, Inspection};
+use crate::source::database::{self, Inspection, Requests};
 
 /// Looks at the job's source, state and sinks, and reports every problem at once. Changes nothing.
 pub async fn check(job: &Job) -> Vec<Finding> {
@@ -48,7 +50,10 @@ impl Pipeline {
                 // The state of a standby instance is out of date by design.
                 let in_state = sinks.iter().map(|sink| &sink.id).filter(|_| !source.standby);
                 let progress = ledger.progress(in_state).map_err(&mut note).unwrap_or_default();
-                database::inspect(source, &progress).await
+                let mut inspection = database::inspect(source, &progress).await;
+                let stored = of_checkpoints(job, source, &progress, &inspection.findings);
+                inspection.findings.extend(stored.map_err(&mut note).unwrap_or_default());
+                inspection
             }
             #[cfg(feature = "kafka")]
             SourceSpec::Kafka(source) => {
@@ -72,4 +77,36 @@ impl Pipeline {
         problems.extend(plain.flat_map(|sink| sinks::limits_of_plain(job, &sink.id)).map(Finding::warning));
         findings.into_iter().chain(problems).collect()
     }
+}
+
+/// What earlier runs have recorded as wrong, unless it has been `told` already.
+fn of_checkpoints(
+    job: &Job,
+    source: &DatabaseSource,
+    sinks: &[Progress],
+    told: &[Finding],
+) -> Result<Vec<Finding>> {
+    if sinks.is_empty() {
+        return Ok(Vec::new());
+    }
+    let requests = Requests::of(Some(&job.state_dir)).pending()?;
+    let mut findings = Vec::new();
+    let refusal = sinks.iter().find_map(|sink| sink.refusal.as_ref());
+    if let Some(refusal) = refusal.filter(|it| !told.iter().any(|finding| finding.to_string().contains(*it)))
+    {
+        findings.push(match requests.is_empty() {
+            true => Finding::error(format!("the job has refused to go on: {refusal}")),
+            false => {
+                Finding::warning(format!("a resnapshot has been asked for, after this refusal: {refusal}"))
+            }
+        });
+    }
+    for (table, why) in stale_tables(source, sinks)? {
+        if !requests.iter().any(|request| request.table.to_string() == table) {
+            findings.push(Finding::warning(format!(
+                "{table} is stale until `gauss-cdc resnapshot` has it read again: {why}"
+            )));
+        }
+    }
+    Ok(findings)
 }

@@ -12,6 +12,7 @@ mod state;
 mod status;
 mod supervisor;
 mod throttle;
+mod watched;
 
 pub use check::check;
 pub use commands::{drop_job, plan, resnapshot};

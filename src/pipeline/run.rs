@@ -13,11 +13,11 @@ use super::state::{CUSTOM_STORE, StateDirectory};
 use super::supervisor::supervise;
 use super::throttle::Throttle;
 use super::{ChangeStream, CheckpointStore, Enumerator};
-use crate::job::{Job, SourceSpec};
+use crate::job::{Job, SinkKind, SourceSpec};
 use crate::model::{Error, Result};
 use crate::sink::Sink;
 use crate::source::database::{Assignment, Database};
-use crate::source::{Activity, Control, Phase, Report};
+use crate::source::{Activity, Control, Failure, Phase, Report};
 
 /// How often `status` gets news.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -126,16 +126,22 @@ impl Pipeline {
         let activity = self.control.activity.clone();
         let outcome = self.run_in_state().await;
         crate::server::finish_cancelling().await;
-        activity.enter(Phase::Stopped);
+        note_end(&activity, &outcome);
         outcome
     }
 
     async fn run_in_state(self) -> Result<()> {
-        let Self { job, sinks, store, host, mut control } = self;
+        let Self { mut job, sinks, store, host, mut control } = self;
         if host.is_some() && (sinks.len() != 1 || job.database().is_none()) {
             return Err(Error::invalid_job(
                 "an enumerator needs a database source, and one custom sink or a stream",
             ));
+        }
+        let state = StateDirectory::new(&job.state_dir);
+        for sink in job.sinks.iter_mut().filter(|_| store.is_none()) {
+            if let SinkKind::Console(console) = &mut sink.kind {
+                console.open_line = Some(state.open_line());
+            }
         }
         let sinks = if sinks.is_empty() {
             sinks::of_job(&job)
@@ -146,7 +152,6 @@ impl Pipeline {
             return run_source(&job, control, sinks, Store { store, place: CUSTOM_STORE.to_owned() }, host)
                 .await;
         }
-        let state = StateDirectory::new(&job.state_dir);
         let Some(_lock) =
             control.stop.run_until_cancelled(take(&state, &job, &control.activity)).await.transpose()?
         else {
@@ -155,10 +160,22 @@ impl Pipeline {
         control.state_dir = Some(job.state_dir.clone());
         let activity = control.activity.clone();
         let store = Store { store: Box::new(state.clone()), place: state.describe() };
-        tokio::select! {
+        let earlier_error = state.report().and_then(|report| report.last_error);
+        let outcome = tokio::select! {
             outcome = run_source(&job, control, sinks, store, host) => outcome,
-            never = publish_reports(&state, &activity) => match never {},
-        }
+            never = publish_reports(&state, &activity, earlier_error) => match never {},
+        };
+        // While the directory is still ours.
+        note_end(&activity, &outcome);
+        state.publish(&activity.report());
+        outcome
+    }
+}
+
+fn note_end(activity: &Activity, outcome: &Result<()>) {
+    activity.enter(Phase::Stopped);
+    if let Err(error) = outcome {
+        activity.note_error(error);
     }
 }
 
@@ -186,9 +203,17 @@ async fn take(state: &StateDirectory, job: &Job, activity: &Activity) -> Result<
     }
 }
 
-async fn publish_reports(state: &StateDirectory, activity: &Activity) -> Infallible {
+/// The error of the run before stays until this one gets going, so that restarts in a loop do not hide it.
+async fn publish_reports(
+    state: &StateDirectory,
+    activity: &Activity,
+    mut earlier: Option<Failure>,
+) -> Infallible {
     loop {
-        state.publish(&activity.report());
+        let mut report = activity.report();
+        earlier.take_if(|_| matches!(report.phase, Phase::Snapshot | Phase::Streaming));
+        report.last_error = report.last_error.or_else(|| earlier.clone());
+        state.publish(&report);
         let (phase, started) = (activity.phase(), tokio::time::Instant::now());
         // Most phases before the stream are short, and would be over before they were told.
         let step = if phase == Phase::Streaming { REPORT_INTERVAL } else { REPORT_INTERVAL / 20 };

@@ -36,6 +36,7 @@ pub const CUSTOM_STORE: &str = "the checkpoint store";
 const CHECKPOINT: &str = "checkpoint";
 const REPORT: &str = "report.json";
 const LOCK: &str = "lock";
+const OPEN_LINE: &str = "open-line";
 
 /// Enough for a process that was just killed, or for `status`, to let go of the lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -83,6 +84,11 @@ impl StateDirectory {
         File::open(self.0.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
+    /// Where a `Console` sink notes that it is within a line.
+    pub fn open_line(&self) -> PathBuf {
+        self.0.join(OPEN_LINE)
+    }
+
     /// The ledger as it is now, whether or not the job runs.
     pub fn ledger(&self, job: &str) -> Result<Ledger> {
         self.checkpoint()?.map_or_else(
@@ -118,7 +124,7 @@ impl StateDirectory {
     pub fn remove(&self) -> Result<()> {
         Requests::of(Some(&self.0)).remove()?;
         let [checkpoint, report, lock] = [CHECKPOINT, REPORT, LOCK].map(|name| self.0.join(name));
-        for path in [draft_of(&checkpoint), draft_of(&report), checkpoint, report, lock] {
+        for path in [draft_of(&checkpoint), draft_of(&report), checkpoint, report, self.open_line(), lock] {
             remove_if_there(&path, fs::remove_file)?;
         }
         let _ = fs::remove_dir(&self.0);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::outlet::Sinks;
+use super::watched::Watched;
 use crate::job::Env;
 use crate::model::{ErrorKind, Result};
 use crate::source::{Control, Phase, Source};
@@ -11,14 +12,17 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub async fn supervise<S: Source>(
     mut source: S,
-    mut sinks: Sinks<'_, S::Progress>,
+    sinks: Sinks<'_, S::Progress>,
     env: &Env,
     control: &Control,
 ) -> Result<()> {
-    let (mut failures, mut has_run) = (0, false);
+    let mut outlet = Watched::new(sinks, control.activity.clone());
+    let (mut failures, mut has_run, mut retries) = (0, false, env.retries);
     loop {
-        let Err(error) = source.attempt(&mut sinks, control).await else { return Ok(()) };
-        let headway = sinks.salvage(source.progress()).await;
+        let attempt = control.activity.clone().within(source.attempt(&mut outlet, control));
+        let Err(error) = attempt.await else { return Ok(()) };
+        let headway = outlet.sinks.salvage(source.progress()).await;
+        let sinks_got_on = outlet.end_attempt(headway.sink_failed);
         let phase = control.activity.phase();
         has_run |= matches!(phase, Phase::Snapshot | Phase::Streaming)
             || control.activity.update(|report| report.changes > 0);
@@ -29,12 +33,14 @@ pub async fn supervise<S: Source>(
             ErrorKind::InvalidJob if has_run => return Err(error.with_kind(ErrorKind::Fatal)),
             ErrorKind::InvalidJob | ErrorKind::Fatal => return Err(error),
         }
-        if headway.committed_changes
-            || (matches!(phase, Phase::Streaming | Phase::Standby) && !headway.sink_failed)
-        {
+        let source_got_on = headway.committed_changes || matches!(phase, Phase::Streaming | Phase::Standby);
+        if sinks_got_on || (source_got_on && !headway.sink_failed) {
             failures = 0;
         }
-        if failures == env.retries {
+        if has_run || phase == Phase::Standby {
+            retries = env.retries_once_running;
+        }
+        if failures >= retries {
             return Err(if failures == 0 {
                 error
             } else {
@@ -46,7 +52,8 @@ pub async fn supervise<S: Source>(
             .saturating_mul(1 << failures.min(16))
             .min(LONGEST_PAUSE.max(env.retry_interval));
         failures += 1;
-        tracing::warn!("{error}; retry {failures} of {} in {} s", env.retries, pause.as_secs());
+        tracing::warn!("{error}; retry {failures} of {retries} in {} s", pause.as_secs());
+        control.activity.note_error(&error);
         control
             .activity
             .update(|report| (report.phase, report.retries) = (Phase::Retrying, report.retries + 1));

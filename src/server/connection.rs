@@ -61,6 +61,11 @@ impl Connection {
         self.session.is_standby
     }
 
+    /// Whether a pooler seems to stand between us and the server.
+    pub(crate) fn is_pooled(&self) -> bool {
+        self.session.is_pooled
+    }
+
     /// Whether [`View::take`](super::View::take) works. A standby of PostgreSQL does not tell which
     /// transactions a snapshot counts as running.
     pub(crate) fn can_cut_without_slot(&self) -> bool {

@@ -36,6 +36,12 @@ impl Dialect {
         !self.is_opengauss()
     }
 
+    /// Whether a published table's updates and deletes fail while its replica identity has a generated
+    /// column that the publication does not send.
+    pub(crate) fn must_publish_generated(self) -> bool {
+        matches!(self, Self::Postgres { major: 18.. })
+    }
+
     /// The role attribute that exempts from row-level security.
     pub(crate) fn right_to_all_rows(self) -> &'static str {
         if self.is_opengauss() { "SYSADMIN" } else { "BYPASSRLS" }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::catalog::{Listed, Storage};
 use super::{Connection, Dialect, quote_identifier, quote_literal};
-use crate::model::Result;
+use crate::model::{Error, Result};
 
 /// A publication on the server.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +18,20 @@ pub struct Publication {
     pub members: HashMap<u32, u32>,
     /// The members with a row filter or a column list.
     pub narrowed: HashSet<u32>,
+    /// Whether the current user has the rights of its owner.
+    pub is_owned: bool,
+    /// Whether it would block the writes of a table with a stored generated column in its replica identity.
+    pub lacks_generated: bool,
+    /// The tables and partitions whose updates and deletes fail now, since it does not send a generated
+    /// column of their replica identity.
+    pub blocked: HashSet<u32>,
+}
+
+/// What the loser of a race to create the same thing is told, after the winner's commit and before it.
+const DUPLICATE: [&str; 2] = ["42710", "23505"];
+
+fn is_duplicate(error: &Error) -> bool {
+    error.sqlstate().is_some_and(|sqlstate| DUPLICATE.contains(&sqlstate))
 }
 
 impl Publication {
@@ -28,9 +42,12 @@ impl Publication {
         };
         let truncates = if major >= 11 { "pubtruncate" } else { "true" };
         let narrowed = if major >= 15 { "prqual IS NOT NULL OR prattrs IS NOT NULL" } else { "false" };
+        let minds_generated = connection.dialect().must_publish_generated();
+        let lacks_generated = if minds_generated { "pubgencols <> 's'" } else { "false" };
         let literal = quote_literal(name);
         let query = format!(
-            "SELECT oid, puballtables, pubinsert AND pubupdate AND pubdelete AND {truncates} \
+            "SELECT oid, puballtables, pubinsert AND pubupdate AND pubdelete AND {truncates}, \
+             pg_catalog.pg_has_role(pubowner, 'USAGE'), {lacks_generated}, pubupdate OR pubdelete \
              FROM pg_catalog.pg_publication WHERE pubname = {literal}"
         );
         let Some(record) = connection.query(&query, &[]).await?.pop() else { return Ok(None) };
@@ -40,6 +57,9 @@ impl Publication {
             sent: HashSet::new(),
             members: HashMap::new(),
             narrowed: HashSet::new(),
+            is_owned: record.flag(3)?,
+            lacks_generated: record.flag(4)?,
+            blocked: HashSet::new(),
         };
         let oid: u32 = record.parse(0)?;
         let query = format!(
@@ -55,6 +75,23 @@ impl Publication {
             let query = format!("SELECT relid FROM pg_catalog.pg_get_publication_tables({literal})");
             for table in connection.query(&query, &[]).await? {
                 publication.sent.insert(table.parse(0)?);
+            }
+        }
+        if minds_generated && record.flag(5)? {
+            let query = format!(
+                "SELECT g.oid, g.in_identity = 'v', \
+                 pg_catalog.array_to_string(ARRAY(SELECT relid::oid FROM pg_catalog.pg_partition_ancestors(g.oid)), ' ') \
+                 FROM ({}) g WHERE g.in_identity IS NOT NULL",
+                include_str!("../../sql/catalog/generated.sql"),
+            );
+            for table in connection.query(&query, &[]).await? {
+                let oid = table.parse(0)?;
+                let mut lineage = table.text(2)?.split(' ').filter_map(|oid| oid.parse().ok()).chain([oid]);
+                let is_published =
+                    publication.all_tables || lineage.any(|oid| publication.sent.contains(&oid));
+                if is_published && (publication.lacks_generated || table.flag(1)?) {
+                    publication.blocked.insert(oid);
+                }
             }
         }
         Ok(Some(publication))
@@ -74,11 +111,11 @@ impl Publication {
         }
     }
 
-    /// Creates a publication of these tables, or of all tables.
+    /// Creates a publication of these tables, or of all tables. `false` if someone else just has.
     ///
     /// Partitions are not published under their root's name: the server would then describe their
     /// rows with the root's replica identity rather than their own, and omit their truncates.
-    pub async fn create(connection: &mut Connection, name: &str, tables: Option<&[&Listed]>) -> Result<()> {
+    pub async fn create(connection: &mut Connection, name: &str, tables: Option<&[&Listed]>) -> Result<bool> {
         let scope = match tables {
             None => " FOR ALL TABLES".to_owned(),
             Some([]) => String::new(),
@@ -89,7 +126,23 @@ impl Publication {
                 )
             }
         };
-        connection.execute(&format!("CREATE PUBLICATION {}{scope}", quote_identifier(name))).await.map(drop)
+        // From the start, so that a table may gain such a column at any time.
+        let options = match connection.dialect().must_publish_generated() {
+            true => " WITH (publish_generated_columns = stored)",
+            false => "",
+        };
+        match connection
+            .execute(&format!("CREATE PUBLICATION {}{scope}{options}", quote_identifier(name)))
+            .await
+        {
+            Err(error) if is_duplicate(&error) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    /// The statement that has a publication send stored generated columns.
+    pub fn sending_generated(name: &str) -> String {
+        format!("ALTER PUBLICATION {} SET (publish_generated_columns = stored);", quote_identifier(name))
     }
 
     /// Adds a table once no transaction is writing to it; `false` if that took too long for now.
@@ -107,6 +160,8 @@ impl Publication {
         );
         match connection.execute(&statements).await {
             Ok(_) => Ok(true),
+            // Someone else added it meanwhile, and we have had the lock since.
+            Err(error) if is_duplicate(&error) => connection.execute("ROLLBACK").await.map(|_| true),
             Err(error)
                 if matches!(error.sqlstate(), Some(LOCK_NOT_AVAILABLE | OPENGAUSS_LOCK_WAIT_TIMEOUT)) =>
             {

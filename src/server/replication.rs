@@ -12,7 +12,7 @@ use super::stream::ReplicationStream;
 use super::watchdog::{Duty, Watchdog};
 use crate::decode::{Charset, Decoder, DecoderSetup, Plugin};
 use crate::job::{Endpoint, Host};
-use crate::model::{Error, Lsn, Result};
+use crate::model::{Error, ErrorKind, Lsn, Result};
 
 /// How openGauss's thread pool turns replication away from the SQL port, before any password is asked.
 const WRONG_PORT: &str = "22023";
@@ -84,6 +84,10 @@ impl Replication {
         let parameters = [("replication", "database"), ("client_encoding", encoding), ("options", &options)];
         let attempt = async {
             let (mut wire, greeting) = log_in(endpoint, &host, &parameters).await?;
+            if session.is_pooled {
+                // One that ignores the parameter gives us an ordinary session.
+                wire.ask("IDENTIFY_SYSTEM").await?;
+            }
             // openGauss's backend key holds a slot number, not the id that its views show.
             let records = wire.ask("SELECT pg_catalog.pg_backend_pid()").await?;
             let backend = only(records)?.parse(0)?;
@@ -96,7 +100,8 @@ impl Replication {
                 last_used: Instant::now(),
             })
         };
-        within_timeout(endpoint, &host, attempt).await.map_err(|error| error.context("replication"))
+        let outcome = within_timeout(endpoint, &host, attempt).await;
+        outcome.map_err(|error| blame_pooler(error, session).context("replication"))
     }
 
     /// The walsender's `pid` in the server's views.
@@ -173,6 +178,19 @@ impl Replication {
         self.last_used = Instant::now();
         Ok(reply?.records)
     }
+}
+
+fn blame_pooler(error: Error, session: &Session) -> Error {
+    const SYNTAX_ERROR: &str = "42601";
+    let is_refused = error.to_string().contains("unsupported startup parameter")
+        || (session.is_pooled && error.sqlstate() == Some(SYNTAX_ERROR));
+    if !is_refused {
+        return error;
+    }
+    error.with_kind(ErrorKind::InvalidJob).advise(
+        "The connection goes through a pooler, such as PgBouncer, that does not pass replication on. \
+         Put the database's own host and port in the URL",
+    )
 }
 
 fn is_wrong_port(error: &Error) -> bool {

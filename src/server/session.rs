@@ -37,6 +37,8 @@ pub struct Session {
     pub dialect: Dialect,
     pub server_encoding: String,
     pub is_standby: bool,
+    /// Whether the process that greeted us is not the one that runs our queries.
+    pub is_pooled: bool,
     /// The process id; on openGauss the session id, since its thread pool shares threads.
     pub backend: u64,
     /// How long a walsender waits for a status update.
@@ -64,11 +66,15 @@ impl Session {
         let major = major_version(version)
             .ok_or_else(|| Error::fatal(format!("the server's version {version:?} has no number")))?;
         let sender_timeout = facts.optional(3).and_then(|millis| millis.parse().ok()).filter(|&ms| ms > 0);
+        let backend: u64 = facts.parse(2)?;
+        // A pooler makes up the key for cancelling, where PostgreSQL's starts with the process id.
+        let greeter = greeting.backend_key.first_chunk().map(|pid| u64::from(u32::from_be_bytes(*pid)));
         Ok(Self {
+            is_pooled: !is_opengauss && greeter.is_some_and(|greeter| greeter != backend),
             dialect: if is_opengauss { Dialect::OpenGauss { major } } else { Dialect::Postgres { major } },
             server_encoding: parameter("server_encoding").to_owned(),
             is_standby: facts.flag(1)?,
-            backend: facts.parse(2)?,
+            backend,
             sender_timeout: sender_timeout.map(Duration::from_millis),
             pinned,
         })

@@ -1,9 +1,14 @@
 //! The `Console` sink: one message a line on stdout.
+//!
+//! A crash must not leave half a line for the next run to continue. A file shows whether it ends within
+//! a line. A pipe does not, so it gets whole lines in writes that it takes at once or not at all, and
+//! the state directory tells when a line that is too long for that was under way.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -35,7 +40,7 @@ impl Sink for Console {
         if self.options.print_data && self.writer.is_none() {
             // A descriptor of our own avoids a copy through the standard library's line buffer.
             let stdout = io::stdout().as_fd().try_clone_to_owned().map_err(write_error)?;
-            let stream = Stream::new(stdout.into(), self.options.delay);
+            let stream = Stream::new(stdout.into(), self.options.delay, self.options.open_line.clone());
             self.writer = Some(LineWriter::start(stream, &self.options.format, "\n", self.parallelism)?);
         }
         Ok(None)
@@ -68,6 +73,10 @@ impl Sink for Console {
 struct Stream {
     file: File,
     is_regular_file: bool,
+    /// Tells a pipe or a socket from any other.
+    pipe: Option<String>,
+    /// Names the pipe while a long line is being written to it.
+    open_line: Option<PathBuf>,
     delay: Duration,
     has_written: bool,
     is_synced: bool,
@@ -76,26 +85,58 @@ struct Stream {
 /// How long to wait on a full pipe that the parent process made non-blocking.
 const FULL_PIPE_PAUSE: Duration = Duration::from_millis(1);
 
+/// `PIPE_BUF`: the most that a pipe takes in one piece.
+const WHOLE_WRITE: usize = if cfg!(target_os = "linux") { 4096 } else { 512 };
+
 impl Stream {
-    fn new(file: File, delay: Duration) -> Self {
-        let is_regular_file = file.metadata().is_ok_and(|metadata| metadata.is_file());
-        Self { file, is_regular_file, delay, has_written: false, is_synced: true }
+    fn new(file: File, delay: Duration, open_line: Option<PathBuf>) -> Self {
+        let metadata = file.metadata().ok();
+        let is_regular_file = metadata.as_ref().is_some_and(fs::Metadata::is_file);
+        let pipe = metadata.filter(|it| it.file_type().is_fifo() || it.file_type().is_socket());
+        let pipe = pipe.map(|it| format!("{}:{}\n", it.dev(), it.ino()));
+        Self { file, is_regular_file, pipe, open_line, delay, has_written: false, is_synced: true }
     }
 
     fn write_lines(&mut self, lines: &[u8]) -> io::Result<()> {
         // Keeps another sink, or the program around the library, from writing inside a line.
         let _alone = io::stdout().lock();
-        if !self.has_written && self.is_regular_file && self.may_end_within_line()? {
-            tracing::warn!(
-                "stdout is a file whose last line is cut short, as after a crash; starting a new line"
-            );
+        if !self.has_written && self.may_end_within_line()? {
+            tracing::warn!("the last line on stdout is cut short, as after a crash; starting a new line");
             self.write_all(b"\n")?;
+            self.note_open_line(false);
         }
         (self.has_written, self.is_synced) = (true, false);
-        self.write_all(lines)
+        if self.pipe.is_some() { self.write_to_pipe(lines) } else { self.write_all(lines) }
+    }
+
+    fn write_to_pipe(&mut self, mut lines: &[u8]) -> io::Result<()> {
+        while !lines.is_empty() {
+            let Some(last) = memchr::memrchr(b'\n', &lines[..lines.len().min(WHOLE_WRITE)]) else {
+                // One note covers the rest, or a table of long rows would cost one for each.
+                self.note_open_line(true);
+                self.write_all(lines)?;
+                self.note_open_line(false);
+                break;
+            };
+            self.write_all(&lines[..=last])?;
+            lines = &lines[last + 1..];
+        }
+        Ok(())
+    }
+
+    /// A pipe does not outlive its machine, so the note is not synced. If the state directory cannot be
+    /// written, the next checkpoint says so.
+    fn note_open_line(&self, is_open: bool) {
+        if let Some((path, pipe)) = self.open_line.as_ref().zip(self.pipe.as_ref()) {
+            let _ = if is_open { fs::write(path, pipe) } else { fs::remove_file(path) };
+        }
     }
 
     fn may_end_within_line(&self) -> io::Result<bool> {
+        if !self.is_regular_file {
+            let noted = self.open_line.as_ref().and_then(|path| fs::read_to_string(path).ok());
+            return Ok(noted.is_some() && noted == self.pipe);
+        }
         let Some(last) = self.file.metadata()?.len().checked_sub(1) else { return Ok(false) };
         // The shell opened the file for writing only.
         let readable = File::open(format!("/dev/fd/{}", self.file.as_raw_fd()));
@@ -152,7 +193,6 @@ fn write_error(error: io::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
     use std::io::Read;
     use std::os::fd::OwnedFd;
     use std::os::unix::net::UnixStream;
@@ -161,7 +201,7 @@ mod tests {
     use crate::model::ErrorKind;
 
     fn stream(descriptor: impl Into<OwnedFd>) -> Stream {
-        Stream::new(descriptor.into().into(), Duration::ZERO)
+        Stream::new(descriptor.into().into(), Duration::ZERO, None)
     }
 
     #[test]

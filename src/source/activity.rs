@@ -3,7 +3,14 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
+use chrono::{SecondsFormat, Utc};
 use serde::{Deserialize, Serialize};
+
+use crate::model::Error;
+
+tokio::task_local! {
+    static CURRENT: Activity;
+}
 
 /// The stage that a job is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +59,32 @@ pub struct Report {
     pub retained_wal_bytes: Option<u64>,
     /// When the source last gave a sign of life.
     pub last_contact: Option<SystemTime>,
+    /// What the job, or one of its tables, is waiting for, oldest first. Most waits are brief.
+    pub waits: Vec<Wait>,
+    /// The error behind the latest retry, or the one that ended the job.
+    pub last_error: Option<Failure>,
+}
+
+/// Something that holds the job up, such as an open transaction or a sink.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Wait {
+    /// Who is waiting for what.
+    pub reason: String,
+    /// When the wait began.
+    pub since: SystemTime,
+    #[serde(skip)]
+    id: u64,
+}
+
+/// An error that a job has met.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The cause and the fix.
+    pub message: String,
+    /// When it happened, in RFC 3339 and UTC.
+    pub time: String,
 }
 
 /// How far one table's snapshot has got.
@@ -76,6 +109,31 @@ pub struct TableReport {
 pub struct Activity(Arc<Mutex<Report>>);
 
 impl Activity {
+    /// Runs part of a job so that [`current`](Self::current) finds this, however deep the call.
+    pub async fn within<T>(self, work: impl Future<Output = T>) -> T {
+        CURRENT.scope(self, work).await
+    }
+
+    /// That of the job which this task works for. Outside one, nobody watches it.
+    pub fn current() -> Self {
+        CURRENT.try_with(Self::clone).unwrap_or_default()
+    }
+
+    /// Reports a wait until the result is dropped.
+    pub fn wait(&self, reason: &str) -> Waiting {
+        let id = self.update(|report| {
+            let id = report.waits.last().map_or(0, |last| last.id + 1);
+            report.waits.push(Wait { reason: reason.to_owned(), since: SystemTime::now(), id });
+            id
+        });
+        Waiting { activity: self.clone(), id }
+    }
+
+    pub fn note_error(&self, error: &Error) {
+        let time = Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true);
+        self.update(|report| report.last_error = Some(Failure { message: error.to_string(), time }));
+    }
+
     pub fn update<T>(&self, change: impl FnOnce(&mut Report) -> T) -> T {
         change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
@@ -96,5 +154,28 @@ impl Activity {
     /// Notes that the source is alive.
     pub fn touch(&self) {
         self.update(|report| report.last_contact = Some(SystemTime::now()));
+    }
+}
+
+/// A [`Wait`] that lasts as long as this value.
+#[must_use]
+pub struct Waiting {
+    activity: Activity,
+    id: u64,
+}
+
+impl Waiting {
+    /// Brings its reason up to date.
+    pub fn explain(&self, reason: &str) {
+        self.activity.update(|report| {
+            let own = report.waits.iter_mut().find(|wait| wait.id == self.id);
+            own.into_iter().for_each(|wait| reason.clone_into(&mut wait.reason));
+        });
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.activity.update(|report| report.waits.retain(|wait| wait.id != self.id));
     }
 }

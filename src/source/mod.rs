@@ -7,6 +7,6 @@ mod finding;
 pub mod kafka;
 mod outlet;
 
-pub use activity::{Activity, Phase, Report, TableReport};
+pub use activity::{Activity, Failure, Phase, Report, TableReport, Wait, Waiting};
 pub use finding::Finding;
 pub use outlet::{BatchLimit, Control, Outlet, Source};

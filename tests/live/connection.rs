@@ -2,7 +2,10 @@
 
 use gauss_cdc::internals::Connection;
 
+use crate::startup::one_table;
 use crate::support::*;
+
+const PGBOUNCER: Peer = Peer::Program("pgbouncer");
 
 pub fn cases() -> Vec<Case> {
     vec![
@@ -10,6 +13,8 @@ pub fn cases() -> Vec<Case> {
         case!(a_connection_outlives_an_error_in_a_copy),
         case!(a_lock_timeout_may_be_retried).alone(),
         case!(dropping_a_connection_cancels_its_query),
+        case!(a_pooler_is_named, "refusing").postgres_only().needs(PGBOUNCER),
+        case!(a_pooler_is_named, "ignoring").postgres_only().needs(PGBOUNCER),
     ]
 }
 
@@ -64,4 +69,35 @@ async fn dropping_a_connection_cancels_its_query(server: Server) {
     }
     drop(connection);
     eventually("the query to end", async || db.query(sleeping).await.is_empty()).await;
+}
+
+/// Before 1.23, PgBouncer refuses the parameter that asks for replication, or ignores it if told to.
+async fn a_pooler_is_named(server: Server, habit: &str) {
+    let ((_db, job), scratch, port) = (one_table(&server).await, Scratch::new(), free_port());
+    let Server { host, user, password, .. } = &server;
+    let ignored = if habit == "ignoring" { "replication, options" } else { "extra_float_digits" };
+    scratch.write("users", format!("{user:?} {password:?}\n"));
+    let settings = format!(
+        "[databases]\n* = host={host} port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+         unix_socket_dir =\nauth_type = md5\nauth_file = users\npidfile = pooler.pid\nlogfile = pooler.log\n\
+         ignore_startup_parameters = {ignored}\n",
+        server.port,
+    );
+    let settings = scratch.write("pooler.ini", settings);
+    let mut pooler = scratch.command(PGBOUNCER.path().unwrap()).arg("-q").arg(settings).spawn().unwrap();
+    eventually("the pooler", async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok())
+        .await;
+
+    let mut pooled = server.clone();
+    (pooled.host, pooled.port) = ("127.0.0.1".to_owned(), port);
+    let through = job.clone().via(&pooled);
+    let (report, run) = (through.command("check").run().await, through.try_catch_up().await);
+    pooler.kill().and_then(|()| pooler.wait()).unwrap();
+    assert!(report.stdout.contains("seems to go through a pooler"), "{report}");
+    let version = Invocation::of(PGBOUNCER.path().unwrap()).args(&["--version"]).run().await.stdout;
+    if version.split('.').nth(1).unwrap().parse::<u32>().unwrap() < 23 {
+        assert!(report.exited(2).stdout.contains("does not pass replication on"));
+        run.exited(2).logged(&["does not pass replication on"]);
+    }
+    assert!(!job.command("check").run().await.stdout.contains("pooler"));
 }

@@ -19,7 +19,9 @@ mod failover;
 mod faults;
 mod fixtures;
 mod flink;
+mod generated;
 mod handover;
+mod health;
 mod images;
 mod jdbc;
 #[cfg(feature = "kafka")]
@@ -58,7 +60,9 @@ fn main() -> std::process::ExitCode {
     cases.extend(faults::cases());
     cases.extend(fixtures::cases());
     cases.extend(flink::cases());
+    cases.extend(generated::cases());
     cases.extend(handover::cases());
+    cases.extend(health::cases());
     cases.extend(images::cases());
     cases.extend(jdbc::cases());
     #[cfg(feature = "kafka")]

@@ -1,5 +1,7 @@
 //! Lost connections, restarts, failovers and stalled sinks, with nothing repeated on stdout.
 
+use std::io::Read;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crate::support::*;
@@ -12,6 +14,8 @@ pub fn cases() -> Vec<Case> {
         case!(a_half_dead_connection_is_replaced, "frozen"),
         case!(a_half_dead_connection_is_replaced, "abandoned"),
         case!(retries_back_off_and_run_out),
+        case!(a_crash_glues_no_lines_together_in_a_pipe, 100).postgres_only(),
+        case!(a_crash_glues_no_lines_together_in_a_pipe, 3_000_000).postgres_only(),
         case!(a_restart_repeats_nothing).restarts(),
         case!(a_stalled_sink_holds_back_the_stream_and_the_slot).alone_with("wal_sender_timeout = 4s"),
         case!(a_standby_instance_takes_over_from_the_sinks_checkpoint),
@@ -161,4 +165,34 @@ async fn a_standby_instance_outlives_an_outage_of_the_active_one(server: Server)
     db.execute("INSERT INTO t VALUES (2, 'taken over')").await;
     standby.wait_until("the new row", async |_| job.files().contains("taken over")).await;
     db.assert_replays(&["t"], &job.files()).await;
+}
+
+/// As under a shell loop or a supervisor, whose pipe outlives each run.
+async fn a_crash_glues_no_lines_together_in_a_pipe(server: Server, width: usize) {
+    let (db, rows) = (server.database().await, 3_000_000 / width);
+    db.create_numbered("t", 0).await;
+    db.execute(&format!("INSERT INTO t SELECT g, repeat('x', {width}) FROM generate_series(1, {rows}) g"))
+        .await;
+    let job = db.job(&["t"]);
+    std::fs::write(job.path("job.conf"), job.text()).unwrap();
+    let output = tokio::task::spawn_blocking(move || {
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        let start = |writer| {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_gauss-cdc"));
+            command.args(["run", "job.conf", "--until-caught-up"]).current_dir(job.path(""));
+            command.stdout::<std::io::PipeWriter>(writer).stderr(Stdio::null()).spawn().unwrap()
+        };
+        let (mut first, mut output) = (start(writer.try_clone().unwrap()), vec![0; 100_000]);
+        reader.read_exact(&mut output).unwrap();
+        first.kill().and_then(|()| first.wait()).unwrap();
+        let mut second = start(writer);
+        reader.read_to_end(&mut output).unwrap();
+        assert!(second.wait().unwrap().success());
+        String::from_utf8(output).unwrap()
+    });
+    let output = within("both runs", output).await.unwrap();
+    let (whole, torn): (Vec<_>, Vec<_>) =
+        output.lines().partition(|line| serde_json::from_str::<serde_json::Value>(line).is_ok());
+    assert!(whole.len() >= rows, "{} of {rows}", whole.len());
+    assert_eq!(torn.len(), usize::from(rows == 1), "only a line that no pipe takes at once is torn");
 }

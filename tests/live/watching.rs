@@ -20,23 +20,28 @@ pub fn cases() -> Vec<Case> {
 }
 
 /// The address that a job which was given `--metrics 0` listens at.
-struct Monitor(String);
+pub struct Monitor(String);
 
 impl Monitor {
     async fn of(process: &mut Running) -> Self {
         process.wait_for_log("streaming from").await;
+        Self::serving(process).await
+    }
+
+    pub async fn serving(process: &mut Running) -> Self {
+        process.wait_for_log("/metrics and /health").await;
         Self(process.stderr().split_once("serving http://").unwrap().1.split('/').next().unwrap().to_owned())
     }
 
     /// The whole response.
-    async fn get(&self, path: &str) -> String {
+    pub async fn get(&self, path: &str) -> String {
         let (mut socket, mut response) = (TcpStream::connect(&self.0).await.unwrap(), String::new());
         socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).await.unwrap();
         socket.read_to_string(&mut response).await.unwrap();
         response
     }
 
-    async fn wait_for(&self, path: &str, text: &str) {
+    pub async fn wait_for(&self, path: &str, text: &str) {
         eventually(&format!("{text:?} at {path}"), async || self.get(path).await.contains(text)).await;
     }
 }
@@ -68,6 +73,7 @@ async fn metrics_count_and_health_notices_a_dead_stream(server: Server) {
 
     proxy.freeze();
     monitor.wait_for("/health", "503 Service Unavailable").await;
+    monitor.wait_for("/health", "the source has been silent").await;
     assert!(monitor.get("/metrics").await.contains("\ngauss_cdc_healthy 0"));
     proxy.cut();
     monitor.wait_for("/health", "ok: streaming").await;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::job::{Options, Setting};
 use crate::model::{Pattern, Result, TableName};
 
-/// `table-names` or `table-pattern`, narrowed by `schema-name`.
+/// `table-names` or `table-pattern`, narrowed by `schema-names`; or `schema-names` alone.
 #[derive(Clone, Debug)]
 pub struct TableSelection {
     named: Vec<TableName>,
@@ -23,22 +23,32 @@ impl TableSelection {
     pub fn matches(&self, table: &TableName) -> Result<bool> {
         match &self.pattern {
             Some(pattern) => Ok(self.allows_schema(table) && pattern.matches(&table.to_string())?),
+            None if self.named.is_empty() => Ok(self.schemas.is_some() && self.allows_schema(table)),
             None => Ok(self.named.contains(table)),
         }
+    }
+
+    pub fn has_pattern(&self) -> bool {
+        self.pattern.is_some()
     }
 
     /// Names that leave out their database get it from [`place_in`](Self::place_in).
     pub(in crate::job) fn parse(options: &Options) -> Option<Self> {
         let (names, pattern) = (options.get("table-names"), options.get("table-pattern"));
-        let schemas = options.get("schema-name");
-        options.get("schema-names").ignored("SeaTunnel never read it either; the option is `schema-name`");
+        let is_strict = options.get("schema-name").is_given();
+        let schemas = options.any(&["schema-name", "schema-names"]);
         let mut selection =
             Self { named: Vec::new(), pattern: pattern.parse(Pattern::new), schemas: schemas.list() };
         match (names.is_given(), pattern.is_given()) {
             (true, true) => pattern.error("and `table-names` are both given; keep one"),
-            (false, false) => {
-                options.error("no table is chosen; give `table-names` (--table) or `table-pattern`")
+            (false, false) if schemas.is_given() => {
+                if selection.schemas.as_ref()?.is_empty() {
+                    schemas.error("must list at least one schema");
+                }
+                return Some(selection);
             }
+            (false, false) => options
+                .error("no table is chosen; give `table-names` (--table), `table-pattern` or `schema-names`"),
             (false, true) => return selection.pattern.is_some().then_some(selection),
             (true, false) => {}
         }
@@ -46,7 +56,14 @@ impl TableSelection {
         for text in &texts {
             match table_name(text) {
                 Ok(name) if selection.allows_schema(&name) => selection.named.push(name),
-                Ok(name) => schemas.error(format_args!("leaves out {name}, which `table-names` lists")),
+                Ok(name) if is_strict => {
+                    schemas.error(format_args!("leaves out {name}, which `table-names` lists"))
+                }
+                // SeaTunnel's manual has `schema-names`, but its code does not, so such jobs run there.
+                Ok(name) => {
+                    schemas.ignored(format_args!("`table-names` lists {name}, of another schema"));
+                    selection.named.push(name);
+                }
                 Err(message) => names.error(message),
             }
         }

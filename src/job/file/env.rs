@@ -16,8 +16,10 @@ pub struct Env {
     pub rows_per_second: Option<NonZeroU64>,
     pub bytes_per_second: Option<NonZeroU64>,
     /// How often in a row to try again: the larger of `job.retry.times` and `connect.max-retries`
-    /// if both are given, else the one that is, else 3.
+    /// if both are given, else the one that is, else 3, so that a wrong address is told soon.
     pub retries: u32,
+    /// The same once the job has got going. The default is then 15, which lasts ten minutes.
+    pub retries_once_running: u32,
     /// `job.retry.interval.seconds`: the wait before the first retry. Later waits double.
     pub retry_interval: Duration,
 }
@@ -28,6 +30,7 @@ impl Env {
             .map(|setting| setting.number(1..=1024));
         let retries = [env.get("job.retry.times"), source.get("connect.max-retries")]
             .map(|setting| setting.number(0..=u32::MAX));
+        let retries = retries.into_iter().flatten().max();
         let limit = |name| env.get(name).number(NonZeroU64::MIN..=NonZeroU64::MAX);
         let batch = env.get("job.mode").choice(&[("BATCH", true), ("STREAMING", false)]);
         let checkpoint_interval =
@@ -45,7 +48,8 @@ impl Env {
             checkpoint_interval: checkpoint_interval.unwrap_or(Duration::from_secs(1)),
             rows_per_second: limit("read_limit.rows_per_second"),
             bytes_per_second: limit("read_limit.bytes_per_second"),
-            retries: retries.into_iter().flatten().max().unwrap_or(3),
+            retries: retries.unwrap_or(3),
+            retries_once_running: retries.unwrap_or(15),
             retry_interval: Duration::from_secs(retry_seconds.unwrap_or(1)),
         }
     }

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::format::{Format, FormatOptions};
@@ -11,6 +12,8 @@ pub struct ConsoleSink {
     pub print_data: bool,
     /// `log.print.delay.ms`: the pause after each message.
     pub delay: Duration,
+    /// A file in the state directory, once the job runs with one.
+    pub open_line: Option<PathBuf>,
 }
 
 impl ConsoleSink {
@@ -19,6 +22,7 @@ impl ConsoleSink {
             format: inherited.format(options, &["format"], Format::Rows),
             print_data: options.get("log.print.data").boolean().unwrap_or(true),
             delay: options.get("log.print.delay.ms").millis(0).unwrap_or_default(),
+            open_line: None,
         }
     }
 }

@@ -24,7 +24,7 @@ fn options_that_do_nothing_are_never_silent() {
         ("table-names-config = [{table = public.t, primarykeys = id}]", "did you mean `primaryKeys`?"),
         ("table-names-config = [{table = public.other}]", "does not capture shop.public.other"),
         ("spark.executor.cores = 1", "unknown option `spark.executor.cores` is ignored"),
-        ("schema-names = [public]", "the option is `schema-name`"),
+        ("schema-names = [other]", "public.t, of another schema"),
         ("base-url = \"jdbc:postgresql://other/db\"", "`base-url` has no effect: `url` is given too"),
         ("incremental.parallelism = 2", "a slot has one reader"),
         (

@@ -92,6 +92,15 @@ fn a_pattern_matches_whole_names_in_the_allowed_schemas() {
 }
 
 #[test]
+fn schemas_alone_select_their_tables() {
+    for option in ["schema-names", "schema-name"] {
+        let job = without_warnings(&text(&format!("{option} = [a, b]"), CONSOLE));
+        let matches = |schema| database(&job).tables.matches(&name(schema, "t")).unwrap();
+        assert_eq!(["a", "b", "c"].map(matches), [true, true, false]);
+    }
+}
+
+#[test]
 fn column_lists_match_whole_names_in_any_case() {
     let kept = |options: &str| {
         let job = without_warnings(&one_table(options, CONSOLE));

@@ -13,7 +13,7 @@ pub use attributes::{Attribute, attributes};
 pub use describe::{Description, describe};
 pub use parallel_display::ParallelDisplay;
 pub use settings::Settings;
-pub use tables::{Listed, Storage, list_tables};
+pub use tables::{Generated, Listed, Storage, list_tables};
 pub use types::TypeCatalog;
 pub use wal::{flushed_wal_position, mark_wal, secure, settled_wal_position, wal_position};
 pub use writes::OpenWrites;

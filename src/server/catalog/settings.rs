@@ -14,6 +14,10 @@ pub struct Settings {
     pub is_administrator: bool,
     /// openGauss has a standby, and does not copy slots to it.
     pub slots_miss_standby: bool,
+    /// Amazon RDS or Aurora, which allow neither `ALTER SYSTEM` nor the `REPLICATION` attribute.
+    pub is_rds: bool,
+    /// The user is not in the role that stands for that attribute there.
+    pub lacks_rds_role: bool,
 }
 
 impl Settings {
@@ -29,11 +33,20 @@ impl Settings {
         } else {
             ("pg_catalog.pg_stat_replication", "false")
         };
+        let may_stream_on_rds = match dialect.is_opengauss() {
+            true => "NULL",
+            false => {
+                "(SELECT u.rolreplication OR pg_catalog.pg_has_role(r.oid, 'MEMBER') \
+                  FROM pg_catalog.pg_roles r, pg_catalog.pg_roles u \
+                  WHERE r.rolname = 'rds_replication' AND u.rolname = current_user)"
+            }
+        };
         let query = format!(
             "SELECT current_setting('wal_level'), \
              current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_catalog.pg_replication_slots), \
              current_setting('max_wal_senders')::int - (SELECT count(*) FROM {senders}), \
-             pg_catalog.has_database_privilege(current_database(), 'CREATE'), {}, {slots_miss_standby}",
+             pg_catalog.has_database_privilege(current_database(), 'CREATE'), {}, {slots_miss_standby}, \
+             {may_stream_on_rds}",
             administrator(dialect),
         );
         let record = connection.query_one(&query, &[]).await?;
@@ -44,6 +57,8 @@ impl Settings {
             may_create_publication: record.flag(3)?,
             is_administrator: record.flag(4)?,
             slots_miss_standby: record.flag(5)?,
+            is_rds: record.optional(6).is_some(),
+            lacks_rds_role: record.optional(6) == Some("f"),
         })
     }
 }

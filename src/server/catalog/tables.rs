@@ -15,6 +15,21 @@ pub struct Listed {
     pub identity: Identity,
     /// The table that this is a partition of. openGauss does not list partitions as tables.
     pub parent: Option<u32>,
+    /// The tables that name this one in `INHERITS`.
+    pub children: Vec<u32>,
+    /// The worst of its generated columns, on a server where they matter to a publication.
+    pub generated: Option<Generated>,
+    /// The same, of those in its replica identity.
+    pub generated_in_identity: Option<Generated>,
+}
+
+/// A kind of generated column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generated {
+    /// A publication sends it if told to.
+    Stored,
+    /// No publication can send it.
+    Virtual,
 }
 
 /// Where a table keeps its rows.
@@ -77,7 +92,12 @@ pub async fn list_tables(connection: &mut Connection) -> Result<Vec<Listed>> {
             ("not_internal", "true"),
         ]
     };
+    let generated = match connection.dialect().must_publish_generated() {
+        true => include_str!("../../../sql/catalog/generated.sql"),
+        false => "SELECT 0::oid AS oid, NULL::text AS kind, NULL::text AS in_identity",
+    };
     let query = fill(include_str!("../../../sql/catalog/tables.sql"), &expressions);
+    let query = fill(&query, &[("generated", generated)]);
     connection.query(&query, &[]).await?.iter().map(listed).collect()
 }
 
@@ -89,7 +109,18 @@ fn listed(record: &Record) -> Result<Listed> {
         (_, "u") => Storage::Unlogged,
         _ => Storage::Logged,
     };
+    let generated = |index| {
+        record.optional(index).map(|kind| if kind == "s" { Generated::Stored } else { Generated::Virtual })
+    };
     Ok(Listed {
+        children: record
+            .optional(8)
+            .unwrap_or_default()
+            .split(' ')
+            .filter_map(|oid| oid.parse().ok())
+            .collect(),
+        generated: generated(9),
+        generated_in_identity: generated(10),
         oid: record.parse(0)?,
         schema: record.text(1)?.to_owned(),
         name: record.text(2)?.to_owned(),

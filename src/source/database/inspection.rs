@@ -34,7 +34,12 @@ impl Inspection {
     async fn run(&mut self, source: &DatabaseSource, sinks: &[Progress]) -> Result<()> {
         let connection = &mut Connection::open(&source.endpoint).await?;
         let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
-        self.findings = preflight::inspect(source, connection, &mut survey, None);
+        self.findings = preflight::inspect_start(
+            source,
+            connection,
+            &mut survey,
+            preflight::known_tables(sinks).as_ref(),
+        );
         self.tables = survey.tables.iter().map(|table| Arc::clone(&table.table)).collect();
         if source.startup == StartupMode::SnapshotOnly {
             return Ok(());
@@ -42,10 +47,28 @@ impl Inspection {
 
         let (name, plugin) = (&source.slot, source.plugin.name());
         let is_active = survey.slot.as_ref().is_some_and(|slot| slot.active);
+        // A running job has what it needs.
+        let shortage = |text| if is_active { Finding::warning(text) } else { Finding::error(text) };
+        let needs_spare = !is_active && needs_temporary_slot(source, connection, &survey, sinks);
+        if needs_spare && survey.settings.free_slots <= 0 {
+            self.findings.push(shortage(
+                "the server has no free replication slot, and the job needs a temporary one for its snapshot. Drop \
+                 an unused one with pg_drop_replication_slot(), or raise max_replication_slots and restart the server",
+            ));
+        }
+        if needs_spare && survey.settings.free_senders == 1 {
+            self.findings.push(shortage(
+                "the server has one free WAL sender, and the job needs a second for its snapshot. \
+                 Raise max_wal_senders and restart the server",
+            ));
+        }
         if survey.settings.free_senders <= 0 {
-            let text = "the server has no free WAL sender. Raise max_wal_senders and restart the server";
-            self.findings.push(if is_active { Finding::warning(text) } else { Finding::error(text) });
-        } else if let Err(error) = Replication::open(connection, false).await {
+            self.findings.push(shortage(
+                "the server has no free WAL sender. Raise max_wal_senders and restart the server",
+            ));
+        } else if !survey.settings.lacks_rds_role
+            && let Err(error) = Replication::open(connection, false).await
+        {
             self.findings.push(Finding::error(error));
         }
         if has_plugin(connection, plugin).await? == Some(false) {
@@ -75,6 +98,23 @@ impl Inspection {
         }
         Ok(())
     }
+}
+
+/// Only a new slot exports a snapshot, so a first snapshot that finds the job's slot made takes another.
+/// On a standby, every read does.
+fn needs_temporary_slot(
+    source: &DatabaseSource,
+    connection: &Connection,
+    survey: &Survey,
+    sinks: &[Progress],
+) -> bool {
+    let is_unread = |name| match sinks.iter().find_map(|sink| sink.table(name)) {
+        Some(_) => !sinks.iter().all(|sink| sink.has_read(name)),
+        None => source.startup.reads_tables() && (sinks.is_empty() || connection.is_standby()),
+    };
+    connection.dialect().has_exporting_slots()
+        && survey.slot.is_some()
+        && survey.tables.iter().any(|table| is_unread(table.name()))
 }
 
 /// The slot as the server sees it.

@@ -15,6 +15,7 @@ mod attempt;
 mod capture;
 mod continuity;
 mod driver;
+mod generated;
 mod inspection;
 mod monitor;
 mod plan;

@@ -1,10 +1,12 @@
 //! Everything that must hold before a job creates anything, each problem with its fix.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::capture::Captured;
+use super::generated;
 use super::survey::Survey;
+use crate::coordinator::Progress;
 use crate::decode::{Charset, Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
 use crate::model::TableName;
@@ -15,6 +17,12 @@ use crate::source::Finding;
 /// The tables that a running job has captured so far; `None` while it starts.
 pub type Running<'a> = Option<&'a HashSet<TableName>>;
 
+/// The tables that these checkpoints know; `None` before the job's first run.
+pub fn known_tables(sinks: &[Progress]) -> Option<HashSet<TableName>> {
+    let has_run = sinks.iter().any(|sink| sink.owner.is_some());
+    has_run.then(|| sinks.iter().flat_map(Progress::tables).map(|(name, _)| name).collect())
+}
+
 /// Returns all that is wrong. Once the job is running, a new table that is not ready is left out of
 /// the survey with a warning: whoever created it may be about to set it up.
 pub fn inspect(
@@ -23,12 +31,38 @@ pub fn inspect(
     survey: &mut Survey,
     running: Running<'_>,
 ) -> Vec<Finding> {
+    match running {
+        Some(_) => inspect_with(source, connection, survey, running, Absence::Warns),
+        None => inspect_start(source, connection, survey, None),
+    }
+}
+
+/// As [`inspect`], for a job that starts with these [`known_tables`]. A table that it names must exist.
+pub fn inspect_start(
+    source: &DatabaseSource,
+    connection: &Connection,
+    survey: &mut Survey,
+    known: Option<&HashSet<TableName>>,
+) -> Vec<Finding> {
+    let absence = if survey.slot.is_some() { Absence::FailsIfNamed } else { Absence::Fails };
+    inspect_with(source, connection, survey, known, absence)
+}
+
+fn inspect_with(
+    source: &DatabaseSource,
+    connection: &Connection,
+    survey: &mut Survey,
+    known: Option<&HashSet<TableName>>,
+    absence: Absence,
+) -> Vec<Finding> {
     let mut of_tables = Vec::new();
     let mut ready = Vec::new();
+    let is_pattern = source.tables.named().is_empty();
     for table in &survey.tables {
-        let findings = of_table(source, connection.dialect(), survey, table, running.is_some());
-        let is_new = running.is_some_and(|known| !known.contains(table.name()));
-        match findings.iter().find(|finding| is_new && finding.is_error()) {
+        let is_new = known.is_none_or(|known| !known.contains(table.name()));
+        let may_wait = is_new && is_pattern && known.is_some();
+        let findings = of_table(source, connection.dialect(), survey, table, !is_new);
+        match findings.iter().find(|finding| may_wait && finding.is_error()) {
             Some(error) => of_tables.push(Finding::warning(format!(
                 "{} joins the job once this is fixed: {error}",
                 table.name()
@@ -41,16 +75,19 @@ pub fn inspect(
     }
     survey.tables = ready;
 
-    let absence = match (running, &survey.slot) {
-        (Some(_), _) => Absence::Warns,
-        (None, Some(_)) => Absence::FailsIfNamed,
-        (None, None) => Absence::Fails,
-    };
     let mut findings = selection(source, &survey.listed, &survey.tables, absence);
+    findings.extend(children_left_out(survey));
+    if connection.is_pooled() {
+        findings.push(Finding::warning(
+            "the connection seems to go through a pooler. The job's settings, snapshots and locks last a session, \
+             so anything but session pooling can give wrong values. Put the database's own host and port in the URL",
+        ));
+    }
     if source.startup != StartupMode::SnapshotOnly {
         findings.extend(server(source, connection, survey));
         findings.extend(slot(source, survey));
-        findings.extend(publication(source, survey));
+        findings.extend(publication(source, connection.dialect(), survey));
+        findings.extend(generated::of_other_tables(source, survey));
     }
     findings.extend(of_tables);
     findings
@@ -61,15 +98,47 @@ fn of_table(
     dialect: Dialect,
     survey: &Survey,
     table: &Captured,
-    running: bool,
+    is_known: bool,
 ) -> Vec<Finding> {
     let mut findings = table.findings.clone();
     if source.startup.reads_tables() {
         findings.extend(readability(source, dialect, table));
     }
     if source.startup != StartupMode::SnapshotOnly {
-        findings.extend(streamability(source, dialect, table, running));
+        findings.extend(streamability(source, dialect, table, is_known));
         findings.extend(publishability(source, survey, table));
+        findings.extend(generated::of_table(source, survey, table));
+    }
+    findings
+}
+
+/// A query of a table shows the rows of the tables that inherit from it. The job reads only its own.
+fn children_left_out(survey: &Survey) -> Vec<Finding> {
+    const MOST_NAMED: usize = 20;
+    let listed: HashMap<_, _> = survey.listed.iter().map(|table| (table.oid, table)).collect();
+    let selected: HashSet<_> = survey.selected.iter().map(|table| table.listed.oid).collect();
+    let mut findings = Vec::new();
+    for table in &survey.tables {
+        let (mut pending, mut seen, mut names) = (table.listed.children.clone(), HashSet::new(), Vec::new());
+        while let Some(oid) = pending.pop() {
+            // A selected child has a warning of its own.
+            if let Some(child) = listed.get(&oid).filter(|_| !selected.contains(&oid) && seen.insert(oid)) {
+                names.push(child.readable());
+                pending.extend(&child.children);
+            }
+        }
+        names.sort();
+        if names.len() > MOST_NAMED {
+            let more = names.split_off(MOST_NAMED).len();
+            names.push(format!("and {more} more"));
+        }
+        if !names.is_empty() {
+            findings.push(Finding::warning(format!(
+                "{} is captured without the rows of the tables that inherit from it: {}. To get those, add them to the job's tables",
+                table.name(),
+                names.join(", "),
+            )));
+        }
     }
     findings
 }
@@ -114,10 +183,13 @@ pub fn selection(
         }
     }
     if tables.is_empty() && source.tables.named().is_empty() {
-        let text = format!(
-            "table-pattern matches no table. It must match all of {}.schema.table",
-            source.endpoint.database,
-        );
+        let text = match source.tables.has_pattern() {
+            true => format!(
+                "table-pattern matches no table. It must match all of {}.schema.table",
+                source.endpoint.database,
+            ),
+            false => "the schemas in schema-names hold no table. Their names are case-sensitive".to_owned(),
+        };
         findings.push(if absence == Absence::Fails { Finding::error(text) } else { Finding::warning(text) });
     }
     let columns = || {
@@ -145,9 +217,19 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
     let (settings, dialect, plugin) = (&survey.settings, connection.dialect(), source.plugin);
     let mut findings = Vec::new();
     if settings.wal_level != "logical" {
+        let fix = match settings.is_rds {
+            true => "Set rds.logical_replication = 1 in the parameter group",
+            false => "Run ALTER SYSTEM SET wal_level = 'logical';",
+        };
         findings.push(Finding::error(format!(
-            "wal_level is {}, and change capture needs logical. Run ALTER SYSTEM SET wal_level = 'logical'; and restart the server",
+            "wal_level is {}, and change capture needs logical. {fix} and restart the server",
             settings.wal_level,
+        )));
+    }
+    if settings.lacks_rds_role {
+        findings.push(Finding::error(format!(
+            "user {0} may not stream changes. On Amazon RDS and Aurora, run GRANT rds_replication TO {0};",
+            quote_identifier(&source.endpoint.user),
         )));
     }
     if survey.slot.is_none() && settings.free_slots <= 0 {
@@ -209,11 +291,16 @@ fn slot(source: &DatabaseSource, survey: &Survey) -> Option<Finding> {
     Some(Finding::error(text))
 }
 
-fn publication(source: &DatabaseSource, survey: &Survey) -> Vec<Finding> {
+fn publication(source: &DatabaseSource, dialect: Dialect, survey: &Survey) -> Vec<Finding> {
     let Some(name) = &survey.publication_name else { return Vec::new() };
     let quoted = quote_identifier(name);
     let tables = || survey.tables.iter().map(|table| table.listed.readable()).collect::<Vec<_>>().join(", ");
-    let create = || format!("Have an administrator run: CREATE PUBLICATION {quoted} FOR TABLE {};", tables());
+    let options = match dialect.must_publish_generated() {
+        true => " WITH (publish_generated_columns = stored)",
+        false => "",
+    };
+    let create =
+        || format!("Have an administrator run: CREATE PUBLICATION {quoted} FOR TABLE {}{options};", tables());
     let problems = match (&survey.publication, source.publication_mode) {
         (Some(publication), _) if !publication.all_changes => vec![format!(
             "publication {name} leaves some kinds of change out. Run ALTER PUBLICATION {quoted} SET (publish = \
@@ -230,8 +317,16 @@ fn publication(source: &DatabaseSource, survey: &Survey) -> Vec<Finding> {
             vec![format!("only an administrator may publish all tables. {}", create())]
         }
         (None, PublicationMode::AllTables) => {
-            let unfit = survey.without_identity.iter();
-            unfit.map(|table| format!("publishing all tables would make updates of {table} fail. Run ALTER TABLE {table} REPLICA IDENTITY FULL; or set publication.autocreate.mode = filtered")).collect()
+            let names: HashSet<_> = survey.without_identity.iter().collect();
+            let unfit = survey.listed.iter().filter(|table| names.contains(&table.readable()));
+            let problem = |table: &Listed| {
+                format!(
+                    "publishing all tables would make updates of {} fail. {} or set publication.autocreate.mode = filtered",
+                    table.readable(),
+                    generated::way_to_full_identity(table, true),
+                )
+            };
+            unfit.map(problem).collect()
         }
         (None, PublicationMode::Filtered) => {
             let may = survey.settings.may_create_publication
@@ -275,7 +370,12 @@ pub fn readability(source: &DatabaseSource, dialect: Dialect, table: &Captured) 
     findings
 }
 
-fn streamability(source: &DatabaseSource, dialect: Dialect, table: &Captured, running: bool) -> Vec<Finding> {
+fn streamability(
+    source: &DatabaseSource,
+    dialect: Dialect,
+    table: &Captured,
+    is_known: bool,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     let key = table.table.key_names();
     let logs_key = table
@@ -284,7 +384,7 @@ fn streamability(source: &DatabaseSource, dialect: Dialect, table: &Captured, ru
         .is_none_or(|logged| !key.is_empty() && key.iter().all(|name| logged.contains(name)));
     for store in table.stores() {
         let name = store.readable();
-        let fix = format!("Run ALTER TABLE {name} REPLICA IDENTITY FULL;");
+        let fix = generated::way_to_full_identity(store, source.plugin == Plugin::Pgoutput);
         findings.extend(match store.storage {
             Storage::Unlogged => Some(format!("{name} is unlogged, so its changes never reach the WAL. Run ALTER TABLE {name} SET LOGGED; or leave it out")),
             Storage::ColumnStore => Some(format!("{name} is a column-store table, whose changes the server cannot stream. Leave it out, or use startup.mode = snapshot-only")),
@@ -292,7 +392,7 @@ fn streamability(source: &DatabaseSource, dialect: Dialect, table: &Captured, ru
             _ if store.identity == Identity::Full => None,
             _ if !logs_key => Some(format!("{name} has no key that the server logs, so its updates and deletes cannot be told apart. {fix}")),
             // A new partition does not inherit its identity. The stream stops if that comes to matter.
-            _ if running && store.parent.is_some() => None,
+            _ if is_known && store.parent.is_some() => None,
             _ if source.require_full_identity => Some(format!(
                 "{name} does not log old rows whole. {fix} or set require-replica-identity-full = false to get only their keys"
             )),
@@ -320,7 +420,9 @@ fn publishability(source: &DatabaseSource, survey: &Survey, table: &Captured) ->
              Run {alter} DROP TABLE {sql_name}; {alter} ADD TABLE {sql_name};"
         )));
     }
-    let may_add = source.publication_mode != PublicationMode::Disabled && table.description.may_publish;
+    let may_add = source.publication_mode != PublicationMode::Disabled
+        && table.description.may_publish
+        && (publication.is_owned || survey.settings.is_administrator);
     (!may_add && !publication.covers(&table.listed, &table.partitions)).then(|| {
         Finding::error(format!(
             "{sql_name} is not in publication {name}, and this job may not add it. Have its owner run: \

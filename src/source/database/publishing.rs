@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::capture::Captured;
-use super::slot;
 use super::survey::Survey;
+use super::{generated, slot};
 use crate::coordinator::Progress;
 use crate::job::{DatabaseSource, PublicationMode};
 use crate::model::Result;
-use crate::server::catalog::{Listed, OpenWrites};
+use crate::server::catalog::{Generated, Listed, OpenWrites};
 use crate::server::{Connection, Publication};
+use crate::source::Activity;
 
 /// The time that the application's writers get between two tries for a table's lock.
 const LOCK_PAUSE: Duration = Duration::from_secs(1);
@@ -25,6 +26,7 @@ pub struct Publishing {
     missing: Vec<Arc<Captured>>,
     /// A published table costs the server work, and its writes fail if it loses its replica identity.
     unused: Vec<Listed>,
+    activity: Activity,
 }
 
 impl Publishing {
@@ -54,33 +56,47 @@ impl Publishing {
             has_slot: survey.slot.is_some(),
             missing,
             unused,
+            activity: Activity::current(),
         })
     }
 
     /// Returns the publication as it then is.
     pub async fn run(self, connection: &mut Connection) -> Result<Option<Publication>> {
+        self.activity.clone().within(self.carry_out(connection)).await
+    }
+
+    async fn carry_out(self, connection: &mut Connection) -> Result<Option<Publication>> {
         let (name, dialect) = (&self.name, connection.dialect());
-        let existing = Publication::find(connection, name).await?;
         let members = self
             .missing
             .iter()
             .flat_map(|table| Publication::members_for(dialect, &table.listed, &table.partitions));
-        let mut missing: Vec<_> =
-            members.filter(|member| !existing.as_ref().is_some_and(|it| it.covers(member, &[]))).collect();
-
+        let mut existing = Publication::find(connection, name).await?;
         if existing.is_none() {
             // A slot that is created afterwards waits for the writers itself, so no lock is needed.
-            let at_once =
-                if self.all_tables || !self.has_slot { std::mem::take(&mut missing) } else { Vec::new() };
-            Publication::create(connection, name, (!self.all_tables).then_some(&at_once)).await?;
-            tracing::info!("created publication {name}");
+            let at_once: Vec<_> = members.clone().filter(|_| !self.has_slot).collect();
+            if Publication::create(connection, name, (!self.all_tables).then_some(&at_once)).await? {
+                tracing::info!("created publication {name}");
+            }
+            existing = Publication::find(connection, name).await?;
         }
+        let mut stores = self.missing.iter().flat_map(|table| table.stores());
+        if existing.as_ref().is_some_and(|it| it.lacks_generated)
+            && let Some(store) = stores.find(|store| store.generated_in_identity == Some(Generated::Stored))
+        {
+            generated::send_stored(connection, name, store).await?;
+        }
+        let missing: Vec<_> =
+            members.filter(|member| !existing.as_ref().is_some_and(|it| it.covers(member, &[]))).collect();
         for table in missing {
+            let reason = format!(
+                "publishing {} is waiting for the transactions that write to it to end",
+                table.readable()
+            );
+            let mut wait = None;
             while !try_add(connection, name, table).await? {
-                tracing::info!(
-                    "publishing {} is waiting for the transactions that write to it to end",
-                    table.readable()
-                );
+                tracing::info!("{reason}");
+                wait.get_or_insert_with(|| self.activity.wait(&reason));
                 tokio::time::sleep(LOCK_PAUSE).await;
             }
         }

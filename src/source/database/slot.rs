@@ -9,7 +9,7 @@ use crate::job::{DatabaseSource, StartupMode};
 use crate::model::{Error, ErrorKind, Lsn, Result};
 use crate::server::catalog::{self, OpenWrites};
 use crate::server::{Connection, NewSlot, Replication, Slot, SlotKind};
-use crate::source::{Activity, Phase};
+use crate::source::{Activity, Phase, Waiting};
 
 const POLL: Duration = Duration::from_millis(50);
 const STANDBY_POLL: Duration = Duration::from_millis(500);
@@ -93,7 +93,7 @@ pub async fn create(
     outlast(connection, writes, &waiter).await?;
     let plugin = source.plugin.name();
     let mut creation = pin!(replication.create_slot(&name, plugin, kind));
-    let mut patience = QUIET_WAIT;
+    let (mut patience, mut wait) = (QUIET_WAIT, None);
     loop {
         match timeout(patience, &mut creation).await {
             Ok(Err(error)) if error.sqlstate() == Some(UNDEFINED_FILE) => {
@@ -104,7 +104,7 @@ pub async fn create(
             }
             Err(_) => patience = REMINDER,
         }
-        report_wait(&waiter, &OpenWrites::now(connection).await?);
+        report_wait(&waiter, &OpenWrites::now(connection).await?, &mut wait);
     }
 }
 
@@ -119,18 +119,25 @@ pub async fn horizon(connection: &mut Connection, source: &DatabaseSource) -> Re
 
 /// Waits until these transactions have ended. The log says that `waiter` is waiting.
 pub async fn outlast(connection: &mut Connection, mut writes: OpenWrites, waiter: &str) -> Result<()> {
-    let mut patience = QUIET_WAIT;
+    let (mut patience, mut wait) = (QUIET_WAIT, None);
     while !writes.end_within(connection, std::mem::replace(&mut patience, REMINDER)).await? {
-        report_wait(waiter, &writes);
+        report_wait(waiter, &writes, &mut wait);
     }
     Ok(())
 }
 
-fn report_wait(waiter: &str, writes: &OpenWrites) {
-    match writes.describe().as_str() {
-        "" => tracing::info!("{waiter} is waiting for the server"),
-        sessions => tracing::warn!("{waiter} is waiting for open write transactions to end: {sessions}"),
-    }
+fn report_wait(waiter: &str, writes: &OpenWrites, wait: &mut Option<Waiting>) {
+    let sessions = writes.describe();
+    let reason = if sessions.is_empty() {
+        let reason = format!("{waiter} is waiting for the server");
+        tracing::info!("{reason}");
+        reason
+    } else {
+        let reason = format!("{waiter} is waiting for open write transactions to end: {sessions}");
+        tracing::warn!("{reason}");
+        reason
+    };
+    wait.get_or_insert_with(|| Activity::current().wait(&reason)).explain(&reason);
 }
 
 pub fn plugin_advice(plugin: &str) -> String {
