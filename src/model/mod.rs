@@ -25,7 +25,7 @@ pub use capabilities::Capabilities;
 pub use change::{Change, ChangeKind, Datum, KeyChange, Origin, Relayed, Row, describe_values};
 pub use checkpoint::{Checkpoint, START_OVER, SinkProgress};
 pub use error::{Error, ErrorKind, Result};
-pub use pattern::Pattern;
+pub use pattern::{Pattern, PatternSet};
 pub use position::{Lsn, Position};
 pub use shape::Shape;
 pub use table::{Column, Table, TableName};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::job::{Options, Setting};
-use crate::model::{Pattern, Result, TableName};
+use crate::model::{Pattern, PatternSet, Result, TableName};
 
 /// `table-names` or `table-pattern`, narrowed by `schema-names`; or `schema-names` alone.
 #[derive(Clone, Debug)]
@@ -118,7 +118,9 @@ pub fn table_name(text: &str) -> Result<TableName, String> {
 /// `column.include.list` or `column.exclude.list`.
 #[derive(Clone, Debug, Default)]
 pub struct ColumnSelection {
-    patterns: Vec<ColumnPattern>,
+    written: Vec<String>,
+    /// As in Debezium, they ignore case.
+    patterns: PatternSet,
     /// Whether the patterns name the columns to keep.
     includes: bool,
 }
@@ -126,12 +128,15 @@ pub struct ColumnSelection {
 impl ColumnSelection {
     /// Whether the job captures this column.
     pub fn matches(&self, table: &TableName, column: &str) -> Result<bool> {
-        for pattern in &self.patterns {
-            if pattern.matches(table, column)? {
-                return Ok(self.includes);
-            }
+        Ok(self.matching(table, column)?.is_empty() != self.includes)
+    }
+
+    fn matching(&self, table: &TableName, column: &str) -> Result<Vec<usize>> {
+        if self.written.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(!self.includes)
+        let short = self.patterns.matching(&format!("{}.{}.{column}", table.schema(), table.table()))?;
+        Ok([short, self.patterns.matching(&format!("{table}.{column}"))?].concat())
     }
 
     /// The patterns of `column.exclude.list` that match none of these columns.
@@ -139,11 +144,10 @@ impl ColumnSelection {
         &self,
         columns: impl Fn() -> C,
     ) -> impl Iterator<Item = &str> {
-        let is_idle = move |pattern: &&ColumnPattern| {
-            !self.includes
-                && columns().all(|(table, column)| matches!(pattern.matches(table, column), Ok(false)))
-        };
-        self.patterns.iter().filter(is_idle).map(|pattern| pattern.written.as_str())
+        let mut is_idle = vec![!self.includes; self.written.len()];
+        let found = columns().flat_map(|(table, column)| self.matching(table, column).unwrap_or_default());
+        found.for_each(|index| is_idle[index] = false);
+        self.written.iter().zip(is_idle).filter_map(|(text, is_idle)| is_idle.then_some(text.as_str()))
     }
 
     pub(in crate::job) fn parse(options: &Options) -> Self {
@@ -156,36 +160,20 @@ impl ColumnSelection {
             include.error("must list at least one column; leave it out to capture them all");
         }
         let includes = include.is_given();
-        Self { patterns: column_patterns(if includes { &include } else { &exclude }), includes }
+        let setting = if includes { include } else { exclude };
+        let written = setting.list().unwrap_or_default();
+        Self { patterns: column_patterns(&setting, &written), written, includes }
     }
 }
 
-#[derive(Clone, Debug)]
-struct ColumnPattern {
-    written: String,
-    pattern: Pattern,
-}
-
-impl ColumnPattern {
-    /// As in Debezium, it ignores case.
-    fn new(written: &str) -> Result<Self, String> {
-        Ok(Self { written: written.to_owned(), pattern: Pattern::new(&format!("(?i){written}"))? })
-    }
-
-    fn matches(&self, table: &TableName, column: &str) -> Result<bool> {
-        Ok(self.pattern.matches(&format!("{}.{}.{column}", table.schema(), table.table()))?
-            || self.pattern.matches(&format!("{table}.{column}"))?)
-    }
-}
-
-fn column_patterns(setting: &Setting) -> Vec<ColumnPattern> {
-    let texts = setting.list().unwrap_or_default();
+fn column_patterns(setting: &Setting, texts: &[String]) -> PatternSet {
     // A name that lacks a part would match nothing, and so let through what it was meant to hide.
     for text in texts.iter().filter(|text| is_too_short(text)) {
         setting.error(format_args!("has `{text}`, but its patterns must match all of schema.table.column"));
     }
-    let patterns = texts.iter().map(|text| ColumnPattern::new(text));
-    patterns.filter_map(|pattern| pattern.map_err(|message| setting.error(message)).ok()).collect()
+    PatternSet::new(texts)
+        .map_err(|errors| errors.iter().for_each(|it| setting.error(it)))
+        .unwrap_or_default()
 }
 
 /// Whether a pattern is a column's name, alone or after one other.

@@ -1,5 +1,7 @@
 //! The options for reading messages, which the Kafka source and `convert` share.
 
+use std::collections::HashSet;
+
 use super::debezium;
 use super::time_zone::time_zone;
 use crate::format::{Field, Format, OnError, ReadOptions};
@@ -65,9 +67,9 @@ fn on_error(options: &Options, format: Format) -> OnError {
 
 /// `schema.fields { name = type }`, or `schema.columns = [{ name, type }]`.
 fn fields(options: &Options) -> Vec<Field> {
-    let mut fields: Vec<Field> = Vec::new();
+    let (mut fields, mut names) = (Vec::new(), HashSet::new());
     let mut add = |name: &str, ty: &Setting| {
-        if fields.iter().any(|earlier| earlier.name() == name) {
+        if !names.insert(name.to_owned()) {
             return ty.error(format_args!("is given for {name}, the name of an earlier column"));
         }
         fields.extend(if ty.is_block() {
@@ -96,7 +98,8 @@ fn key(options: &Options, fields: &[Field]) -> Option<Vec<String>> {
     options.get("schema.primaryKey.name").ignored("keys have no names here");
     let setting = options.get("schema.primaryKey.columnNames");
     let names = setting.list()?;
-    let is_unknown = |name: &&String| !fields.is_empty() && fields.iter().all(|field| field.name() != *name);
+    let declared: HashSet<_> = fields.iter().map(Field::name).collect();
+    let is_unknown = |name: &&String| !declared.is_empty() && !declared.contains(name.as_str());
     if let Some(name) = names.iter().find(is_unknown) {
         setting.error(format_args!("names {name}, which is not in `schema.fields`"));
     }

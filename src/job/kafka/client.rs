@@ -21,6 +21,9 @@ pub struct KafkaClient {
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// Several times as many as librdkafka has. Each is tried on a client's configuration of its own.
+const MAX_SETTINGS: usize = 1000;
+
 /// Another client's name for a setting, and the one used here.
 const SYNONYMS: &[(&str, &str)] = &[
     ("delivery.timeout.ms", "message.timeout.ms"),
@@ -72,6 +75,10 @@ impl KafkaClient {
         });
         let mut client = Self { servers: String::new(), timeout: DEFAULT_TIMEOUT, settings: BTreeMap::new() };
         let given = options.map("kafka.config");
+        if given.len() > MAX_SETTINGS {
+            options.error(format_args!("`kafka.config` may hold only {MAX_SETTINGS} settings"));
+            return None;
+        }
         for (name, setting) in &given {
             client.translate(name, setting, &given);
         }

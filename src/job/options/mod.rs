@@ -128,7 +128,8 @@ impl Drop for Options<'_> {
         let known = self.known.borrow();
         for (path, entry) in leaves(&self.entries, "") {
             let message = format!("unknown option `{path}` is ignored");
-            match nearest(&path, known.iter().map(String::as_str)) {
+            let candidates = if self.problems.may_suggest() { &known[..] } else { &[] };
+            match nearest(&path, candidates.iter().map(String::as_str)) {
                 Some(near) => {
                     let message = format_args!("{message}; did you mean `{near}`?");
                     self.problems.add(Severity::Misspelling, entry.at, message);

@@ -1,4 +1,4 @@
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 
 use crate::job::syntax::Location;
@@ -8,7 +8,11 @@ use crate::model::{Error, Result};
 pub struct Problems {
     file: String,
     found: RefCell<Vec<Problem>>,
+    suggestions: Cell<usize>,
 }
+
+/// Nobody reads more problems of one severity than this.
+const MAX_SHOWN: usize = 200;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Problem {
@@ -27,7 +31,12 @@ pub enum Severity {
 
 impl Problems {
     pub fn new(file: impl Display) -> Self {
-        Self { file: file.to_string(), found: RefCell::default() }
+        Self { file: file.to_string(), found: RefCell::default(), suggestions: Cell::new(0) }
+    }
+
+    /// Whether to look for the name that one more unknown option was meant to have, which is slow.
+    pub fn may_suggest(&self) -> bool {
+        self.suggestions.replace(self.suggestions.get() + 1) < MAX_SHOWN
     }
 
     pub fn add(&self, severity: Severity, at: Option<Location>, message: impl Display) {
@@ -41,12 +50,18 @@ impl Problems {
         found.sort();
         found.dedup();
         let failed = found.iter().any(|problem| problem.severity == Severity::Error);
-        let lines = found.into_iter().filter(|problem| !failed || problem.severity != Severity::Warning).map(
-            |Problem { at, message, .. }| match at {
-                Some(Location { line, column }) => format!("{}:{line}:{column}: {message}", self.file),
-                None => message,
-            },
-        );
+        found.retain(|problem| !failed || problem.severity != Severity::Warning);
+        let (all, mut counts) = (found.len(), [0; 3]);
+        found.retain(|problem| {
+            counts[problem.severity as usize] += 1;
+            counts[problem.severity as usize] <= MAX_SHOWN
+        });
+        let rest = (all > found.len()).then(|| format!("{} more problems are not shown", all - found.len()));
+        let lines = found.into_iter().map(|Problem { at, message, .. }| match at {
+            Some(Location { line, column }) => format!("{}:{line}:{column}: {message}", self.file),
+            None => message,
+        });
+        let lines = lines.chain(rest);
         match value {
             Some(value) if !failed => Ok((value, lines.collect())),
             _ => Err(Error::invalid_job(lines.collect::<Vec<_>>().join("\n"))),

@@ -19,5 +19,8 @@ pub use variables::Variables;
 /// The largest job, before and after its variables are filled in.
 pub const MAX_BYTES: usize = 4 << 20;
 
+/// The longest name of an option, with those of the blocks around it, which every option repeats.
+const MAX_PATH_BYTES: usize = 512;
+
 /// How deeply blocks and lists may nest.
 const MAX_DEPTH: usize = 32;

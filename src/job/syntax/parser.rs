@@ -1,5 +1,5 @@
 use super::scanner::Scanner;
-use super::{Entry, MAX_BYTES, MAX_DEPTH, Node, SyntaxError, Value, Variables};
+use super::{Entry, MAX_BYTES, MAX_DEPTH, MAX_PATH_BYTES, Node, SyntaxError, Value, Variables};
 
 type Result<T> = std::result::Result<T, SyntaxError>;
 
@@ -28,13 +28,15 @@ struct Parser<'a> {
     /// `None` for the text of a value, which has no places in a file and no variables left to fill in.
     variables: Option<&'a Variables>,
     depth: usize,
+    /// The length of the names of the blocks around the cursor.
+    path: usize,
     /// How much more text the values may hold.
     room: usize,
 }
 
 impl<'a> Parser<'a> {
     fn new(text: &'a str, variables: Option<&'a Variables>) -> Self {
-        Self { scanner: Scanner::new(text), variables, depth: 0, room: MAX_BYTES }
+        Self { scanner: Scanner::new(text), variables, depth: 0, path: 0, room: MAX_BYTES }
     }
 
     fn block(&mut self) -> Result<Vec<Entry>> {
@@ -91,7 +93,15 @@ impl<'a> Parser<'a> {
         } else if !self.scanner.sees("{") {
             return Err(end.error("expected `=`, `:` or `{` after the option's name"));
         }
-        Ok(Entry::new(key, self.variables.map(|_| start.at), self.value()?))
+        self.path += key.len();
+        if self.path > MAX_PATH_BYTES {
+            return Err(start.error(format!(
+                "an option's name, with those of its blocks, may be only {MAX_PATH_BYTES} bytes long"
+            )));
+        }
+        let value = self.value()?;
+        self.path -= key.len();
+        Ok(Entry::new(key, self.variables.map(|_| start.at), value))
     }
 
     fn value(&mut self) -> Result<Node> {

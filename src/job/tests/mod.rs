@@ -5,6 +5,7 @@ mod endpoint;
 mod jdbc;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod limits;
 mod messages;
 mod sinks;
 mod source;
