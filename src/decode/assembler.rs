@@ -79,7 +79,7 @@ impl<N: Names> Assembler<N> {
         self.charset
     }
 
-    /// Forgets the previous change.
+    /// Forgets the previous change. Call it for every frame, so that a commit frees a huge value.
     #[inline]
     pub fn start(&mut self) {
         self.values.clear();

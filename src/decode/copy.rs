@@ -8,6 +8,9 @@ use crate::model::{BatchBuilder, Datum, Error, Result, RowId};
 
 const BLOCK: usize = 64;
 
+/// A longer line is not stored, lest a huge value with an escape in it be held twice.
+const LONG_LINE: usize = 1 << 20;
+
 /// Adds one row, which ends in a newline and is UTF-8, as an image of `columns` values.
 ///
 /// The line is stored once, and only values with an escape in them are copied again.
@@ -20,6 +23,32 @@ pub fn copy_row(line: &[u8], columns: usize, out: &mut BatchBuilder) -> Result<R
     if columns == 0 && values.is_empty() {
         return Ok(row);
     }
+    let found = if line.len() > LONG_LINE { add_apart(values, out) } else { add_in_place(line, values, out) };
+    if found != columns {
+        return Err(Error::fatal(format!(
+            "the server sent a row of COPY with {found} values for {columns} columns"
+        )));
+    }
+    Ok(row)
+}
+
+/// Adds each value on its own, and counts them.
+#[cold]
+fn add_apart(values: &[u8], out: &mut BatchBuilder) -> usize {
+    let (mut start, mut found) = (0, 0);
+    for end in memchr::memchr_iter(b'\t', values).chain([values.len()]) {
+        match &values[start..end] {
+            br"\N" => out.value(Datum::Null),
+            text => out.value_with(|out| unescape(text, out)),
+        }
+        (start, found) = (end + 1, found + 1);
+    }
+    found
+}
+
+/// Adds the values as ranges of the stored line, and counts them.
+#[inline(always)]
+fn add_in_place(line: &[u8], values: &[u8], out: &mut BatchBuilder) -> usize {
     let base = out.store(line);
     let (mut start, mut found, mut escaped) = (0, 1, false);
     for offset in (0..values.len()).step_by(BLOCK) {
@@ -35,12 +64,7 @@ pub fn copy_row(line: &[u8], columns: usize, out: &mut BatchBuilder) -> Result<R
         escaped |= backslashes != 0;
     }
     add_value(line, base, start..values.len(), escaped, out);
-    if found != columns {
-        return Err(Error::fatal(format!(
-            "the server sent a row of COPY with {found} values for {columns} columns"
-        )));
-    }
-    Ok(row)
+    found
 }
 
 /// One bit for each tab, and one for each backslash, in the block that starts at `offset`.
@@ -135,6 +159,13 @@ mod tests {
         let values = read(b"\\N\t\t\\\\N\t\\\\x00ff\t\\b\\f\\v\\r\n", 5).unwrap();
         let values: Vec<_> = values.iter().map(Option::as_deref).collect();
         assert_eq!(values, [None, Some(""), Some(r"\N"), Some(r"\x00ff"), Some("\x08\x0c\x0b\r")]);
+    }
+
+    #[test]
+    fn a_long_line_reads_as_a_short_one_does() {
+        let long = "x".repeat(LONG_LINE);
+        let values = read(format!("\\N\t\t{long}\\n\t\\\\x00\n").as_bytes(), 4).unwrap();
+        assert!(values == [None, Some(String::new()), Some(long + "\n"), Some(r"\x00".to_owned())]);
     }
 
     #[test]

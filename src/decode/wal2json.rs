@@ -41,6 +41,7 @@ impl Decoder for Wal2json {
     }
 
     fn decode<'a>(&'a mut self, _: Lsn, frame: &'a [u8]) -> Result<Event<'a>> {
+        self.row.start();
         let mut reader = Reader::new(frame);
         reader.expect(br#"{"action":"#)?;
         match reader.json_string()? {
@@ -93,7 +94,6 @@ impl Wal2json {
 
     fn change(&mut self, kind: ChangeKind, mut reader: Reader<'_>) -> Result<Event<'_>> {
         let table = table_text(&mut reader)?;
-        self.row.start();
         for (key, image) in [(r#","columns":"#, Image::New), (r#","identity":"#, Image::Old)] {
             if reader.skip(key.as_bytes()) {
                 reader.json_array(|reader| self.value(image, reader))?;

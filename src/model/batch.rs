@@ -103,15 +103,24 @@ impl Batch {
         &self.origins
     }
 
+    /// Where the cells of the first `length` changes end.
+    fn cells_of_first(&self, length: usize) -> usize {
+        let later =
+            self.entries[length..].iter().flat_map(|entry| entry.before.into_iter().chain(entry.after));
+        later.map(RowId::first_cell).min().unwrap_or(self.cells.len())
+    }
+
+    /// Where their text ends. A later value may share it, and so cannot tell.
+    pub(super) fn text_of_first(&self, length: usize) -> usize {
+        let values = self.cells[..self.cells_of_first(length)].iter().filter(|cell| cell.start != u32::MAX);
+        values.map(|cell| cell.end as usize + 1).max().unwrap_or(0).min(self.text.len())
+    }
+
     /// Drops the changes after the first `length`, and what only they refer to.
     pub(super) fn truncate(&mut self, length: usize) {
-        let images =
-            self.entries.drain(length..).flat_map(|entry| entry.before.into_iter().chain(entry.after));
-        if let Some(first) = images.map(RowId::first_cell).min() {
-            // The two markers start past any text.
-            let start = self.cells.drain(first..).map(|cell| cell.start as usize).min();
-            self.text.truncate(start.unwrap_or(usize::MAX));
-        }
+        self.text.truncate(self.text_of_first(length));
+        self.cells.truncate(self.cells_of_first(length));
+        self.entries.truncate(length);
         self.tables.truncate(self.entries.iter().map(|entry| entry.table as usize + 1).max().unwrap_or(0));
         self.origins.truncate(self.entries.last().map_or(0, |entry| entry.origin as usize + 1));
     }

@@ -27,6 +27,9 @@ pub struct BatchBuilder {
 /// Large enough to spread the cost of a hand-over, small enough to stay in the processor's cache.
 const FULL_SIZE: usize = 256 << 10;
 
+/// How far back to look for a large value before storing it again: over the widest row.
+const RECENT_VALUES: usize = 4096;
+
 /// How far back to look for a table before storing it again.
 const RECENT_TABLES: usize = 8;
 
@@ -59,7 +62,18 @@ impl BatchBuilder {
         match value {
             Datum::Null => self.batch.cells.push(Cell::NULL),
             Datum::Absent => self.batch.cells.push(Cell::ABSENT),
+            Datum::Text(text) if text.len() >= FULL_SIZE => self.large_value(text),
             Datum::Text(text) => self.value_with(|out| out.extend_from_slice(text)),
+        }
+    }
+
+    /// Both images of an update share a large value that it left alone.
+    #[cold]
+    fn large_value(&mut self, text: &[u8]) {
+        let mut recent = self.batch.cells.iter().copied().rev().take(RECENT_VALUES);
+        match recent.find(|cell| cell.read(&self.batch.text) == Datum::Text(text)) {
+            Some(same) => self.batch.cells.push(same),
+            None => self.value_with(|out| out.extend_from_slice(text)),
         }
     }
 
@@ -189,6 +203,12 @@ impl BatchBuilder {
         self.batch.changes().next_back()
     }
 
+    /// The changes pushed since there were `length`.
+    #[cfg(feature = "kafka")]
+    pub fn changes_from(&self, length: usize) -> impl Iterator<Item = Change<'_>> {
+        self.batch.entries.iter().skip(length).map(|entry| Change { batch: &self.batch, entry })
+    }
+
     /// The number of changes so far.
     pub fn len(&self) -> usize {
         self.batch.len()
@@ -242,7 +262,25 @@ impl BatchBuilder {
             return Ok(None);
         }
         let (mut batch, origin) = (self.finish()?, self.origin.clone());
-        batch.changes().skip(length).for_each(|change| self.copy_as(change.kind(), change));
+        let earlier = batch.text_of_first(length);
+        if batch.text.len() - earlier > earlier.max(FULL_SIZE) && earlier <= 2 * FULL_SIZE {
+            // A huge last change stays where it is, and the text before it is copied instead.
+            let copy = batch.text[..earlier].to_vec();
+            self.batch.text = std::mem::replace(&mut batch.text, copy);
+            self.batch.cells.clone_from(&batch.cells);
+            for change in batch.changes().skip(length) {
+                self.push_like(
+                    change.kind(),
+                    change.table(),
+                    change,
+                    change.entry.before,
+                    change.entry.after,
+                );
+                self.set_previous_table(change.previous_table());
+            }
+        } else {
+            batch.changes().skip(length).for_each(|change| self.copy_as(change.kind(), change));
+        }
         if self.origin != origin {
             self.set_origin(origin);
         }
@@ -335,6 +373,31 @@ mod tests {
                 "Insert d.s.u (id=3) (9, false, true) Some(New)"
             ]
         );
+    }
+
+    #[test]
+    fn a_large_value_is_stored_once_and_stays_in_place_when_kept_back() {
+        let table = crate::model::sample::table("t", &[("id", "int4"), ("v", "text")]);
+        let (mut builder, large) = (BatchBuilder::default(), vec![b'x'; 4 * FULL_SIZE]);
+        let small = [Datum::Text(b"1"), Datum::Null];
+        let images = [b"2", b"3"].map(|id| [Datum::Text(id), Datum::Text(&large)]);
+        let row = builder.row(small);
+        builder.push(ChangeKind::Insert, &table, 0, None, Some(row));
+        let [old, new] = images.map(|image| builder.row(image));
+        builder.push(ChangeKind::Update, &table, 2, Some(old), Some(new));
+        assert!(builder.text_size() < 5 * FULL_SIZE);
+        let place = builder.batch.text.as_ptr();
+
+        let rows = |batch: &Batch, expected: &[[Datum<'_>; 2]]| {
+            let rows = batch.changes().flat_map(|change| change.before().into_iter().chain(change.after()));
+            assert!(rows.map(|row| [row.datum(0), row.datum(1)]).eq(expected.iter().copied()));
+        };
+        rows(&builder.finish_keeping_last().unwrap().unwrap(), &[small]);
+        assert_eq!(builder.batch.text.as_ptr(), place);
+        let row = builder.row(images[0]);
+        builder.push(ChangeKind::Insert, &table, 4, None, Some(row));
+        rows(&builder.finish_keeping_last().unwrap().unwrap(), &images);
+        rows(&builder.finish().unwrap(), &images[..1]);
     }
 
     #[test]

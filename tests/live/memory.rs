@@ -1,4 +1,4 @@
-//! Memory does not grow with the size of a table or of a transaction.
+//! Memory does not grow with the size of a table or of a transaction, and little with that of a value.
 
 use crate::support::*;
 
@@ -6,6 +6,9 @@ pub fn cases() -> Vec<Case> {
     vec![
         case!(a_table_of_two_million_rows_and_a_transaction_of_one_million).postgres_only().alone(),
         case!(a_transaction_past_the_spool_limit).opengauss_only(),
+        case!(a_huge_value_is_held_only_a_few_times, "pgoutput").postgres_only(),
+        case!(a_huge_value_is_held_only_a_few_times, "wal2json").with_plugin("wal2json"),
+        case!(a_huge_value_is_held_only_a_few_times, "decoderbufs").with_plugin("decoderbufs"),
     ]
 }
 
@@ -35,4 +38,23 @@ async fn a_transaction_past_the_spool_limit(server: Server) {
     // 100 MB on the wire, but compressed to little in the WAL.
     db.execute("INSERT INTO t SELECT k, repeat('x', 50000) FROM generate_series(1, 2000) k").await;
     assert_frugal(&job, 2000).await;
+}
+
+async fn a_huge_value_is_held_only_a_few_times(server: Server, plugin: &'static str) {
+    const SIZE: u64 = 60_000_000;
+    let db = server.database().await;
+    db.create_table("t", "id int PRIMARY KEY, n int, v text").await;
+    let job = db.job(&["t"]).source("decoding.plugin.name", plugin);
+    let insert =
+        |id| format!("INSERT INTO t VALUES (-{id}, 0, ''), ({id}, 0, repeat('x', {SIZE}) || chr(10))");
+    // What was read, what is written, and each copy that the plugin's own format takes in between.
+    let between = u64::from(plugin != "pgoutput");
+    let steps = [(insert(1), 2), (insert(2), 2 + between), ("UPDATE t SET n = 1 WHERE id = 1".into(), 3)];
+    for (statement, copies) in steps {
+        db.execute(&statement).await;
+        let output = job.command("run").args(&["--until-caught-up"]).discard_output().run().await.succeeded();
+        eprintln!("{plugin}: {statement} took {:.1} MB of memory", output.peak_memory as f64 / 1e6);
+        assert_eq!(output.line_count, 2);
+        assert!(output.peak_memory < copies * SIZE + 50_000_000);
+    }
 }

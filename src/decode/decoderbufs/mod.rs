@@ -16,6 +16,7 @@ pub(super) struct Decoderbufs {
     row: Assembler<Self>,
     /// Kept for the capacity of its lists.
     message: proto::Row,
+    table: Vec<u8>,
 }
 
 impl Decoder for Decoderbufs {
@@ -34,6 +35,7 @@ impl Decoder for Decoderbufs {
     }
 
     fn decode<'a>(&'a mut self, position: Lsn, frame: &'a [u8]) -> Result<Event<'a>> {
+        self.row.start();
         self.message.clear();
         self.message.merge(Bytes::copy_from_slice(frame)).map_err(malformed)?;
         match self.message.op {
@@ -49,12 +51,11 @@ impl Decoder for Decoderbufs {
 
 impl Decoderbufs {
     pub fn new(charset: Charset) -> Self {
-        Self { row: Assembler::new(charset), message: proto::Row::default() }
+        Self { row: Assembler::new(charset), message: proto::Row::default(), table: Vec::new() }
     }
 
     fn change(&mut self, kind: ChangeKind) -> Result<Event<'_>> {
         let proto::Row { table, new_tuple, old_tuple, new_typeinfo, .. } = &self.message;
-        self.row.start();
         for (image, columns) in [(Image::New, new_tuple), (Image::Old, old_tuple)] {
             for (index, column) in columns.iter().enumerate() {
                 let type_name = new_typeinfo.get(index).map_or(&[][..], |info| &info.name);
@@ -66,7 +67,11 @@ impl Decoderbufs {
                 }
             }
         }
-        self.row.finish(kind, table, true)
+        // The message holds a copy of the frame, which may be huge.
+        self.table.clear();
+        self.table.extend_from_slice(table);
+        self.message.clear();
+        self.row.finish(kind, &self.table, true)
     }
 }
 

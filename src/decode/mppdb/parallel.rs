@@ -48,6 +48,7 @@ impl Decoder for Parallel {
     }
 
     fn decode<'a>(&'a mut self, _: Lsn, frame: &'a [u8]) -> Result<Event<'a>> {
+        self.row.start();
         let (position, tag, mut body) = open(frame)?;
         match tag {
             b'I' => self.change(ChangeKind::Insert, body),
@@ -87,7 +88,6 @@ impl Parallel {
         let start = body.rest();
         let (_schema, _name) = (counted_name(&mut body)?, counted_name(&mut body)?);
         let table = &start[..start.len() - body.rest().len()];
-        self.row.start();
         for (tag, image) in [(b"N", Image::New), (b"O", Image::Old)] {
             if body.skip(tag) {
                 self.image(image, &mut body)?;

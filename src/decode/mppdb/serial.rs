@@ -34,6 +34,7 @@ impl Decoder for Serial {
     }
 
     fn decode<'a>(&'a mut self, position: Lsn, frame: &'a [u8]) -> Result<Event<'a>> {
+        self.row.start();
         let mut reader = Reader::new(frame);
         if reader.skip(br#"{"table_name":"#) {
             self.change(reader)
@@ -66,7 +67,6 @@ impl Serial {
             b"DELETE" => ChangeKind::Delete,
             _ => return Err(reader.unexpected("INSERT, UPDATE or DELETE")),
         };
-        self.row.start();
         self.image(Image::New, br#","columns_"#, &mut reader)?;
         self.image(Image::Old, br#","old_keys_"#, &mut reader)?;
         reader.expect(b"}")?;

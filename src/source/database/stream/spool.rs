@@ -48,22 +48,24 @@ impl Spool {
     pub fn push(&mut self, position: Lsn, frame: &[u8]) -> Result<()> {
         if self.is_empty() {
             self.memory.clear();
-            self.memory.shrink_to(2 * MEMORY_LIMIT);
             (self.file, self.is_rewound, self.read, self.frame) = (None, false, 0, Vec::new());
         }
         self.memory.extend_from_slice(&position.0.to_ne_bytes());
         self.memory.extend_from_slice(&(frame.len() as u64).to_ne_bytes());
-        self.memory.extend_from_slice(frame);
         self.in_memory += 1;
-        if self.memory.len() >= MEMORY_LIMIT {
-            self.spill()
-                .map_err(|error| file_error("spool a large transaction in", &self.directory, error))?;
+        if self.memory.len() + frame.len() < MEMORY_LIMIT {
+            self.memory.extend_from_slice(frame);
+            return Ok(());
         }
-        Ok(())
+        self.spill(frame).map_err(|error| file_error("spool a large transaction in", &self.directory, error))
     }
 
     #[inline]
     pub fn pop(&mut self) -> Result<(Lsn, &[u8])> {
+        // A huge frame must be gone by the time that its change is written.
+        if self.frame.capacity() > MEMORY_LIMIT {
+            self.frame = Vec::new();
+        }
         if self.file.as_ref().is_some_and(|&(_, frames)| frames > 0) {
             let position = self
                 .unspill()
@@ -77,8 +79,9 @@ impl Spool {
         Ok((position, &rest[..length]))
     }
 
+    /// Moves the frames to the file. The last one's bytes, which may be huge, go there directly.
     #[cold]
-    fn spill(&mut self) -> io::Result<()> {
+    fn spill(&mut self, last: &[u8]) -> io::Result<()> {
         let (file, frames) = match &mut self.file {
             Some(spilled) => spilled,
             None => self
@@ -86,6 +89,7 @@ impl Spool {
                 .insert((BufReader::with_capacity(256 << 10, tempfile::tempfile_in(&self.directory)?), 0)),
         };
         file.get_mut().write_all(&self.memory)?;
+        file.get_mut().write_all(last)?;
         *frames += std::mem::take(&mut self.in_memory);
         self.memory.clear();
         Ok(())
