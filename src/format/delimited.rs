@@ -2,6 +2,7 @@
 
 use super::encoder::Writer;
 use super::value::{self, Separator};
+use super::warnings::Warnings;
 use super::{Format, FormatOptions, Image, Messages};
 use crate::model::{Change, Datum, Result, Row, Spelling, Table, literal};
 
@@ -13,6 +14,7 @@ pub struct Delimited {
     /// The bytes that a value cannot hold as they are. Known once the row delimiter is.
     reserved: Option<Reserved>,
     spelled: Vec<u8>,
+    warnings: Warnings,
 }
 
 type Reserved = [bool; 256];
@@ -26,6 +28,7 @@ impl Delimited {
             placeholder: options.debezium.placeholder.clone(),
             reserved: None,
             spelled: Vec::new(),
+            warnings: Warnings::default(),
         }
     }
 
@@ -58,10 +61,17 @@ impl Delimited {
             if index > 0 {
                 out.extend_from_slice(self.field_delimiter.as_bytes());
             }
-            let spelling = column.ty.spelling;
+            let (spelling, table, name) = (column.ty.spelling, row.table().name(), column.name());
             let field = match (datum, column.ty.array_delimiter) {
                 (Datum::Null, _) => continue,
-                (Datum::Absent, _) => self.placeholder.as_bytes(),
+                (Datum::Absent, _) => {
+                    self.warnings.once(("absent", table), format_args!(
+                        "a change of table {table} has no value for column {name}, so {} is written in its place. \
+                         Have the source log whole rows, as with REPLICA IDENTITY FULL",
+                        self.placeholder,
+                    ));
+                    self.placeholder.as_bytes()
+                }
                 (Datum::Text(text), None) if spelling == Spelling::Text => text,
                 (Datum::Text(text), array_delimiter) => {
                     self.spelled.clear();
@@ -77,6 +87,12 @@ impl Delimited {
                     &self.spelled
                 }
             };
+            if field.is_empty() && !self.is_csv {
+                self.warnings.once(("empty", table), format_args!(
+                    "column {name} of table {table} holds an empty value, which text writes as it does NULL. \
+                     csv keeps the two apart"
+                ));
+            }
             write_field(field, self.is_csv, reserved, out);
         }
         self.spelled.clear();

@@ -1,6 +1,7 @@
 use super::debezium::Debezium;
 use super::delimited::Delimited;
 use super::ogg::Ogg;
+use super::warnings::Warnings;
 use super::wrapped::Wrapped;
 use super::{Format, FormatOptions, Messages, OggStyle};
 use crate::model::{Change, ChangeKind, Error, Result};
@@ -9,6 +10,9 @@ use crate::model::{Change, ChangeKind, Error, Result};
 pub struct Encoder {
     writer: Box<dyn Writer>,
     carries_truncate: bool,
+    /// Whether Flink, which retracts each old row, is a likely reader.
+    is_for_flink: bool,
+    warnings: Warnings,
 }
 
 /// One format. It sees no schema change, and a truncate only if it can carry one.
@@ -29,7 +33,13 @@ impl Encoder {
             Format::Json => Box::new(Wrapped::bare()),
             Format::Csv | Format::Text => Box::new(Delimited::new(options)),
         };
-        Self { writer, carries_truncate: options.carries_truncate() }
+        let is_for_flink = matches!(options.format, Format::OggJson | Format::DebeziumJson);
+        Self {
+            writer,
+            carries_truncate: options.carries_truncate(),
+            is_for_flink,
+            warnings: Warnings::default(),
+        }
     }
 
     /// Adds the change's messages to `out`: none, one or several.
@@ -38,7 +48,16 @@ impl Encoder {
         match change.kind() {
             ChangeKind::Schema | ChangeKind::Loaded => Ok(()),
             ChangeKind::Truncate if !self.carries_truncate => pass_over_truncate(change),
-            _ => self.writer.write(change, out),
+            _ => {
+                if self.is_for_flink && change.is_key_only() {
+                    let table = change.table().name();
+                    self.warnings.once(table, format_args!(
+                        "an old row of table {table} lacks columns, which Flink and SeaTunnel would read as NULL. \
+                         For those readers, have the source log whole rows, as with REPLICA IDENTITY FULL"
+                    ));
+                }
+                self.writer.write(change, out)
+            }
         }
     }
 }

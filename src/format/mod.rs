@@ -15,6 +15,7 @@ mod tests;
 mod value;
 #[cfg(test)]
 mod value_tests;
+mod warnings;
 mod wrapped;
 
 pub use delimited::Delimited;

@@ -2,6 +2,7 @@
 //! server's text does not fit the type.
 
 use std::str::FromStr;
+use std::sync::Once;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -51,6 +52,14 @@ pub fn write_array(
     out: &mut Vec<u8>,
     mut element: impl FnMut(&[u8], &mut Vec<u8>) -> Option<()>,
 ) -> Option<()> {
+    static WARNING: Once = Once::new();
+    if text.starts_with(b"[") {
+        WARNING.call_once(|| {
+            tracing::warn!(
+                "an array's subscripts do not start at 1. JSON has no bounds, so only its elements are written"
+            );
+        });
+    }
     let mut reader = ArrayReader::new(text, delimiter);
     let mut follows_item = false;
     loop {

@@ -9,6 +9,8 @@ pub fn cases() -> Vec<Case> {
         case!(serverless reads_a_file_or_standard_input),
         case!(serverless a_bad_message_ends_the_output_or_is_logged_and_counted),
         case!(serverless bad_usage_is_explained),
+        case!(serverless what_may_be_misread_or_lost_is_warned_of_once),
+        case!(serverless columns_that_keep_coming_take_little_memory),
         case!(serverless a_closed_pipe_is_no_error),
         case!(ogg_json_converts_to_the_rows_that_the_job_prints),
     ]
@@ -92,4 +94,43 @@ async fn ogg_json_converts_to_the_rows_that_the_job_prints(server: Server) {
     let options = fields.map(|field| format!("schema.fields.{field}"));
     let converted = convert(&job.files(), &options.each_ref().map(String::as_str)).await.succeeded();
     assert_eq!((converted.stdout, converted.line_count), (rows, 6));
+}
+
+async fn what_may_be_misread_or_lost_is_warned_of_once() {
+    let ogg = |rest: &str| format!(r#"{{"table":"t","primary_keys":["id"],{rest}}}"#);
+    let insert = |value: &str| ogg(&format!(r#""op_type":"I","after":{{"id":1,"v":{value}}}"#));
+    let partial = |rest: &str| insert("1") + &ogg(rest);
+    let (no_value, key_only) =
+        (partial(r#""op_type":"I","after":{"id":2}"#), partial(r#""op_type":"D","before":{"id":1}"#));
+    let dated = r#"{"schema":{"fields":[{"field":"after","fields":[{"field":"v","name":"io.debezium.time.Date"}]}]},
+        "payload":{"op":"c","after":{"v":1}}}"#;
+    let (debezium, fine) = ("compatible_debezium_json", r#""08:05:00.1234""#);
+    let cases = [
+        ("ogg_json", "rows", "bytes", insert(r#""00ff""#), "could be hexadecimal"),
+        ("ogg_json", "rows", "", ogg(r#""op_type":"U","after":{"id":1,"v":2}"#), "kept its key"),
+        ("ogg_json", "rows", "", no_value.clone(), "second half of a change of key"),
+        ("ogg_json", "csv", "", no_value, "is written in its place"),
+        ("ogg_json", "ogg_json", "", key_only, "would read as NULL"),
+        ("ogg_json", "text", "", insert(r#""""#), "as it does NULL"),
+        ("ogg_json", debezium, "time(3)", insert(fine), "which are cut"),
+        (debezium, "rows", "time", r#"{"op":"c","after":{"v":1500}}"#.into(), "taken for microseconds"),
+        (debezium, "rows", "", dated.into(), "Kafka Connect's encoding"),
+    ];
+    for (from, to, ty, input, warning) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("input"), input.repeat(2)).unwrap();
+        let mut command = gauss_cdc(&["convert", "--from", from, "--to", to, "input"]);
+        if !ty.is_empty() {
+            command = command.args(&["-o", "schema.fields.id=int", "-o", &format!("schema.fields.v={ty}")]);
+        }
+        let output = command.in_folder(folder.path()).run().await.succeeded();
+        assert_eq!(output.stderr.matches(warning).count(), 1, "{warning}: {output}");
+    }
+}
+
+async fn columns_that_keep_coming_take_little_memory() {
+    let line = |number| format!(r#"{{"table":"t","op_type":"I","after":{{"c{number}":1}}}}"#);
+    let output = convert(&(0..2000).map(line).collect::<String>(), &[]).await.succeeded();
+    assert_eq!(output.changes()[1999], r#"+I t {"c1999":1}"#);
+    assert!(output.peak_memory < 64_000_000, "{}", output.peak_memory);
 }

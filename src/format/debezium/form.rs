@@ -8,7 +8,7 @@ use crate::format::json_text::write_string;
 use crate::format::value::{self, Separator};
 use crate::format::{BinaryMode, DebeziumOptions, IntervalMode, TimePrecision};
 use crate::model::literal::{self, Bounded};
-use crate::model::{Column, ColumnType, Spelling};
+use crate::model::{Column, ColumnType, Spelling, Time};
 
 /// A Kafka Connect type, and the way there from the server's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +63,8 @@ pub struct Workspace {
     buffer: Vec<u8>,
     /// Set by a value that its type has no room for: what became of it, and how to keep it whole.
     pub remedy: Option<&'static str>,
+    /// Set by a time with more digits than its unit has.
+    pub is_cut: bool,
 }
 
 impl Workspace {
@@ -152,7 +154,12 @@ impl Form {
             Self::Money(form) => return form.write_money(text, workspace, out),
             Self::Binary(BinaryMode::Hex) => return write_hex(text, out),
             Self::Date { .. } => return write_date(text, out),
-            Self::Time(unit) => return literal::time(text).map(|time| unit.write(time.micros(), out)),
+            Self::Time(unit) => {
+                let time = literal::time(text)?;
+                workspace.is_cut |= unit.cuts(time);
+                unit.write(time.micros(), out);
+                return Some(());
+            }
             Self::Timestamp(unit) => return write_timestamp(text, unit, workspace, out),
             Self::ZonedTime => return write_zoned_time(text, out),
             Self::Interval(mode) => return structured::write_interval(text, mode, workspace, out),
@@ -166,6 +173,11 @@ impl Form {
 }
 
 impl Unit {
+    #[inline]
+    fn cuts(self, time: Time) -> bool {
+        !time.nanosecond().is_multiple_of(if self == Self::Micros { 1000 } else { 1_000_000 })
+    }
+
     #[inline]
     fn write(self, micros: i64, out: &mut Vec<u8>) {
         write_integer(if self == Self::Micros { micros } else { micros.div_euclid(1000) }, out);
@@ -205,7 +217,9 @@ fn write_date(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
 }
 
 fn write_timestamp(text: &[u8], unit: Unit, workspace: &mut Workspace, out: &mut Vec<u8>) -> Option<()> {
-    match literal::timestamp(text)? {
+    let value = literal::timestamp(text)?;
+    workspace.is_cut |= matches!(value, Bounded::Finite(time) if unit.cuts(time.time()));
+    match value {
         Bounded::Finite(time) => match i64::try_from(time.unix_micros()) {
             Ok(micros) => unit.write(micros, out),
             Err(_) if unit != Unit::Micros => write_integer(time.unix_micros().div_euclid(1000), out),

@@ -24,6 +24,7 @@ struct Field {
     /// What stands for a value that was not sent, by [`Image`]. If nothing can, the field is left out.
     substitutes: [Option<Box<[u8]>>; 2],
     has_warned: bool,
+    has_warned_of_cut: bool,
 }
 
 impl Record {
@@ -46,6 +47,7 @@ impl Record {
                 is_described,
                 substitutes: [substitute::unlogged(form, column), unchanged].map(|text| text.map(Box::from)),
                 has_warned: false,
+                has_warned_of_cut: false,
             }
         };
         Self { fields: columns.map(field).collect(), workspace: Workspace::default() }
@@ -118,6 +120,9 @@ impl Field {
                 if let Some(remedy) = workspace.remedy.take() {
                     self.report_loss(row, remedy)?;
                 }
+                if std::mem::take(&mut workspace.is_cut) && !self.has_warned_of_cut {
+                    self.warn_of_cut(row);
+                }
             }
             Datum::Null => {
                 self.label.write(out);
@@ -159,6 +164,17 @@ impl Field {
         }
         out.push(b']');
         (separator == b',').then_some(())
+    }
+
+    #[cold]
+    fn warn_of_cut(&mut self, row: Row<'_>) {
+        self.has_warned_of_cut = true;
+        tracing::warn!(
+            "column {} of table {} has times with more decimals than Debezium's unit, which are cut. \
+             time.precision.mode = adaptive keeps as many as the column's type declares, and ogg_json keeps all",
+            row.table().columns()[self.column].name(),
+            row.table().name(),
+        );
     }
 
     /// A null where none is allowed would break every reader, so that is an error.

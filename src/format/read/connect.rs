@@ -1,4 +1,5 @@
-//! Debezium's values: times as counts, decimals as bytes, and a placeholder for what was not sent.
+//! Kafka Connect's values: times as counts, decimals as bytes, and Debezium's placeholder for what was
+//! not sent.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -8,14 +9,19 @@ use super::ReadOptions;
 use super::json::{Json, Object};
 use super::tables::Shape;
 use super::temporal::ClockReading;
+use crate::format::Format;
 use crate::format::debezium::{INFINITY, NEGATIVE_INFINITY, NON_FINITE_NAMES, placeholders};
+use crate::format::warnings::Warnings;
 use crate::model::literal::NonFinite;
 use crate::model::{Column, Date, Spelling, Time, Timestamp};
 
 /// How a column's values may be written, besides as text.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Encoding {
     Plain,
+    /// Bytes that are known to be in Base64, as plain ones are taken to be.
+    Base64,
+    Hex,
     /// A number that counts from midnight or from 1970, in this unit if it is known.
     Count(Option<Unit>),
     /// A big-endian integer in Base64, with this many digits after the point.
@@ -23,7 +29,7 @@ pub enum Encoding {
 }
 
 /// Its value is its length in nanoseconds.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[repr(i64)]
 pub enum Unit {
     Days = 86_400_000_000_000,
@@ -39,26 +45,37 @@ pub struct Encodings {
     placeholders: Option<Vec<Vec<u8>>>,
     schema: String,
     columns: Vec<Option<Encoding>>,
-    has_guessed: bool,
+    has_warned_of_undeclared: bool,
+    warnings: Warnings,
 }
 
 impl Encodings {
     pub fn learn(&mut self, schema: Option<Json<'_>>, shape: &Shape, options: &ReadOptions) {
-        if !options.is_debezium() {
-            return;
+        if options.is_debezium() {
+            self.placeholders.get_or_insert_with(|| placeholders(&options.placeholder));
         }
-        self.placeholders.get_or_insert_with(|| placeholders(&options.placeholder));
         let written = schema.map_or("", Json::raw);
-        if options.fields.is_empty() || self.schema == written {
+        if self.schema == written || self.has_warned_of_undeclared {
             return;
         }
         written.clone_into(&mut self.schema);
         self.columns = vec![None; options.fields.len()];
-        for field in schema.and_then(row_fields).into_iter().flatten().filter_map(Json::object) {
+        let fields = schema.and_then(|schema| row_fields(schema, options));
+        for field in fields.into_iter().flatten().filter_map(Json::object) {
             let name = field.get("field").and_then(Json::text).unwrap_or_default();
-            if let Some(place) = shape.place(&name, 0, &mut String::new()) {
-                self.columns[place.index] =
-                    described(&field.get("items").and_then(Json::object).unwrap_or(field));
+            let encoding = described(&field.get("items").and_then(Json::object).unwrap_or(field));
+            if !options.fields.is_empty() {
+                shape
+                    .place(&name, 0, &mut String::new())
+                    .inspect(|place| self.columns[place.index] = encoding);
+            } else if matches!(encoding, Some(Encoding::Count(_) | Encoding::Unscaled(_))) {
+                tracing::warn!(
+                    "column {name} of table {} is a time or a decimal in Kafka Connect's encoding. Such values \
+                     pass through as they are written, unless schema.fields declares their types",
+                    shape.table.name(),
+                );
+                self.has_warned_of_undeclared = true;
+                return;
             }
         }
     }
@@ -75,53 +92,75 @@ impl Encodings {
     }
 
     /// Without a schema in the message, the unit is the one that Debezium picks for the declared type.
-    pub fn of(&mut self, index: usize, column: &Column, json: Json<'_>) -> Encoding {
-        if self.placeholders.is_none() {
-            return Encoding::Plain;
+    #[inline]
+    pub fn of(&mut self, index: usize, column: &Column, json: Json<'_>, options: &ReadOptions) -> Encoding {
+        let Some(field) = options.fields.get(index) else { return Encoding::Plain };
+        if let Some(known) = field.encoding.or(self.columns.get(index).copied().flatten()) {
+            return known;
         }
-        if let Some(&Some(described)) = self.columns.get(index) {
-            return described;
-        }
+        let (name, is_count) = (column.name(), || !json.raw().contains('"'));
         let unit = match (column.ty.spelling, column.ty.modifier) {
+            (Spelling::Binary, _) if may_be_hex(json) => {
+                self.warnings.once(name, format_args!(
+                    "column {name} is read as Base64, but has a value that could be hexadecimal. Declare it as \
+                     bytes(base64) or bytes(hex)"
+                ));
+                return Encoding::Plain;
+            }
+            _ if !options.is_debezium() => return Encoding::Plain,
             (Spelling::Date, _) => Unit::Days,
             (Spelling::Time | Spelling::Timestamp | Spelling::TimestampTz, 0..=3) => Unit::Millis,
-            (Spelling::Time, _) | (Spelling::Timestamp | Spelling::TimestampTz, 4..) => Unit::Micros,
-            (Spelling::Timestamp | Spelling::TimestampTz, _) if !json.raw().contains('"') => {
-                self.warn_of_guess(column);
+            (Spelling::Time | Spelling::Timestamp | Spelling::TimestampTz, 4..) => Unit::Micros,
+            (Spelling::Time, _) if is_count() => {
+                self.warnings.once(name, format_args!(
+                    "column {name} is a count in a message without a schema, and is taken for microseconds. \
+                     Declare it as time(3) for milliseconds or time(6) for microseconds"
+                ));
+                Unit::Micros
+            }
+            (Spelling::Timestamp | Spelling::TimestampTz, _) if is_count() => {
+                self.warnings.once(name, format_args!(
+                    "column {name} is a count in a message without a schema, so its unit is guessed from its \
+                     size, which is wrong for some dates. Declare it as timestamp(3) for milliseconds or \
+                     timestamp(6) for microseconds"
+                ));
                 return Encoding::Count(None);
             }
             _ => return Encoding::Plain,
         };
         Encoding::Count(Some(unit))
     }
-
-    fn warn_of_guess(&mut self, column: &Column) {
-        if !std::mem::replace(&mut self.has_guessed, true) {
-            tracing::warn!(
-                "column {} is a count in a message without a schema, so its unit is guessed from its size, which \
-                 is wrong for some dates. Declare each such column as timestamp(3) for milliseconds or \
-                 timestamp(6) for microseconds",
-                column.name(),
-            );
-        }
-    }
 }
 
-/// The description of each column, from that of the envelope.
-fn row_fields(schema: Json<'_>) -> Option<Vec<Json<'_>>> {
-    let mut members = schema.object()?.get("fields")?.list()?.into_iter().filter_map(Json::object);
-    let is_row = |member: &Object<'_>| member.get("field").is_some_and(|name| name.raw() == r#""after""#);
-    members.find(is_row)?.get("fields")?.list()
+/// Whether a string, or every string of an array, holds only hexadecimal digits, and some do.
+pub fn may_be_hex(json: Json<'_>) -> bool {
+    let strings = || json.raw().split('"').skip(1).step_by(2).flat_map(str::bytes);
+    strings().next().is_some() && strings().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The description of each column, from that of the message.
+fn row_fields<'a>(schema: Json<'a>, options: &ReadOptions) -> Option<Vec<Json<'a>>> {
+    let members = schema.object()?.get("fields")?.list()?;
+    if options.format == Format::Json {
+        return Some(members);
+    }
+    let is_row = |member: &Object<'_>| {
+        member
+            .get("field")
+            .is_some_and(|name| matches!(name.raw(), r#""after""# | r#""before""# | r#""data""#))
+    };
+    members.into_iter().filter_map(Json::object).rfind(is_row)?.get("fields")?.list()
 }
 
 fn described(field: &Object<'_>) -> Option<Encoding> {
-    let unit = match field.get("name")?.text()?.rsplit('.').next()? {
+    let name = field.get("name").and_then(Json::text).unwrap_or_default();
+    let unit = match name.rsplit('.').next()? {
         "Date" => Unit::Days,
         "Time" | "Timestamp" => Unit::Millis,
         "MicroTime" | "MicroTimestamp" => Unit::Micros,
         "NanoTime" | "NanoTimestamp" => Unit::Nanos,
         "Decimal" => return scale(&field.get("parameters")?.object()?).map(Encoding::Unscaled),
-        _ => return None,
+        _ => return (field.get("type")?.raw() == r#""bytes""#).then_some(Encoding::Base64),
     };
     Some(Encoding::Count(Some(unit)))
 }

@@ -8,6 +8,8 @@ use super::json::{Json, MAX_DEPTH, Object};
 use super::operation::{Operation, no_old_row};
 use super::tables::Shape;
 use super::{ReadOptions, value};
+use crate::format::Format;
+use crate::format::warnings::Warnings;
 use crate::model::{BatchBuilder, ChangeKind, Datum, Error, KeyChange, Position, Result, RowId, Table};
 
 #[derive(Default)]
@@ -20,7 +22,11 @@ pub struct Images {
     lowered: String,
     /// The table and the position of the last operation, if that was a delete.
     deleted: Option<(u64, Position)>,
+    warnings: Warnings,
 }
+
+/// What is kept of a buffer that a huge message has stretched.
+const KEPT_CAPACITY: usize = 2 << 20;
 
 #[derive(Clone, PartialEq, Eq)]
 enum Cell {
@@ -34,12 +40,14 @@ impl Images {
     pub fn read(
         &mut self,
         operation: &Operation<'_>,
+        schema: Option<Json<'_>>,
         shape: &Shape,
         options: &ReadOptions,
         bad_field: &mut dyn FnMut(Error) -> Result<()>,
     ) -> Result<()> {
         self.text.clear();
-        self.encodings.learn(operation.schema, shape, options);
+        self.text.shrink_to(KEPT_CAPACITY);
+        self.encodings.learn(schema, shape, options);
         for (image, cells) in [(&operation.before, &mut self.before), (&operation.after, &mut self.after)] {
             cells.clear();
             let Some(image) = image else { continue };
@@ -54,7 +62,7 @@ impl Images {
                     Some(json) if json.is_null() => Cell::Null,
                     Some(json) if self.encodings.is_placeholder(json) => Cell::Absent,
                     Some(json) => {
-                        let encoding = self.encodings.of(index, column, json);
+                        let encoding = self.encodings.of(index, column, json, options);
                         match value::write(json, &column.ty, encoding, options.time_zone, &mut self.text) {
                             Some(()) => Cell::Text(start..self.text.len()),
                             None => bad_field(misfit(json, shape, index, options)).map(|()| Cell::Null)?,
@@ -62,6 +70,27 @@ impl Images {
                     }
                 });
             }
+        }
+        if operation.kind == ChangeKind::Update && operation.before.is_none() {
+            self.do_without_old_row(&shape.table, options)?;
+        }
+        Ok(())
+    }
+
+    /// An update with no old image is one of the row that has its new image's key.
+    fn do_without_old_row(&mut self, table: &Table, options: &ReadOptions) -> Result<()> {
+        if table.key().is_empty() || table.key().iter().any(|&index| self.after[index] == Cell::Absent) {
+            return Err(no_old_row("update")
+                .advise("Or name a key that `after` holds in schema.primaryKey.columnNames"));
+        }
+        self.before.resize(self.after.len(), Cell::Absent);
+        // Debezium never writes a change of key as an update.
+        if !options.is_debezium() {
+            let name = table.name();
+            self.warnings.once(("update", name), format_args!(
+                "an update of table {name} has no `before` image, and is taken to have kept its key. If keys \
+                 can change, have the source log old rows"
+            ));
         }
         Ok(())
     }
@@ -77,16 +106,25 @@ impl Images {
         kind: ChangeKind,
         table: &Arc<Table>,
         position: Position,
+        options: &ReadOptions,
         batch: &mut BatchBuilder,
     ) {
         let Position { commit, ordinal } = position;
-        // A source writes a change of key as two messages, and gives no other the very next ordinal.
+        // A source writes a change of key as two messages, and gives no other the very next ordinal. Those
+        // of a relay share GoldenGate's one position.
         let old_half = ordinal.checked_sub(1).map(|ordinal| (table.serial(), Position { commit, ordinal }));
         let deleted = std::mem::replace(
             &mut self.deleted,
             (kind == ChangeKind::Delete).then(|| (table.serial(), position)),
         );
-        let is_new_half = kind == ChangeKind::Insert && deleted.is_some() && deleted == old_half;
+        let is_new_half = kind == ChangeKind::Insert
+            && deleted
+                .is_some_and(|deleted| Some(deleted) == old_half || deleted == (table.serial(), position));
+        // A sink can move a row only while it has both halves in hand.
+        if kind == ChangeKind::Insert && options.format != Format::Json && (!is_new_half || batch.is_empty())
+        {
+            self.warn_of_partial_insert(table);
+        }
         if is_new_half {
             batch.mark_key_change(KeyChange::Old);
         }
@@ -111,6 +149,16 @@ impl Images {
         }
         if moves || is_new_half {
             batch.mark_key_change(KeyChange::New);
+        }
+    }
+
+    fn warn_of_partial_insert(&mut self, table: &Table) {
+        if let Some(index) = self.after.iter().position(|cell| *cell == Cell::Absent) {
+            let (name, column) = (table.name(), table.columns()[index].name());
+            self.warnings.once(("insert", name), format_args!(
+                "an insert into table {name} has no value for column {column}. If it is the second half of a \
+                 change of key, the row loses that value: have the source log every column of an old row"
+            ));
         }
     }
 

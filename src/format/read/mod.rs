@@ -1,8 +1,8 @@
 //! Reads messages back into changes.
 //!
 //! ```text
-//! bytes ─► split ─► message ─► operation ─► tables ─► images ─► batch
-//!          (files)             (envelope)   (columns)  (values)
+//! bytes ─► split ─► message ─► wrapper ─► operation ─► tables ─► images ─► batch
+//!          (files)             (Connect)  (envelope)   (columns)  (values)
 //! ```
 //!
 //! A declared column's values become the text that a server would have sent, so every writer and
@@ -20,6 +20,7 @@ mod temporal;
 #[cfg(test)]
 mod tests;
 mod value;
+mod wrapper;
 
 use std::fmt::Display;
 
@@ -166,20 +167,41 @@ impl MessageReader {
             )));
         }
         let made = self.tables.made();
-        let outcome = members.and_then(|members| self.read_operation(members, reading));
+        let outcome = members.and_then(|members| self.read_wrapped(members, reading));
         reading.ordinal += 2;
         reading.size += 256 * (1 + self.tables.made() - made);
         self.skip_or_fail(outcome, reading.place)
     }
 
-    fn read_operation(&mut self, members: Object<'_>, reading: &mut Reading<'_>) -> Result<()> {
-        let Self { options, tables, images, skipped } = self;
-        let envelope = match options.format {
-            Format::OggJson => Some(Envelope::ogg(members)?),
-            _ if options.is_debezium() => Envelope::debezium(members)?,
-            _ => Some(Envelope::row(members)),
+    fn read_wrapped(&mut self, members: Object<'_>, reading: &mut Reading<'_>) -> Result<()> {
+        if !wrapper::is_wrapper(&members, &self.options) {
+            return self.read_operation(members, None, reading);
+        }
+        // A tombstone.
+        let Some(payload) = members.get("payload") else { return Ok(()) };
+        // A connector that writes its own JSON gives the converter a string.
+        let text = payload.text();
+        let inner = match text.as_deref().map(serde_json::from_str) {
+            Some(Ok(Item::Object(inner))) => Some(inner),
+            _ => payload.object(),
         };
-        let Some(mut envelope) = envelope else { return Ok(()) };
+        let inner = inner.ok_or_else(|| Error::fatal(format!("`payload` is {payload}, not an object")))?;
+        self.read_operation(inner, members.get("schema"), reading)
+    }
+
+    /// `schema` is Kafka Connect's description of the message.
+    fn read_operation(
+        &mut self,
+        members: Object<'_>,
+        schema: Option<Json<'_>>,
+        reading: &mut Reading<'_>,
+    ) -> Result<()> {
+        let Self { options, tables, images, skipped } = self;
+        let mut envelope = match options.format {
+            Format::OggJson => Envelope::ogg(members)?,
+            _ if options.is_debezium() => Envelope::debezium(members)?,
+            _ => Envelope::row(members),
+        };
         let named = envelope.table.take().filter(|name| !name.is_empty());
         let name = named.as_deref().or(options.table.as_deref());
         if name.is_none() && (options.databases.is_some() || options.tables.is_some()) {
@@ -190,7 +212,7 @@ impl MessageReader {
             return Ok(());
         }
 
-        let operation = envelope.open(options.key.is_some())?;
+        let operation = envelope.open()?;
         let key: Vec<_> = match &options.key {
             Some(names) => names.iter().map(String::as_str).collect(),
             None => operation.key.iter().map(|name| &**name).collect(),
@@ -205,7 +227,7 @@ impl MessageReader {
             tracing::warn!("{}: read a field as null: {error}", reading.place);
             Ok(())
         };
-        images.read(&operation, shape, options, &mut bad_field)?;
+        images.read(&operation, schema, shape, options, &mut bad_field)?;
         reading.size += images.text_size();
         let mut origin = reading.origin.clone();
         if let Some(time) = operation.time {
@@ -214,7 +236,7 @@ impl MessageReader {
         let ordinal = set_position(&mut origin, &operation).unwrap_or(reading.ordinal);
         let position = Position { commit: origin.commit, ordinal };
         reading.batch.set_origin(origin);
-        images.push(operation.kind, &shape.table, position, reading.batch);
+        images.push(operation.kind, &shape.table, position, options, reading.batch);
         Ok(())
     }
 }

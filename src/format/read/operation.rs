@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use super::json::{Json, Object};
 use crate::model::{ChangeKind, Error, Result};
 
-/// One insert, update, delete or truncate, with the images that its kind needs.
+/// One insert, update, delete or truncate, with the images that its kind needs. Only an update may
+/// lack its old one.
 pub struct Operation<'a> {
     pub kind: ChangeKind,
     pub before: Option<Object<'a>>,
@@ -14,8 +15,6 @@ pub struct Operation<'a> {
     /// The commit time: text, or milliseconds since the Unix epoch.
     pub time: Option<Json<'a>>,
     pub pos: Option<Cow<'a, str>>,
-    /// Kafka Connect's description of the message.
-    pub schema: Option<Json<'a>>,
 }
 
 /// An operation of which only the table has been read, so that a filter can pass over the rest.
@@ -27,7 +26,7 @@ pub struct Envelope<'a> {
 
 enum Layout<'a> {
     Ogg,
-    Debezium { schema: Option<Json<'a>>, committed: Option<Json<'a>> },
+    Debezium { committed: Option<Json<'a>> },
     Row,
 }
 
@@ -36,27 +35,20 @@ impl<'a> Envelope<'a> {
         Ok(Self { table: text(&members, "table")?, members, layout: Layout::Ogg })
     }
 
-    /// `None` for a tombstone.
-    pub fn debezium(mut members: Object<'a>) -> Result<Option<Self>> {
-        let schema = members.get("schema");
-        if members.has("payload") {
-            let Some(payload) = object(&members, "payload")? else { return Ok(None) };
-            members = payload;
-        }
+    pub fn debezium(members: Object<'a>) -> Result<Self> {
         let source = object(&members, "source")?.unwrap_or_default();
         let parts = [text(&source, "db")?, text(&source, "schema")?, text(&source, "table")?];
         let is_named = parts[2].is_some();
         let parts: Vec<_> = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect();
-        let layout = Layout::Debezium { schema, committed: source.get("ts_ms") };
-        Ok(Some(Self { table: is_named.then(|| parts.join(".").into()), members, layout }))
+        let layout = Layout::Debezium { committed: source.get("ts_ms") };
+        Ok(Self { table: is_named.then(|| parts.join(".").into()), members, layout })
     }
 
     pub fn row(members: Object<'a>) -> Self {
         Self { table: None, members, layout: Layout::Row }
     }
 
-    /// With `has_key`, a Debezium update needs no old image: a change of key is never an update there.
-    pub fn open(self, has_key: bool) -> Result<Operation<'a>> {
+    pub fn open(self) -> Result<Operation<'a>> {
         let members = self.members;
         match self.layout {
             Layout::Row => Operation::new(ChangeKind::Insert, None, Some(members)),
@@ -70,13 +62,11 @@ impl<'a> Envelope<'a> {
                     kind => Operation::new(kind, None, Some(row)),
                 }
             }
-            Layout::Debezium { schema, committed } => {
+            Layout::Debezium { committed } => {
                 let kind = kind(&members, "op", &DEBEZIUM_KINDS)?;
-                let substitute = (has_key && kind == ChangeKind::Update).then(Object::default);
-                let (before, after) =
-                    (object(&members, "before")?.or(substitute), object(&members, "after")?);
+                let (before, after) = (object(&members, "before")?, object(&members, "after")?);
                 let time = committed.or(members.get("ts_ms"));
-                Ok(Operation { time, schema, ..Operation::new(kind, before, after)? })
+                Ok(Operation { time, ..Operation::new(kind, before, after)? })
             }
         }
     }
@@ -116,7 +106,7 @@ fn goldengate<'a>(members: &Object<'a>) -> Result<Operation<'a>> {
 impl<'a> Operation<'a> {
     fn new(kind: ChangeKind, before: Option<Object<'a>>, after: Option<Object<'a>>) -> Result<Self> {
         let (before, after) = match (kind, before, after) {
-            (ChangeKind::Update, None, _) => return Err(no_old_row("update")),
+            (ChangeKind::Update, None, None) => return Err(no_old_row("update")),
             (ChangeKind::Delete, None, _) => return Err(no_old_row("delete")),
             (ChangeKind::Insert | ChangeKind::Update, _, None) => {
                 return Err(Error::fatal("the insert or update has no `after` image"));
@@ -126,7 +116,7 @@ impl<'a> Operation<'a> {
             (ChangeKind::Delete, before, _) => (before, None),
             (ChangeKind::Truncate | ChangeKind::Schema | ChangeKind::Loaded, ..) => (None, None),
         };
-        Ok(Self { kind, before, after, key: Vec::new(), time: None, pos: None, schema: None })
+        Ok(Self { kind, before, after, key: Vec::new(), time: None, pos: None })
     }
 
     /// The columns that the images name, with repeats.

@@ -1,5 +1,6 @@
 use chrono_tz::Tz;
 
+use super::connect::Encoding;
 use crate::format::{DebeziumOptions, Format};
 use crate::model::{Column, ColumnType, Pattern, Spelling};
 
@@ -67,6 +68,8 @@ pub struct Field {
     pub(super) column: Column,
     /// The type as the job spells it.
     pub(super) declared: String,
+    /// How its bytes are written, if the type says so.
+    pub(super) encoding: Option<Encoding>,
 }
 
 impl Field {
@@ -75,14 +78,17 @@ impl Field {
         let declared = declared.to_ascii_lowercase().replace(char::is_whitespace, "");
         let ty = column_type(&declared).ok_or(
             "must be one of: string, boolean, tinyint, smallint, int, bigint, float, double, decimal(p,s), \
-             bytes, date, time, timestamp, timestamp_tz, array<T>, map<K,V>, or a block of fields",
+             bytes, bytes(base64), bytes(hex), date, time, timestamp, timestamp_tz, array<T>, map<K,V>, or a block of fields",
         )?;
-        Ok(Self { column: Column::new(name, ty), declared })
+        let encodings = [("bytes(base64)", Encoding::Base64), ("bytes(hex)", Encoding::Hex)];
+        let named = encodings.into_iter().find(|(name, _)| declared.contains(name));
+        let encoding = named.filter(|_| ty.spelling == Spelling::Binary).map(|(_, encoding)| encoding);
+        Ok(Self { column: Column::new(name, ty), declared, encoding })
     }
 
     /// A field that holds fields. Its value passes through as JSON.
     pub fn nested(name: &str) -> Self {
-        Self { column: Column::new(name, untyped()), declared: "object".to_owned() }
+        Self { column: Column::new(name, untyped()), declared: "object".to_owned(), encoding: None }
     }
 
     pub fn name(&self) -> &str {
@@ -128,7 +134,7 @@ fn scalar_type(declared: &str) -> Option<ColumnType> {
     };
     let up_to = |most: u16, digits: &str| digits.parse::<u16>().ok().filter(|&number| number <= most);
     match (name, bounds) {
-        (_, None) => Some(ColumnType::new(name, -1)),
+        (_, None) | ("bytea", Some("base64" | "hex")) => Some(ColumnType::new(name, -1)),
         ("numeric", Some(bounds)) => {
             let (precision, scale) = bounds.split_once(',').unwrap_or((bounds, "0"));
             let precision = up_to(1000, precision).filter(|&precision| precision > 0)?;

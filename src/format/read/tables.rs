@@ -3,7 +3,7 @@
 //! With `schema.fields` every table has those columns. Without, a table has every column that its
 //! messages have named, in the order first seen, and one that a message leaves out is absent.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::ReadOptions;
@@ -58,7 +58,7 @@ impl Tables {
         let is_included = passes(&options.databases, name.split('.').next())?
             && passes(&options.tables, name.rsplit('.').next())?;
         let columns = options.fields.iter().map(|field| field.column.clone()).collect();
-        let shape = Shape { is_included, ..Shape::new(table_name(name), columns, &[], options) };
+        let shape = Shape::new(table_name(name), columns, is_included, options);
         self.made += 1 + name.len() / 64 + options.fields.len();
         self.known.insert(name.to_owned(), shape);
         Ok(is_included)
@@ -77,16 +77,23 @@ impl Tables {
         let named = columns.chain(key.iter().copied());
         let grows = options.fields.is_empty() && !shape.has_all(named.clone());
         if grows || shape.key != key {
-            let old = shape.table.columns();
-            let columns = match grows {
-                // Columns that are long gone must not stop a table for good.
-                true => extended(old, named.clone()).or_else(|| extended(&[], named)),
-                false => Some(old.to_vec()),
-            };
-            let columns =
-                columns.ok_or_else(|| Error::fatal(format!("the row has over {MAX_COLUMNS} columns")))?;
+            let mut columns = shape.table.columns().to_vec();
+            if grows {
+                let added = new_columns(named.clone().filter(|name| !shape.places.contains_key(*name)))?;
+                if columns.len() + added.len() > MAX_COLUMNS {
+                    // Columns that are long gone must not stop a table for good.
+                    columns = new_columns(named)?;
+                    shape.places.clear();
+                    tracing::warn!(
+                        "the messages of table {name} have named over {MAX_COLUMNS} columns, so it starts afresh \
+                         with those of the latest. To fix its columns, declare them in schema.fields"
+                    );
+                } else {
+                    columns.extend(added);
+                }
+            }
             self.made += columns.iter().map(|column| 1 + column.name().len() / 64).sum::<usize>();
-            *shape = Shape::new(shape.table.name().clone(), columns, key, options);
+            shape.reshape(columns, key, options);
         }
         Ok(shape)
     }
@@ -98,22 +105,30 @@ impl Tables {
 }
 
 impl Shape {
-    fn new(name: TableName, columns: Vec<Column>, key: &[&str], options: &ReadOptions) -> Self {
-        let names = || columns.iter().map(Column::name).enumerate().rev();
-        let places: HashMap<_, _> = names().map(|(index, name)| (name.to_owned(), index)).collect();
-        let declared = names().filter(|_| !options.fields.is_empty());
-        let loose_places: HashMap<_, _> =
-            declared.map(|(index, name)| (name.to_lowercase(), index)).collect();
-        let place =
-            |name: &&str| places.get(*name).or_else(|| loose_places.get(&name.to_lowercase())).copied();
+    fn new(name: TableName, columns: Vec<Column>, is_included: bool, options: &ReadOptions) -> Self {
+        let (table, places, loose_places) = (Arc::new(Table::named(&name)), HashMap::new(), HashMap::new());
+        let mut shape = Self { table, is_included, key: Vec::new(), places, loose_places };
+        shape.reshape(columns, &[], options);
+        shape
+    }
+
+    /// `columns` starts with those that have places.
+    fn reshape(&mut self, columns: Vec<Column>, key: &[&str], options: &ReadOptions) {
+        for (index, column) in columns.iter().enumerate().skip(self.places.len()) {
+            self.places.insert(column.name().to_owned(), index);
+            if !options.fields.is_empty() {
+                self.loose_places.entry(column.name().to_lowercase()).or_insert(index);
+            }
+        }
+        let name = self.table.name().clone();
+        let place = |name: &&str| Some(self.place(name, 0, &mut String::new())?.index);
         // Part of a key would make different rows look like one.
         let indexes = key.iter().map(place).collect::<Option<_>>().unwrap_or_else(|| {
             tracing::warn!("table {name} is read without a key, since schema.fields lacks part of {key:?}");
             Vec::new()
         });
-        let (table, key) =
-            (Table::new(name, columns, indexes), key.iter().map(|&name| name.into()).collect());
-        Self { table: Arc::new(table), is_included: true, key, places, loose_places }
+        self.table = Arc::new(Table::new(name, columns, indexes));
+        self.key = key.iter().map(|&name| name.into()).collect();
     }
 
     /// `likely` is where the column is if the message has them in the table's order.
@@ -138,12 +153,15 @@ impl Shape {
     }
 }
 
-/// The columns, then each name that they lack; `None` if that makes too many.
-fn extended<'a>(columns: &[Column], names: impl Iterator<Item = &'a str>) -> Option<Vec<Column>> {
-    let mut seen: std::collections::HashSet<_> = columns.iter().map(Column::name).collect();
-    let added = names.filter(|name| seen.insert(name)).map(|name| Column::new(name, untyped()));
-    let all: Vec<_> = columns.iter().cloned().chain(added).take(MAX_COLUMNS + 1).collect();
-    (all.len() <= MAX_COLUMNS).then_some(all)
+/// A column for each different name.
+fn new_columns<'a>(names: impl Iterator<Item = &'a str>) -> Result<Vec<Column>> {
+    let mut seen = HashSet::new();
+    let names = names.filter(|name| seen.insert(*name)).take(MAX_COLUMNS + 1);
+    let columns: Vec<_> = names.map(|name| Column::new(name, untyped())).collect();
+    if columns.len() > MAX_COLUMNS {
+        return Err(Error::fatal(format!("the row has over {MAX_COLUMNS} columns")));
+    }
+    Ok(columns)
 }
 
 /// Splits a name so that it displays as it was written.

@@ -1,6 +1,8 @@
 //! Turns a JSON value into the text that a server would print for it. Each function appends to
 //! `out`, and gives `None` if the value does not fit the type. Nothing is rounded or cut.
 
+use std::sync::Once;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono_tz::Tz;
@@ -19,7 +21,17 @@ const MAX_GROWTH: usize = 4 << 20;
 
 /// As [`write()`], for a value as this crate's own formats spell it.
 pub fn write_server_text(json: &[u8], ty: &ColumnType, out: &mut Vec<u8>) -> Option<()> {
-    write(serde_json::from_slice(json).ok()?, ty, Encoding::Plain, Tz::UTC, out)
+    static WARNING: Once = Once::new();
+    let json = serde_json::from_slice(json).ok()?;
+    if ty.spelling == Spelling::Binary && connect::may_be_hex(json) {
+        WARNING.call_once(|| {
+            tracing::warn!(
+                "a value for a binary column is read as Base64, but could be hexadecimal. If the messages spell \
+                 bytes so, declare the column as bytes(hex) in schema.fields"
+            );
+        });
+    }
+    write(json, ty, Encoding::Plain, Tz::UTC, out)
 }
 
 /// `json` is not null.
@@ -97,6 +109,9 @@ fn write_scalar(
             let value = literal::boolean(trimmed.as_bytes())
                 .or_else(|| literal::boolean(trimmed.to_ascii_lowercase().as_bytes()))?;
             out.push(if value { b't' } else { b'f' });
+        }
+        (Spelling::Binary, Encoding::Hex) => {
+            literal::write_bytea(&hex::decode(literal::hex_digits(trimmed.as_bytes())).ok()?, out);
         }
         (Spelling::Binary, _) => literal::write_bytea(&BASE64_STANDARD.decode(trimmed).ok()?, out),
         (Spelling::Integer | Spelling::Numeric | Spelling::Float4 | Spelling::Float8, _) => match encoding {

@@ -65,6 +65,11 @@ impl KafkaSink {
             }
             (None, None) => Partitioning::ByKey,
         };
+        let is_own_key =
+            |field: &String| field.starts_with("${primary_key") || field.starts_with("${unique_key");
+        if inherited.has_changes && !key_fields.iter().all(is_own_key) {
+            keys.warn("keeps a row's changes in order only while those columns keep their values");
+        }
         let key_fields = key_fields.into_iter().map(Template::new).collect();
         let transactions = KafkaTransactions::parse(options, inherited);
         let sink = Self { client: client?, topic, format, partitioning, key_fields, transactions };

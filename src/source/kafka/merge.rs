@@ -168,10 +168,28 @@ impl Merge {
                     return Ok(waiting);
                 }
             }
+            let before = self.batch.len();
             self.read(message, false)?;
+            self.warn_of_lone_truncate(topic, before);
         }
         *next_of(progress_of(&mut self.progress, topic)?, partition)? = message.offset() + 1;
         Ok(None)
+    }
+
+    /// Another program's truncate has no place among the messages of the other partitions.
+    fn warn_of_lone_truncate(&self, topic: &str, before: usize) {
+        let read = self.batch.changes_from(before);
+        for truncate in read.filter(|change| change.kind() == ChangeKind::Truncate) {
+            let is_spread = self.progress.topics.get(topic).is_some_and(|topic| topic.next.len() > 1);
+            if is_spread && self.truncates == TruncateMode::Include {
+                tracing::warn!(
+                    "a truncate of table {} is in only one partition of topic {topic}, so it may be applied out \
+                     of order with the table's changes in the others. Compare the copy with its source, and \
+                     keep such a table in one partition",
+                    truncate.table().name(),
+                );
+            }
+        }
     }
 
     fn read(&mut self, message: &impl Message, snapshot: bool) -> Result<()> {

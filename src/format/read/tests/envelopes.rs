@@ -195,3 +195,50 @@ fn wrong_options_are_listed_together_and_idle_ones_warn() {
     let idle = Reader::new(Format::Json, &[LENIENT, ("max_message_byte", "1")]).unwrap();
     assert_mentions(&idle.warnings().concat(), &["has no effect", "did you mean `max_message_bytes`"]);
 }
+
+#[test]
+fn every_format_is_read_inside_kafka_connects_wrapper() {
+    let wrap = |fields: &str, payload: &str| {
+        format!(r#"{{"schema":{{"type":"struct","fields":[{fields}]}},"payload":{payload}}}"#)
+    };
+    let as_string = serde_json::to_string(&insert("t", 2)).unwrap();
+    let input = [&insert("t", 1), &as_string, "null"].map(|payload| wrap("", payload)).concat();
+    assert_eq!(ogg(&[], &input).rows(), [r#"+I t {"id":1}"#, r#"+I t {"id":2}"#]);
+    assert_mentions(&ogg(&[], &wrap("", "7")).error(), &["`payload` is 7, not an object"]);
+
+    let column = r#"{"field":"v","name":"org.apache.kafka.connect.data.Decimal","parameters":{"scale":"2"}}"#;
+    let decimal = [("schema.fields.v", "decimal(9,2)")];
+    let described = format!(r#"{{"field":"after","fields":[{column}]}}"#);
+    let message = wrap(&described, r#"{"op_type":"I","before":null,"after":{"v":"APo="}}"#);
+    assert_eq!(ogg(&decimal, &message).rows(), [r#"+I input {"v":2.50}"#]);
+
+    let json = |options, input: &str| convert(Format::Json, Format::Json, options, input.as_bytes()).lines;
+    assert_eq!(json(&decimal, &wrap(column, r#"{"v":"APo="}"#)), [r#"{"v":2.50}"#]);
+    let row = r#"{"schema":"public","payload":{"v":1}}"#;
+    assert_eq!(json(&[], row), [row]);
+}
+
+#[test]
+fn an_update_without_an_old_image_goes_by_its_key() {
+    let update = |rest: &str| format!(r#"{{"table":"t","op_type":"U",{rest}"after":{{"id":1,"v":2}}}}"#);
+    let expected = [r#"-U t {"id":1}"#, r#"+U t {"id":1,"v":2}"#];
+    assert_eq!(ogg(&[], &update(r#""primary_keys":["id"],"#)).rows(), expected);
+    assert_eq!(ogg(&[], &update(r#""primary_keys":["id"],"before":null,"#)).rows(), expected);
+    assert_eq!(ogg(&[("schema.primaryKey.columnNames", "id")], &update("")).rows(), expected);
+    for unusable in ["", r#""primary_keys":["other"],"#] {
+        assert_mentions(
+            &ogg(&[], &update(unusable)).error(),
+            &["no `before`", "schema.primaryKey.columnNames"],
+        );
+    }
+}
+
+#[test]
+fn a_relayed_change_of_key_is_known_by_its_one_position() {
+    let moved =
+        r#"{"op_type":"U","pos":"143","primary_keys":["id"],"before":{"id":1,"v":0},"after":{"id":2}}"#;
+    let relayed = convert(Format::OggJson, Format::OggJson, &[], moved.as_bytes()).lines.concat();
+    let batch = Reader::new(Format::OggJson, &[]).unwrap().read(relayed.as_bytes()).unwrap();
+    let halves: Vec<_> = batch.changes().map(|change| change.key_change()).collect();
+    assert_eq!(halves, [Some(crate::KeyChange::Old), Some(crate::KeyChange::New)]);
+}

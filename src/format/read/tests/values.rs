@@ -153,3 +153,10 @@ fn debeziums_counts_and_bytes_follow_its_schema_or_else_the_declared_type() {
         assert_eq!(read.as_deref(), Some(expected), "{value} as {ty}");
     }
 }
+
+#[test]
+fn bytes_are_read_as_their_type_says() {
+    check("bytes(hex)", &[(r#""00ff10AB""#, r#""AP8Qqw==""#)], &[r#""AP8Q""#, r#""0""#]);
+    check("array<bytes(hex)>", &[(r#"["00ff10",null]"#, r#"["AP8Q",null]"#)], &[]);
+    check("bytes(base64)", &[(r#""00ff10AB""#, r#""00ff10AB""#)], &[]);
+}
