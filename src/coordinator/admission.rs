@@ -1,27 +1,36 @@
-//! Brings each sink's list of tables in line with the catalog.
+//! Brings each sink's list of tables in line with the catalog, and with the sink's destinations.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
+use super::evidence::Harm;
 use super::table::{TableProgress, TableState};
-use super::{Catalog, Coordinator, Decision, Owner, Scope, TableFacts};
-use crate::model::TableName;
+use super::{Catalog, Coordinator, Decision, Destination, Owner, Scope, TableFacts, shapes};
+use crate::model::{Error, Result, TableName};
 
 impl Coordinator {
-    /// Decides, for each sink and table, whether it goes on or must be read. The checkpoint records
-    /// that before anything is created or published.
-    pub(super) fn admit(&mut self, catalog: Catalog) {
+    /// Decides, for each sink and table, whether it goes on or must be read. Between two transactions a
+    /// checkpoint records that, before anything is created or published.
+    pub(super) fn admit(&mut self, catalog: Catalog) -> Result<()> {
+        self.guard_hidden_columns(&catalog)?;
         let by_name = |facts: &TableFacts| (facts.table.name().clone(), facts.clone());
         self.tables = catalog.tables.iter().map(by_name).collect();
-        let mut restarted = BTreeSet::new();
-        for sink in 0..self.progress.len() {
-            self.admit_to(sink, &catalog, &mut restarted);
-        }
-        let unpublished = catalog.tables.iter().filter(|facts| !facts.is_published);
-        self.unpublished = unpublished.map(|facts| facts.table.name().clone()).collect();
+        self.policy = catalog.policy;
         self.horizon = self.horizon.max(catalog.horizon.unwrap_or_default());
-        restarted.iter().for_each(|name| self.cancel_read(name));
+        let unpublished = catalog.tables.iter().filter(|facts| !facts.is_published);
+        let unpublished = unpublished.map(|facts| facts.table.name().clone()).collect();
+        let were_unpublished = std::mem::replace(&mut self.unpublished, unpublished);
+        self.unsurveyed.clear();
+        for sink in 0..self.progress.len() {
+            self.follow_renames(sink)?;
+            self.admit_to(sink, &catalog, &were_unpublished);
+        }
+        (self.gone, self.surveyed, self.owes_review) = (catalog.gone, self.horizon, true);
         self.queue_unread();
-        self.output.push(Decision::Checkpoint(Scope::All));
+        if !catalog.is_within_transaction {
+            self.output.push(Decision::Checkpoint(Scope::All));
+        }
+        self.stop_for_stale_copies();
+        Ok(())
     }
 
     /// Whether a table that is not to be read has yet to be published, and so misses changes.
@@ -29,62 +38,122 @@ impl Coordinator {
         self.unpublished.iter().any(|name| self.states(name).any(|state| !state.is_unread()))
     }
 
-    fn admit_to(&mut self, sink: usize, catalog: &Catalog, restarted: &mut BTreeSet<TableName>) {
+    /// A column list goes by names, so a rename of the column or its table would let hidden values out.
+    fn guard_hidden_columns(&self, catalog: &Catalog) -> Result<()> {
+        let unrequested =
+            catalog.tables.iter().filter(|facts| !catalog.requests.contains(facts.table.name()));
+        let by_oid: HashMap<_, _> = unrequested.map(|facts| (facts.oid, facts)).collect();
+        for (old_table, entry) in self.progress.iter().flat_map(|sink| sink.tables()) {
+            let Some((evidence, facts)) = entry.evidence.as_ref().zip(by_oid.get(&entry.oid)) else {
+                continue;
+            };
+            let table = facts.table.name();
+            let is_followed =
+                self.progress.iter().any(|sink| sink.table(table).is_some_and(|it| it.oid == entry.oid));
+            let is_renamed =
+                |(old, new): &(&str, &str)| if old_table == *table { old != new } else { !is_followed };
+            if let Some((old, new)) = evidence.revealed(&facts.evidence).find(is_renamed) {
+                return Err(Error::fatal(format!(
+                    "column {old} of {old_table} is left out of the job, but it is now column {new} of {table}, which is not. \
+                     Leave out the new name as well, with column.exclude.list. To deliver its values, run `gauss-cdc resnapshot` for {table}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn admit_to(&mut self, sink: usize, catalog: &Catalog, were_unpublished: &BTreeSet<TableName>) {
         let progress = &mut self.progress[sink];
-        let created = progress.owner.take().and_then(|earlier| earlier.publication);
+        let created = progress.owner.take().and_then(|owner| owner.publication);
         let publication = catalog.owner.publication.clone().or(created);
         progress.owner = Some(Owner { publication, ..catalog.owner.clone() });
+        let has_begun = progress.position.is_some();
 
         let names = progress.tables().map(|(name, _)| name);
         for name in names.filter(|name| !self.tables.contains_key(name)).collect::<Vec<_>>() {
-            let Some(entry) = progress.table_mut(&name) else { continue };
+            let Some(entry) = self.progress[sink].table_mut(&name) else { continue };
             // A table that left the job misses changes, so it starts over should it come back.
             if catalog.deselected.contains(&name) {
                 entry.state.start_over()
             } else {
                 entry.state.lapse()
             }
-            restarted.insert(name);
+            self.cancel_read(&name);
         }
 
-        let (has_begun, mut has_hole) = (progress.position.is_some(), false);
-        for (name, facts) in &self.tables {
+        for facts in &catalog.tables {
+            let (name, progress) = (facts.table.name(), &mut self.progress[sink]);
+            let may_hold_rows =
+                progress.dropped.may_contain(name) && !self.capabilities[sink].refuses_truncates;
             let Some(entry) = progress.table_mut(name) else {
-                // A table that a pattern finds later was written before it could be published.
-                let is_read = catalog.reads_tables || (has_begun && !facts.is_named);
-                let state = if is_read { TableState::Waiting } else { TableState::Streaming };
-                progress.insert(
-                    name,
-                    TableProgress { membership: facts.membership, ..TableProgress::new(facts, state) },
-                );
+                let state = match () {
+                    () if may_hold_rows => TableState::Stale,
+                    // A table that a pattern finds later was written before it could be published.
+                    () if self.policy.reads_tables || (has_begun && !facts.is_named) => TableState::Waiting,
+                    () => TableState::Streaming,
+                };
+                progress.insert(name, TableProgress::new(facts, state));
                 continue;
             };
-            if let Some(gap) = gap(entry, facts, has_begun && !self.unpublished.contains(name)) {
-                if !entry.state.is_blank() {
-                    self.output.warn(format!("{name} {gap}. It is read again, behind a truncate"));
-                }
-                entry.state.start_over();
+            let was_published = has_begun && !were_unpublished.contains(name) && !entry.is_new();
+            if let Some(cause) = gap(entry, facts, was_published) {
                 (entry.oid, entry.membership) = (facts.oid, None);
                 entry.partitions.clear();
-                restarted.insert(name.clone());
-                has_hole = true;
-            } else if entry.partitions != facts.partitions && !entry.state.is_blank() {
-                self.output.warn(format!(
-                    "the partitions of {name} have changed. The server streams nothing for rows that ATTACH, DETACH \
-                     or DROP moves in or out: if there were any, run `gauss-cdc resnapshot` for it"
-                ));
+                self.suffer(sink, name, &Harm::Gap(cause.to_owned()));
+            } else if let Some(harm) = harm(entry, facts) {
+                self.suffer(sink, name, &harm);
             }
-            entry.partitions.extend(&facts.partitions);
-            entry.membership = entry.membership.or(facts.membership);
-            if entry.columns.is_none() && entry.shape == facts.table.shape() {
-                entry.columns = TableProgress::new(facts, TableState::Streaming).columns;
-            }
+            self.note_facts(sink, facts);
         }
-        // A crash could have the stream replayed unfiltered, so it must pass the hole before a read.
-        progress.has_streamed |= has_hole && has_begun && catalog.owner.slot.is_some();
-        for name in &catalog.requests {
-            progress.table_mut(name).into_iter().for_each(|entry| entry.state.start_over());
-            restarted.insert(name.clone());
+        catalog.requests.iter().for_each(|name| self.start_over(sink, name));
+    }
+
+    fn note_facts(&mut self, sink: usize, facts: &TableFacts) {
+        let name = facts.table.name();
+        let Some(entry) = self.progress[sink].table_mut(name) else { return };
+        entry.partitions.extend(&facts.partitions);
+        entry.membership = entry.membership.or(facts.membership);
+        if entry.columns.is_none() && entry.shape == facts.table.shape() {
+            entry.show(&facts.table);
+        }
+        // All rows of one read have the same columns.
+        let is_altered = |old: &super::Evidence| {
+            (&old.columns, old.attributes) != (&facts.evidence.columns, facts.evidence.attributes)
+        };
+        let is_overtaken =
+            entry.is_unread() && !entry.state.is_blank() && entry.evidence.as_deref().is_some_and(is_altered);
+        if entry.state.is_blank()
+            || entry.evidence.is_none()
+            || (entry.is_new() && facts.evidence.publication.is_some())
+        {
+            entry.rest_on(&facts.evidence);
+        }
+        let may_mend = self.policy.follows_schema && !self.capabilities[sink].refuses_truncates;
+        if is_overtaken || (entry.doubt.is_some() && may_mend) {
+            self.start_over(sink, name);
+        }
+    }
+
+    /// Has a table read into a new destination, unless that would take rows which someone else put there.
+    pub(super) fn note_destinations(&mut self, sink: usize, found: Vec<Destination>) {
+        for Destination { table, id, holds_rows } in found {
+            let Some(entry) = self.progress[sink].table_mut(&table) else { continue };
+            if entry.destination.is_some_and(|known| known != id) && entry.state != TableState::Stale {
+                if !self.policy.reads_tables {
+                    self.output.warn(format!("{table} has a new destination, which gets only its later changes, as startup.mode says"));
+                } else if holds_rows {
+                    self.output.refuse(format!(
+                        "{table} has a new destination, and that holds rows already. If this is a mistake, change it back. \
+                         To replace those rows, run `gauss-cdc resnapshot` for the table"
+                    ));
+                    continue;
+                } else {
+                    entry.state = TableState::Waiting;
+                    self.output.warn(format!("{table} has a new destination, so it is read again"));
+                    self.start_over(sink, &table);
+                }
+            }
+            self.progress[sink].table_mut(&table).into_iter().for_each(|entry| entry.destination = Some(id));
         }
     }
 }
@@ -103,5 +172,23 @@ fn gap(entry: &TableProgress, facts: &TableFacts, was_published: bool) -> Option
             Some("had another name for a while, so changes may have been missed")
         }
         () => None,
+    }
+}
+
+fn harm(entry: &TableProgress, facts: &TableFacts) -> Option<Harm> {
+    match &entry.evidence {
+        _ if entry.state.is_blank() => None,
+        Some(old) if *old == facts.evidence => None,
+        Some(old) => old
+            .harm(&facts.evidence, facts.blind_spots, &facts.filled)
+            .or_else(|| shapes::reuse(&*entry.described(facts.table.name())?, &facts.table, old.attributes)),
+        None if entry.evidence_digest.is_some_and(|digest| digest != facts.evidence.digest()) => Some(
+            Harm::Unproven("has changed in the catalog, and the state that could tell how is lost".into()),
+        ),
+        // A checkpoint of version 1 has only these.
+        None if entry.shape == facts.table.shape() && entry.key != facts.table.key_names() => {
+            Some(Harm::Unproven("has another key".into()))
+        }
+        None => None,
     }
 }

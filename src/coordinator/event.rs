@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Chunk, Cut, Edge, Key, KeyRange, Owner, SplitKey, Transaction};
+use super::{
+    BlindSpots, Chunk, Cut, Edge, Evidence, Key, KeyRange, LastCommit, Owner, SplitKey, Transaction,
+};
 use crate::model::{Batch, Capabilities, Lsn, Table, TableName};
 
-/// What happened. While a streamed transaction is open, only `Changes`, `Gap`, `Located` and
-/// `Halted` may.
+/// What happened. While a streamed transaction is open, only `Changes`, `Truncated`, `Gap`,
+/// `Located`, `Halted`, and `Pausing` with its `Surveyed` may.
 #[derive(Debug)]
 pub enum Event {
     /// A sink no longer has what it staged of these tables.
@@ -17,6 +19,13 @@ pub enum Event {
     },
     /// The catalog was read.
     Surveyed(Catalog),
+    /// Where a sink's rows of some tables go.
+    Destinations {
+        sink: usize,
+        found: Vec<Destination>,
+    },
+    /// The server lacks something that the sinks were given.
+    HistoryLost(String),
     /// The slot holds every commit from here on. A sink without a position starts there.
     SlotAt(Lsn),
 
@@ -39,14 +48,25 @@ pub enum Event {
     },
     ChunkRows(ChunkRows),
 
-    /// `horizon` is past every cut so far, and past all that any sink was given.
+    /// `horizon` is past every cut so far, and past all that any sink was given. `decoder` is a digest of
+    /// the settings that decide which transactions are streamed.
     StreamStarted {
         horizon: Lsn,
+        decoder: u32,
     },
-    /// The next changes. With them, every commit before `position` has been seen.
+    /// The next changes. With them, every commit before `position` has been seen, and `last` is the
+    /// last of those that had changes of any table. A change with new columns comes after a survey that shows them.
     Changes {
         batch: Option<Arc<Batch>>,
         position: Lsn,
+        last: Option<LastCommit>,
+    },
+    /// A survey follows the next changes, so they may be the last that are owed of their transaction.
+    Pausing,
+    /// The stream has a truncate of the table, or of a partition.
+    Truncated {
+        table: TableName,
+        xid: u64,
     },
     /// The transaction did something to the table that the stream cannot express. Comes after the
     /// transaction's changes, and before a position past it.
@@ -88,8 +108,8 @@ pub enum Event {
     /// The snapshot or the stream has ended, for whatever reason. Only checkpoints, and after a
     /// whole snapshot the stream, may follow.
     Halted,
-    /// The slot is about to be dropped, so the next run begins as a first run does.
-    SlotDropping {
+    /// The slot is about to be dropped, or is of no use. The job begins again as on a first run.
+    Detached {
         reads_tables: bool,
     },
 }
@@ -129,12 +149,13 @@ pub enum Decision {
     Replay(ReadId),
     /// Drop all that belongs to this read.
     EndRead(ReadId),
-    /// The table is now read, or is to be read again.
-    Report {
-        table: TableName,
-        is_read: bool,
-    },
+    /// Read the catalog again.
+    Survey,
+    /// The table is now read, is to be read again, or is in doubt.
+    Report(TableName),
     Warn(String),
+    /// Stop with this error. It is the last decision, and comes again until someone acts.
+    Refuse(String),
 }
 
 /// Names one try at reading a table beside the stream.
@@ -165,10 +186,29 @@ pub struct Catalog {
     pub deselected: BTreeSet<TableName>,
     /// The tables that someone asked to have read again.
     pub requests: Vec<TableName>,
-    /// Whether the job's start-up mode has a snapshot.
-    pub reads_tables: bool,
+    /// The sinks' tables that no longer exist, under any name, and whose names are not in use.
+    pub gone: Vec<TableName>,
+    pub policy: Policy,
+    pub is_within_transaction: bool,
     /// Where the WAL ended afterwards, if the stream has started.
     pub horizon: Option<Lsn>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Policy {
+    /// Whether the job's start-up mode has a snapshot.
+    pub reads_tables: bool,
+    /// `schema-changes.enabled`.
+    pub follows_schema: bool,
+}
+
+#[derive(Debug)]
+pub struct Destination {
+    pub table: TableName,
+    /// A digest of what the sink calls it.
+    pub id: u32,
+    /// Counts only if that is not the id that the sink's progress has.
+    pub holds_rows: bool,
 }
 
 /// What the catalog says of one table.
@@ -176,7 +216,6 @@ pub struct Catalog {
 pub struct TableFacts {
     pub table: Arc<Table>,
     pub oid: u32,
-    pub is_partitioned: bool,
     pub partitions: BTreeSet<u32>,
     pub split_key: SplitKey,
     /// Whether a row keeps to one span for as long as it keeps its key. Otherwise two cuts could
@@ -191,6 +230,17 @@ pub struct TableFacts {
     pub is_published: bool,
     /// The OID of its entry in the publication.
     pub membership: Option<u32>,
+    pub evidence: Arc<Evidence>,
+    pub blind_spots: BlindSpots,
+    /// The partitions that some sink does not know, and that had rows when they were attached.
+    pub filled: BTreeSet<u32>,
+}
+
+impl TableFacts {
+    pub(super) fn is_read_like(&self, other: &Self) -> bool {
+        let form = |it: &Self| (it.oid, it.table.layout(), it.split_key.clone(), it.can_slice);
+        form(self) == form(other)
+    }
 }
 
 /// What is to be read of one table, for the sinks that lack the same parts of it.

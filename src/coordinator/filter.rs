@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::keys::RowKey;
 use super::rules::Rule;
 use super::table::{Coverage, Verdict};
-use super::{Coordinator, Decision, Edge, Key, Lookup, Progress, SplitKey, Transaction};
+use super::{Coordinator, Decision, Edge, Key, LastCommit, Lookup, Progress, SplitKey, Transaction};
 use crate::model::{Batch, BatchBuilder, Change, ChangeKind, KeyChange, Lsn, Result, Row, TableName};
 
 /// A change, or the half of it that is owed.
@@ -94,22 +94,22 @@ impl Coordinator {
         &mut self,
         batch: Option<Arc<Batch>>,
         position: Lsn,
+        last: Option<LastCommit>,
         places: &Places,
     ) -> Result<()> {
         if let Some(batch) = batch {
-            let mut restarted = BTreeSet::new();
             for sink in 0..self.progress.len() {
                 if self.is_owed_as_it_is(sink, &batch) {
                     self.deliver(sink, Arc::clone(&batch));
                 } else {
-                    self.filter(sink, &batch, places, &mut restarted)?;
+                    self.filter(sink, &batch, places)?;
                 }
             }
-            restarted.iter().for_each(|name| self.restart_read(name));
             self.hold(&batch)?;
         }
+        self.release_kept_back(Some(position))?;
         self.position = self.position.max(Some(position));
-        self.progress.iter_mut().for_each(|sink| sink.advance(Some(position), None));
+        self.progress.iter_mut().for_each(|sink| sink.pass(position, last));
         Ok(())
     }
 
@@ -128,16 +128,20 @@ impl Coordinator {
             self.output
                 .warn(format!("a partition of {name} was truncated, so it is read again, behind a truncate"));
         }
-        if is_lacked || self.rereads.is_reading(name) {
+        if self.rereads.is_reading(name) {
             self.restart_read(name);
         }
     }
 
-    pub(super) fn release_kept_back(&mut self) -> Result<()> {
+    /// Delivers the last changes of the transactions that have ended before `position`; or all, with none.
+    pub(super) fn release_kept_back(&mut self, position: Option<Lsn>) -> Result<()> {
+        let is_due = |kept: &mut Batch| {
+            position.is_none_or(|position| kept.origins().iter().all(|it| it.commit < position.0))
+        };
         for sink in 0..self.progress.len() {
-            if let Some(kept) = self.kept_back[sink].take() {
+            if let Some(kept) = self.kept_back[sink].take_if(is_due) {
                 let owed: Vec<_> = kept.changes().map(|change| (change.kind(), change)).collect();
-                self.deliver_owed(sink, &owed, true)?;
+                self.deliver_owed(sink, &owed, position.is_none())?;
             }
         }
         Ok(())
@@ -156,16 +160,12 @@ impl Coordinator {
             && (last.unwrap_or(first).ends_transaction() || self.is_settled)
     }
 
-    fn filter(
-        &mut self,
-        sink: usize,
-        batch: &Batch,
-        places: &Places,
-        restarted: &mut BTreeSet<TableName>,
-    ) -> Result<()> {
+    fn filter(&mut self, sink: usize, batch: &Batch, places: &Places) -> Result<()> {
         let kept = self.kept_back[sink].take();
         let mut owed: Vec<_> =
             kept.iter().flat_map(Batch::changes).map(|change| (change.kind(), change)).collect();
+        let mut shown: HashMap<_, _> =
+            owed.iter().map(|(_, change)| (change.table().name(), &**change.table())).collect();
         for change in batch.changes() {
             let (progress, name) = (&mut self.progress[sink], change.table().name());
             let is_delivered = progress.has(change.position());
@@ -184,19 +184,24 @@ impl Coordinator {
                     "a change of {name} lacks a column that the table was split on. It is read again, behind a truncate"
                 ));
                 self.start_over(sink, name);
-                restarted.insert(name.clone());
                 continue;
             };
-            owed.extend(kind.map(|kind| (kind, change)));
-            if kind == Some(ChangeKind::Truncate) {
+            let Some(kind) = kind else { continue };
+            if self.capabilities[sink].keeps_copy
+                && let Some(harm) =
+                    self.harm_of_step(sink, shown.insert(name, &**change.table()), change.table())
+            {
+                self.suffer(sink, name, &harm);
+                self.stop_for_stale_copies();
+                continue;
+            }
+            owed.push((kind, change));
+            if let Some(entry) = self.progress[sink].table_mut(name).filter(|_| kind == ChangeKind::Truncate)
+            {
                 let was_unread = entry.state.is_unread();
                 entry.state.truncated();
                 if was_unread {
-                    owed.extend(
-                        self.capabilities[sink].stages_reloads.then_some((ChangeKind::Loaded, change)),
-                    );
-                    self.output
-                        .push(Decision::Report { table: name.clone(), is_read: !self.is_unread(name) });
+                    self.output.push(Decision::Report(name.clone()));
                 }
             }
         }
@@ -265,8 +270,7 @@ impl Coordinator {
 
 fn streams_all_of(sink: &Progress, batch: &Batch) -> bool {
     batch.tables().iter().all(|table| {
-        sink.table(table.name())
-            .is_some_and(|entry| entry.state.is_streaming() && entry.shape == table.shape())
+        sink.table(table.name()).is_some_and(|entry| entry.state.is_streaming() && entry.is_shown(table))
     })
 }
 

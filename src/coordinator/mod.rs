@@ -29,13 +29,17 @@
 
 mod admission;
 mod cut;
+mod dropped;
 mod event;
+mod evidence;
 mod filter;
 mod keys;
 mod output;
 mod progress;
 mod reread;
+mod review;
 mod rules;
+mod shapes;
 #[cfg(test)]
 mod simulation;
 mod snapshot;
@@ -46,11 +50,14 @@ mod v1;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use cut::{Cut, Transaction};
-pub use event::{Catalog, ChunkRows, Decision, Event, Lookup, ReadId, Scope, TableFacts, TableRead};
+pub use event::{
+    Catalog, ChunkRows, Decision, Destination, Event, Lookup, Policy, ReadId, Scope, TableFacts, TableRead,
+};
+pub use evidence::{Attribute, BlindSpots, Evidence, Store};
 use filter::Places;
 pub use keys::{Chunk, Edge, Key, KeyColumn, KeyRange, SplitKey};
 use output::Output;
-pub use progress::{Owner, Progress};
+pub use progress::{LastCommit, Owner, Progress};
 use reread::Rereads;
 use snapshot::Snapshot;
 pub use table::TableProgress;
@@ -70,6 +77,15 @@ pub struct Coordinator {
     tables: BTreeMap<TableName, TableFacts>,
     /// Those that the host is yet to publish.
     unpublished: BTreeSet<TableName>,
+    /// Those that a read has found changed since then.
+    unsurveyed: BTreeSet<TableName>,
+    /// The sinks' tables that no longer exist.
+    gone: Vec<TableName>,
+    policy: Policy,
+    /// Past that survey.
+    surveyed: Lsn,
+    /// Whether some table may be waiting to be compared with it.
+    owes_review: bool,
     snapshot: Option<Snapshot>,
     rereads: Rereads,
     /// Every commit before this has been passed on. `None` until the stream starts.
@@ -87,7 +103,7 @@ impl Coordinator {
     /// Goes on from each sink's checkpoint.
     pub fn new(sinks: Vec<(Progress, Capabilities)>) -> Self {
         let (mut progress, capabilities): (Vec<_>, Vec<_>) = sinks.into_iter().unzip();
-        progress.iter_mut().flat_map(Progress::tables_mut).for_each(|table| table.state.restore());
+        progress.iter_mut().flat_map(Progress::tables_mut).for_each(TableProgress::restore);
         Self {
             durable: progress.iter().map(|sink| sink.position).collect(),
             kept_back: progress.iter().map(|_| None).collect(),
@@ -96,6 +112,11 @@ impl Coordinator {
             capabilities,
             tables: BTreeMap::new(),
             unpublished: BTreeSet::new(),
+            unsurveyed: BTreeSet::new(),
+            gone: Vec::new(),
+            policy: Policy::default(),
+            surveyed: Lsn::default(),
+            owes_review: false,
             snapshot: None,
             rereads: Rereads::default(),
             position: None,
@@ -138,7 +159,8 @@ impl Coordinator {
     fn apply(&mut self, event: Event, places: &Places) -> Result<()> {
         match event {
             Event::ReloadsLost { sink, tables } => tables.iter().for_each(|name| self.start_over(sink, name)),
-            Event::Surveyed(catalog) => self.admit(catalog),
+            Event::Surveyed(catalog) => self.admit(catalog)?,
+            Event::Destinations { sink, found } => self.note_destinations(sink, found),
             Event::SlotAt(start) => {
                 self.progress.iter_mut().for_each(|sink| sink.position = sink.position.or(Some(start)))
             }
@@ -146,8 +168,18 @@ impl Coordinator {
             Event::ChunkPlanned { table, chunk } => self.plan_chunk(table, chunk)?,
             Event::TablePlanned { table } => self.end_plan(table)?,
             Event::ChunkRows(rows) => self.deliver_chunk_rows(rows)?,
-            Event::StreamStarted { horizon } => self.begin_stream(horizon),
-            Event::Changes { batch, position } => self.pass_on(batch, position, places)?,
+            Event::StreamStarted { horizon, decoder } => self.begin_stream(horizon, decoder),
+            Event::Changes { batch, position, last } => self.pass_on(batch, position, last, places)?,
+            Event::Pausing => self.is_settled = false,
+            Event::Truncated { table, xid } => self
+                .progress
+                .iter_mut()
+                .filter_map(|sink| sink.table_mut(&table))
+                .for_each(|it| it.truncated = Some(xid)),
+            Event::HistoryLost(cause) => {
+                self.progress.iter_mut().for_each(|sink| sink.refusal = Some(cause.clone()));
+                self.output.push(Decision::Checkpoint(Scope::All));
+            }
             Event::Gap { table, transaction } => self.note_gap(&table, transaction),
             Event::WritersEnded(read) => self.rereads.writers_ended(read),
             Event::CutTaken { read, cut, time, table } => self.begin_read(read, cut, time, table)?,
@@ -158,11 +190,13 @@ impl Coordinator {
             Event::ReadFailed(read) => self.retry_read(read),
             Event::CheckpointDue => {
                 self.forget_what_is_passed();
+                self.end_reloads()?;
+                self.review()?;
                 self.output.push(Decision::Checkpoint(self.checkpoint_scope()));
             }
             Event::Checkpointed(scope) => self.confirm(scope),
             Event::Halted => self.halt()?,
-            Event::SlotDropping { reads_tables } => {
+            Event::Detached { reads_tables } => {
                 self.progress.iter_mut().for_each(|sink| sink.detach(reads_tables));
                 self.output.push(Decision::Checkpoint(Scope::All));
             }
@@ -203,12 +237,13 @@ impl Coordinator {
 
     /// Whether the stream has yet to pass the horizon, and something waits for that.
     pub fn awaits_stream(&self) -> bool {
-        self.position < Some(self.horizon) && !self.rereads.is_idle()
+        self.position < Some(self.horizon) && (self.owes_review || !self.rereads.is_idle())
     }
 
     /// Whether every table is read, and the stream has passed every cut.
     pub fn is_caught_up(&self) -> bool {
-        self.position >= Some(self.horizon) && self.rereads.is_idle() && self.unpublished.is_empty()
+        let is_waiting = self.owes_review || !self.unpublished.is_empty() || !self.unsurveyed.is_empty();
+        self.position >= Some(self.horizon) && self.rereads.is_idle() && !is_waiting
     }
 
     /// Past every cut so far.
@@ -231,10 +266,11 @@ impl Coordinator {
         self.progress.iter().filter_map(move |sink| Some(&sink.table(name)?.state))
     }
 
-    fn begin_stream(&mut self, horizon: Lsn) {
+    fn begin_stream(&mut self, horizon: Lsn, decoder: u32) {
+        self.surveyed = horizon;
         (self.position, self.horizon) = (self.start().or(Some(Lsn::default())), horizon);
         for sink in &mut self.progress {
-            sink.has_streamed = true;
+            sink.begin_stream(decoder);
             sink.tables_mut().for_each(|table| table.state.bound_cuts(horizon));
         }
         self.queue_unread();
@@ -242,22 +278,10 @@ impl Coordinator {
         self.output.push(Decision::Checkpoint(Scope::All));
     }
 
-    fn start_over(&mut self, sink: usize, name: &TableName) {
-        if let Some(table) = self.progress[sink].table_mut(name) {
-            table.state.start_over();
-            self.output.push(Decision::Report { table: name.clone(), is_read: false });
-        }
-    }
-
     fn forget_what_is_passed(&mut self) {
-        let is_past_survey = self.position >= Some(self.horizon);
         for sink in &mut self.progress {
             let Some(position) = sink.position else { continue };
             sink.tables_mut().for_each(|table| table.state.forget_cuts(position));
-            for facts in self.tables.values().filter(|facts| is_past_survey && facts.is_partitioned) {
-                let entry = sink.table_mut(facts.table.name());
-                entry.into_iter().for_each(|entry| entry.partitions.clone_from(&facts.partitions));
-            }
         }
         self.is_settled = self.position.is_some() && !self.progress.iter().any(Progress::has_cuts);
     }
@@ -278,7 +302,7 @@ impl Coordinator {
 
     /// No more rows follow, so what was announced can give way to what is known.
     fn halt(&mut self) -> Result<()> {
-        self.release_kept_back()?;
+        self.release_kept_back(None)?;
         self.settle_snapshot();
         self.settle_reads();
         Ok(())

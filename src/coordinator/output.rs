@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::rules::Rule;
+use super::spans::Spans;
 use super::table::{Coverage, TableState};
 use super::{Coordinator, Cut, Decision, KeyRange, Scope, TableFacts};
 use crate::model::{Batch, BatchBuilder, ChangeKind, Origin, Result, Table};
@@ -17,6 +18,7 @@ pub struct Output {
     reserved: u64,
     /// Whether the sinks that are not transactional must record their progress before more rows come.
     must_announce: bool,
+    refusals: Vec<String>,
 }
 
 /// The snapshot that some sinks get rows of one table from.
@@ -29,7 +31,7 @@ pub struct Delivery<'a> {
 
 impl Output {
     pub fn new(next_ordinal: u64) -> Self {
-        Self { decisions: Vec::new(), next_ordinal, reserved: 0, must_announce: false }
+        Self { decisions: Vec::new(), next_ordinal, reserved: 0, must_announce: false, refusals: Vec::new() }
     }
 
     pub fn push(&mut self, decision: Decision) {
@@ -40,9 +42,17 @@ impl Output {
         self.push(Decision::Warn(text));
     }
 
+    pub fn refuse(&mut self, text: String) {
+        self.refusals.push(text);
+    }
+
     pub fn take(&mut self) -> Vec<Decision> {
         if std::mem::take(&mut self.must_announce) {
             self.push(Decision::Checkpoint(Scope::Plain));
+        }
+        if !self.refusals.is_empty() {
+            let text = std::mem::take(&mut self.refusals).join("\n");
+            self.push(Decision::Refuse(text));
         }
         std::mem::take(&mut self.decisions)
     }
@@ -64,22 +74,9 @@ impl Coordinator {
         let Some(entry) = self.progress[sink].table_mut(to.facts.table.name()) else { return Ok(()) };
         let before = entry.state.clone();
         let replaces = entry.begin_reading(to.facts, by_key, is_transactional);
+        entry.is_staged |= replaces && self.capabilities[sink].stages_reloads;
         self.output.must_announce |= !is_transactional && entry.state != before;
         if replaces { self.send_marker(ChangeKind::Truncate, &to.facts.table, to.time, sink) } else { Ok(()) }
-    }
-
-    /// Sends rows of one table, behind a schema change for each sink that last saw other columns.
-    pub(super) fn send_rows(&mut self, rows: Batch, sinks: &[usize]) -> Result<()> {
-        let Some(first) = rows.changes().next() else { return Ok(()) };
-        for &sink in sinks {
-            if let Some(previous) = self.progress[sink].show(first.table()) {
-                let mut schema = BatchBuilder::default();
-                schema.push_schema(previous.as_ref(), first);
-                self.send(schema.finish()?, &[sink]);
-            }
-        }
-        self.send(rows, sinks);
-        Ok(())
     }
 
     /// Places rows after every commit that these sinks have, and before the next.
@@ -100,7 +97,7 @@ impl Coordinator {
         for &sink in to.sinks {
             let Some(entry) = self.progress[sink].table_mut(table.name()) else { continue };
             // A sink was not told of a table that joined after it was opened, and it may be empty.
-            let is_awaited = entry.state.is_reloading() || self.position.is_some();
+            let is_awaited = !entry.is_staged && self.position.is_some();
             match range {
                 Some(range) if !entry.state.mark(range, Some(to.cut)) => continue,
                 Some(_) => {}
@@ -108,21 +105,48 @@ impl Coordinator {
             }
             has_ended = true;
             if is_awaited && self.capabilities[sink].stages_reloads {
-                // Changes that were held may have newer columns than the rows.
-                let newer = entry.described(table.name()).filter(|_| entry.shape != table.shape());
-                self.send_marker(ChangeKind::Loaded, newer.as_ref().unwrap_or(table), to.time, sink)?;
+                self.send_marker(ChangeKind::Loaded, table, to.time, sink)?;
             }
         }
         if has_ended && !self.is_unread(table.name()) {
-            self.output.push(Decision::Report { table: table.name().clone(), is_read: true });
+            self.output.push(Decision::Report(table.name().clone()));
         }
         Ok(())
     }
 
+    /// Ends each staged reload whose cuts the stream has passed, since only then are its rows of one moment.
+    pub(super) fn end_reloads(&mut self) -> Result<()> {
+        for sink in 0..self.progress.len() {
+            for name in self.progress[sink].reloading() {
+                let is_passed =
+                    |state: &TableState| !state.is_unread() && state.spans().is_none_or(Spans::is_passed);
+                let Some(entry) = self.progress[sink].table_mut(&name).filter(|it| is_passed(&it.state))
+                else {
+                    continue;
+                };
+                entry.is_staged = false;
+                let known = self.tables.get(&name).map(|facts| Arc::clone(&facts.table));
+                let table = known
+                    .clone()
+                    .filter(|table| entry.is_shown(table))
+                    .or_else(|| entry.described(&name))
+                    .or(known);
+                table.iter().try_for_each(|table| self.send_marker(ChangeKind::Loaded, table, 0, sink))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// In one batch with a schema change, if the sink last saw other columns.
     fn send_marker(&mut self, kind: ChangeKind, table: &Arc<Table>, time: i64, sink: usize) -> Result<()> {
         let mut marker = BatchBuilder::default();
         marker.set_origin(Origin { time, ..Origin::default() });
+        if let Some(previous) = self.progress[sink].show(table) {
+            marker.push(ChangeKind::Schema, table, 0, None, None);
+            marker.set_previous_table(previous.as_ref());
+        }
         marker.push(kind, table, 0, None, None);
-        self.send_rows(marker.finish()?, &[sink])
+        self.send(marker.finish()?, &[sink]);
+        Ok(())
     }
 }

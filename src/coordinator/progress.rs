@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::dropped::DroppedNames;
 use super::rules::Rule;
 use super::table::{TableProgress, TableState};
 use super::v1;
@@ -19,6 +20,8 @@ pub struct Progress {
     pub position: Option<Lsn>,
     /// The last change delivered of a transaction that was cut short.
     pub(super) partial: Option<Position>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub witness: Option<Witness>,
     /// Why the job may not go on from here, whatever the server looks like by now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
@@ -28,7 +31,30 @@ pub struct Progress {
     pub(super) next_ordinal: u64,
     /// By schema, then by name.
     pub(super) tables: BTreeMap<String, BTreeMap<String, TableProgress>>,
+    /// The sink may still hold rows of these.
+    #[serde(default, skip_serializing_if = "DroppedNames::is_empty")]
+    pub(super) dropped: DroppedNames,
 }
+
+/// What a server with the same history streams again, between `since` and the sink's position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Witness {
+    /// See [`Event::StreamStarted`](super::Event::StreamStarted).
+    pub decoder: u32,
+    pub since: Lsn,
+    pub last: Option<LastCommit>,
+}
+
+/// A transaction that had changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastCommit {
+    pub position: Lsn,
+    pub xid: u64,
+    pub time: i64,
+}
+
+/// Past this many columns in all, what is known of them stays out of a sink's own checkpoint.
+const MAX_COLUMNS_IN_SINK: usize = 1000;
 
 /// The server and slot that a checkpoint's positions refer to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,9 +86,12 @@ impl Progress {
         self.table(name).is_some_and(|table| !table.state.is_unread())
     }
 
-    /// The tables whose read has begun behind a truncate, and not ended.
+    /// The tables whose staged reload goes on.
     pub fn reloading(&self) -> Vec<TableName> {
-        self.tables().filter(|(_, table)| table.state.is_reloading()).map(|(name, _)| name).collect()
+        self.tables()
+            .filter(|(_, table)| table.is_staged && !table.state.is_blank())
+            .map(|(name, _)| name)
+            .collect()
     }
 
     /// The sink holds nothing from beyond this point of the WAL, as far as its checkpoint knows.
@@ -80,14 +109,36 @@ impl Progress {
         self.tables.entry(name.schema().to_owned()).or_default().insert(name.table().to_owned(), table);
     }
 
+    pub(super) fn remove(&mut self, name: &TableName) -> Option<TableProgress> {
+        let entry = self.tables.get_mut(name.schema())?.remove(name.table())?;
+        self.tables.retain(|_, tables| !tables.is_empty());
+        if entry.state != TableState::Waiting {
+            self.dropped.insert(name);
+        }
+        Some(entry)
+    }
+
+    pub(super) fn begin_stream(&mut self, decoder: u32) {
+        let new = self.position.map(|since| Witness { decoder, since, last: None });
+        (self.has_streamed, self.witness) = (true, self.witness.filter(|it| it.decoder == decoder).or(new));
+    }
+
+    /// Records that the stream has passed every commit before `position`.
+    pub(super) fn pass(&mut self, position: Lsn, last: Option<LastCommit>) {
+        if let Some(witness) = &mut self.witness {
+            witness.last = last.filter(|last| Some(last.position) >= self.position).or(witness.last);
+        }
+        self.advance(Some(position), None);
+    }
+
     /// Notes that the sink's next change is of `table`. If its columns are new to the sink, returns
     /// the table as it was, where that is known.
     #[expect(clippy::option_option)]
     pub(super) fn show(&mut self, table: &Table) -> Option<Option<Arc<Table>>> {
-        let entry = self.table_mut(table.name()).filter(|entry| entry.shape != table.shape())?;
-        let previous = entry.described(table.name());
+        let entry = self.table_mut(table.name()).filter(|entry| !entry.is_shown(table))?;
+        let previous = (entry.shape != table.shape()).then(|| entry.described(table.name()));
         entry.show(table);
-        Some(previous)
+        previous
     }
 
     pub(super) fn tables_mut(&mut self) -> impl Iterator<Item = &mut TableProgress> {
@@ -124,13 +175,14 @@ impl Progress {
         self.partial = self.partial.max(last).filter(|last| Some(Lsn(last.commit)) >= self.position);
     }
 
-    /// Prepares for the slot to be dropped: the next run begins as a first run does.
+    /// Has the job begin again as on a first run.
     pub(super) fn detach(&mut self, reads_tables: bool) {
         (self.position, self.partial, self.has_streamed) = (None, None, false);
+        (self.witness, self.refusal) = (None, None);
         if !reads_tables {
             self.tables.clear();
         }
-        self.tables_mut().for_each(|table| table.state = TableState::Stale);
+        self.tables_mut().for_each(|table| (table.state, table.doubt) = (TableState::Stale, None));
     }
 }
 
@@ -141,15 +193,23 @@ impl SinkProgress for Progress {
 
     fn abridged(&self) -> Self {
         let mut short = self.clone();
-        short.tables_mut().for_each(|table| table.columns = None);
+        let columns = |table: &mut TableProgress| table.evidence.as_ref().map_or(0, |it| it.columns.len());
+        if short.tables_mut().map(columns).sum::<usize>() > MAX_COLUMNS_IN_SINK {
+            short.tables_mut().for_each(|table| (table.columns, table.evidence) = (None, None));
+        }
         short
     }
 
     fn complete_from(&mut self, stored: &Self) {
         for (name, known) in stored.tables() {
-            let same =
-                self.table_mut(&name).filter(|table| (table.oid, table.shape) == (known.oid, known.shape));
-            same.into_iter().for_each(|table| table.columns.clone_from(&known.columns));
+            let Some(table) = self.table_mut(&name).filter(|table| table.oid == known.oid) else { continue };
+            if table.columns.is_none() && table.shape == known.shape {
+                table.columns.clone_from(&known.columns);
+            }
+            // Older evidence finds all that newer would.
+            if table.evidence.is_none() && known.evidence.is_some() {
+                (table.evidence, table.evidence_digest) = (known.evidence.clone(), known.evidence_digest);
+            }
         }
     }
 }

@@ -139,15 +139,16 @@ impl Coordinator {
         let Rereads { queue, active, .. } = &self.rereads;
         let known: HashSet<_> =
             queue.iter().map(|(name, _)| name).chain(active.values().map(Read::name)).collect();
-        let is_due =
-            |name: &&TableName| self.position.is_some() && !known.contains(name) && self.can_read(name);
+        let is_due = |name: &&TableName| !known.contains(name) && self.can_read(name);
         let due: Vec<_> =
             self.tables.keys().filter(is_due).map(|name| (name.clone(), self.horizon)).collect();
         self.rereads.queue.extend(due);
     }
 
     fn can_read(&self, name: &TableName) -> bool {
-        self.is_unread(name) && self.tables.contains_key(name) && !self.unpublished.contains(name)
+        let is_waiting =
+            self.position.is_none() || self.unpublished.contains(name) || self.unsurveyed.contains(name);
+        self.is_unread(name) && self.tables.contains_key(name) && !is_waiting
     }
 
     /// Ends the table's read, and takes it off the queue. A sink keeps the spans that it has.
@@ -169,11 +170,9 @@ impl Coordinator {
 
     /// Sends the table to the back of the queue, so that one that never gets done starves no other.
     pub(super) fn restart_read(&mut self, name: &TableName) {
-        let queued = self.rereads.queue.iter().find(|(queued, _)| queued == name);
-        let horizon = queued.map_or(self.horizon, |&(_, horizon)| horizon);
         self.cancel_read(name);
         if self.can_read(name) {
-            self.rereads.queue.push_back((name.clone(), horizon));
+            self.rereads.queue.push_back((name.clone(), self.horizon));
         }
     }
 
@@ -280,14 +279,12 @@ impl Coordinator {
 
     pub(super) fn begin_read(&mut self, id: ReadId, cut: Cut, time: i64, facts: TableFacts) -> Result<()> {
         let Some(read) = self.rereads.active.get_mut(&id) else { return Ok(()) };
-        let form =
-            |it: &TableFacts| (it.table.shape(), it.table.key_names(), it.split_key.clone(), it.can_slice);
-        let has_changed = form(&facts) != form(&read.facts);
+        let has_changed = !facts.is_read_like(&read.facts);
         read.step = Step::Copying(cut.clone(), time);
         if has_changed || read.is_void() {
-            if let Some(known) = self.tables.get_mut(facts.table.name()) {
-                (known.table, known.split_key, known.can_slice) =
-                    (facts.table, facts.split_key, facts.can_slice);
+            if has_changed {
+                self.unsurveyed.insert(facts.table.name().clone());
+                self.output.push(Decision::Survey);
             }
             self.retry_read(id);
             return Ok(());
@@ -336,7 +333,7 @@ impl Coordinator {
             let to = Delivery { sinks: &read.sinks, facts: &read.facts, cut, time: *time };
             match &covers {
                 Some(range) => is_sound = self.deliver_slice(&to, rows, range, &read.held, places)?,
-                None => self.send_rows(rows, to.sinks)?,
+                None => self.send(rows, to.sinks),
             }
             if let Some(horizon) = horizon {
                 self.horizon = self.horizon.max(horizon);
@@ -375,7 +372,7 @@ impl Coordinator {
             let Some(kind) = owed_part(change, is_within) else { return Ok(false) };
             late.extend(kind.map(|kind| (kind, change)));
         }
-        self.send_rows(rows, to.sinks)?;
+        self.send(rows, to.sinks);
         self.send_late(to.sinks, &late)?;
         self.cover(to, Some(range)).map(|()| true)
     }

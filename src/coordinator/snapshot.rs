@@ -64,23 +64,24 @@ impl Coordinator {
     ) -> Result<()> {
         for sink in self.progress.iter_mut().filter(|sink| sink.is_blank()) {
             sink.advance(cut.as_ref().and_then(Cut::point), None);
-            sink.has_streamed = false;
+            (sink.has_streamed, sink.witness) = (false, None);
         }
         let mut entries: Vec<(TableRead, Vec<usize>)> = Vec::new();
         for (table, facts) in tables.iter().enumerate() {
             let (name, first, resumable) =
                 (facts.table.name(), entries.len(), cut.is_some() && facts.can_resume);
+            if !self.tables.get(name).is_some_and(|surveyed| surveyed.is_read_like(facts)) {
+                return Err(Error::transient(format!(
+                    "{name} was altered or replaced while the snapshot was taken"
+                )));
+            }
             for sink in 0..self.progress.len() {
                 let entry = self.progress[sink].table_mut(name).filter(|entry| entry.state.is_unread());
                 let Some(entry) = entry else { continue };
-                if entry.oid != facts.oid {
-                    return Err(Error::transient(format!(
-                        "{name} was replaced while the snapshot was taken"
-                    )));
-                }
                 let ranges = entry.unread_ranges(facts, resumable);
                 if entry.state == TableState::Waiting {
                     entry.show(&facts.table);
+                    entry.is_current = true;
                 }
                 let position = |sink: usize| self.progress[sink].position;
                 let mut alike = entries[first..].iter_mut();

@@ -7,18 +7,35 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::Rule;
 use super::spans::Spans;
-use super::{Cut, KeyRange, SplitKey, TableFacts, Transaction};
+use super::{Cut, Evidence, KeyRange, SplitKey, TableFacts, Transaction};
 use crate::model::{Lsn, Shape, Table, TableName};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TableProgress {
     pub oid: u32,
     /// The digest of the columns that the sink saw last.
     pub shape: u32,
-    /// Those columns. Only the job's state has them, since they are most of a checkpoint's size.
+    /// Those columns. A sink's own checkpoint lacks them, and the evidence, if there are many.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub columns: Option<Arc<Shape>>,
+    /// False if they are from a catalog that may be ahead of the changes to come.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_current: bool,
+    /// A cache of [`Table::layout`] for them.
+    #[serde(skip)]
+    pub(super) layout: Option<u32>,
+    /// The catalog as of which the sink's rows are known to be right, and its digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Arc<Evidence>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) evidence_digest: Option<u32>,
+    /// The last transaction that was seen to truncate it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) truncated: Option<u64>,
+    /// A digest of where its rows go, if the sink can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<u32>,
     /// Its key, and its partitions, for changes that are streamed after those were dropped.
     pub key: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -26,6 +43,9 @@ pub struct TableProgress {
     /// The OID of its entry in the publication. Another entry means a time without one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub membership: Option<u32>,
+    /// Whether the sink has staged a reload, and has yet to be told that it is complete.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_staged: bool,
     /// Why the sink's rows may be wrong, though its changes go on. Only a new read clears it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub doubt: Option<String>,
@@ -83,16 +103,36 @@ pub enum Verdict<'a> {
 
 impl TableProgress {
     pub fn new(facts: &TableFacts, state: TableState) -> Self {
-        Self {
-            oid: facts.oid,
-            shape: facts.table.shape(),
-            columns: Some(Arc::new(Shape::of(&facts.table))),
-            key: facts.table.key_names(),
-            partitions: facts.partitions.clone(),
-            membership: None,
-            doubt: None,
-            state,
+        let TableFacts { oid, membership, .. } = *facts;
+        let mut entry =
+            Self { oid, partitions: facts.partitions.clone(), membership, state, ..Self::default() };
+        entry.show(&facts.table);
+        entry.rest_on(&facts.evidence);
+        entry
+    }
+
+    /// Makes this what later surveys are compared with.
+    pub fn rest_on(&mut self, evidence: &Arc<Evidence>) {
+        if self.evidence.replace(Arc::clone(evidence)).as_ref() != Some(evidence) {
+            self.evidence_digest = Some(evidence.digest());
         }
+    }
+
+    /// Whether it has joined the job, and has not been seen in a publication yet.
+    pub fn is_new(&self) -> bool {
+        self.membership.is_none() && self.evidence.as_ref().is_some_and(|it| it.publication.is_none())
+    }
+
+    /// Makes sense of what was stored by a process that is gone.
+    pub fn restore(&mut self) {
+        self.state.restore();
+        self.is_current &= !matches!(self.state, TableState::Reading { surplus: Surplus::Unknown, .. });
+    }
+
+    /// Whether the sink last saw just these columns.
+    #[inline]
+    pub fn is_shown(&self, table: &Table) -> bool {
+        self.layout == Some(table.layout())
     }
 
     pub fn is_unread(&self) -> bool {
@@ -101,7 +141,7 @@ impl TableProgress {
 
     /// Notes that the sink's next change has this table's columns.
     pub fn show(&mut self, table: &Table) {
-        (self.shape, self.key) = (table.shape(), table.key_names());
+        (self.shape, self.layout, self.key) = (table.shape(), Some(table.layout()), table.key_names());
         self.columns = Some(Arc::new(Shape::of(table)));
     }
 
@@ -130,7 +170,10 @@ impl TableProgress {
     pub fn begin_reading(&mut self, facts: &TableFacts, by_key: bool, is_transactional: bool) -> bool {
         let replaces = self.state == TableState::Stale;
         if matches!(self.state, TableState::Waiting | TableState::Stale) {
-            self.key = facts.table.key_names();
+            if !replaces {
+                self.show(&facts.table);
+            }
+            (self.is_current, self.doubt) = (true, None);
             let coverage = Coverage { key: facts.split_key.clone(), spans: Spans::whole(None) };
             self.state = match by_key {
                 true => TableState::Reading {
@@ -164,11 +207,6 @@ impl TableState {
     /// Whether the table will be read from its start, with nothing of it left in the sink by then.
     pub fn is_blank(&self) -> bool {
         matches!(self, Self::Waiting | Self::Stale)
-    }
-
-    /// Whether a read has begun behind a truncate, and not ended.
-    pub fn is_reloading(&self) -> bool {
-        matches!(self, Self::Reading { replaces: true, .. } | Self::Loading { replaces: true })
     }
 
     pub fn spans(&self) -> Option<&Spans> {
@@ -248,8 +286,7 @@ impl TableState {
         }
     }
 
-    /// Makes sense of a state that was stored by a process that is gone.
-    pub fn restore(&mut self) {
+    fn restore(&mut self) {
         match self {
             Self::Loading { .. } if Rule::RestartWholeReads.holds() => self.start_over(),
             Self::Loading { .. } => *self = Self::Waiting,

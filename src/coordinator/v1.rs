@@ -47,8 +47,7 @@ impl From<Progress> for super::Progress {
         let upgrade =
             |tables: BTreeMap<_, Table>| tables.into_iter().map(|(name, it)| (name, it.into())).collect();
         let tables = tables.into_iter().map(|(schema, tables)| (schema, upgrade(tables))).collect();
-        let mut new =
-            Self { owner, position, partial, refusal: None, has_streamed: false, next_ordinal, tables };
+        let mut new = Self { owner, position, partial, next_ordinal, tables, ..Self::default() };
         // A wrong guess costs only speed or lag, as long as a sink that is ahead counts as streamed.
         let has_read = new.tables().all(|(_, table)| !table.state.is_unread());
         let has_passed = new.tables().any(|(_, table)| table.state.is_streaming());
@@ -71,6 +70,6 @@ impl From<Table> for TableProgress {
         if old.lapsed {
             state.lapse();
         }
-        Self { oid, shape, columns: None, key, partitions, membership, doubt: None, state }
+        Self { oid, shape, key, partitions, membership, state, ..Self::default() }
     }
 }

@@ -58,6 +58,12 @@ impl Cluster {
         .await
     }
 
+    /// Empty if the brokers tell none.
+    pub async fn id(&self) -> Result<String> {
+        self.ask("tell its id", |client, timeout| Ok(client.fetch_cluster_id(timeout).unwrap_or_default()))
+            .await
+    }
+
     /// The number of partitions of a topic, if it exists.
     pub async fn partition_count(&self, topic: &str) -> Result<Option<usize>> {
         let name = topic.to_owned();

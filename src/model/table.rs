@@ -104,6 +104,7 @@ pub struct Table {
     columns: Vec<Column>,
     key: Vec<usize>,
     shape: u32,
+    layout: u32,
 }
 
 impl Table {
@@ -116,8 +117,12 @@ impl Table {
             let brackets = if ty.array_delimiter.is_some() { "[]" } else { "" };
             shape.update(format!("{name}\0{}({}){brackets}\0", ty.name, ty.modifier).as_bytes());
         }
+        let mut layout = shape.clone();
+        let ids =
+            columns.iter().map(|column| column.id.unwrap_or(0)).chain(key.iter().map(|&index| index as u32));
+        ids.for_each(|id| layout.update(&id.to_le_bytes()));
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        Self { serial, id: None, name, columns, key, shape: shape.finalize() }
+        Self { serial, id: None, name, columns, key, shape: shape.finalize(), layout: layout.finalize() }
     }
 
     pub(crate) fn with_id(self, id: Option<u32>) -> Self {
@@ -165,6 +170,12 @@ impl Table {
     /// Distinguishes this value from every other `Table` in the process.
     pub(crate) fn serial(&self) -> u64 {
         self.serial
+    }
+
+    /// A digest of the [shape](Self::shape), the columns' ids and the key.
+    #[inline]
+    pub(crate) fn layout(&self) -> u32 {
+        self.layout
     }
 
     /// A digest of the columns' names and types. Checkpoints store it, so its recipe is fixed.

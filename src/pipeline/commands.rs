@@ -5,6 +5,7 @@ use super::state::{CUSTOM_STORE, StateDirectory};
 use super::{Pipeline, sinks};
 use crate::job::{DatabaseSource, Job};
 use crate::model::{Error, ErrorKind, Result, START_OVER};
+use crate::server::Connection;
 use crate::source::database::{self, Requests, TablePlan};
 
 /// How each of the job's tables would be split for its snapshot. Changes nothing.
@@ -17,14 +18,24 @@ pub async fn plan(job: &Job) -> Result<Vec<TablePlan>> {
 }
 
 /// Has the job read a table again, behind a truncate: within seconds if it is running, and otherwise
-/// when it next runs. The table is `schema.table` or `database.schema.table`.
+/// when it next runs. The table is `schema.table` or `database.schema.table`, or `*` for all.
 ///
 /// # Errors
 ///
 /// Fails if the job does not capture the table, has no state directory yet, or has a sink that
 /// cannot mark a truncate.
 pub async fn resnapshot(job: &Job, table: &str) -> Result<()> {
-    let table = database::find_table(database_of(job, "resnapshot")?, table).await?;
+    let source = database_of(job, "resnapshot")?;
+    let (tables, table) = match table {
+        "*" => {
+            let tables =
+                database::find_tables(&mut Connection::open(&source.endpoint).await?, source).await?;
+            (tables.iter().map(|table| table.name().clone()).collect(), "every table".to_owned())
+        }
+        name => {
+            database::find_table(source, name).await.map(|table| (vec![table.clone()], table.to_string()))?
+        }
+    };
     if let Some(sink) = job.sinks.iter().find(|sink| !sink.kind.carries_truncate()) {
         return Err(Error::invalid_job(format!(
             "sink {} cannot mark the truncate that comes before {table} is read again. That takes the format \
@@ -39,7 +50,7 @@ pub async fn resnapshot(job: &Job, table: &str) -> Result<()> {
             state.describe()
         )));
     }
-    Requests::of(Some(&job.state_dir)).request(&table)?;
+    tables.iter().try_for_each(|table| Requests::of(Some(&job.state_dir)).request(table))?;
     tracing::info!(
         "the job will read {table} again {}",
         if state.is_locked() { "shortly" } else { "when it next runs" }
@@ -79,11 +90,13 @@ impl Pipeline {
             Err(error) if error.kind() == ErrorKind::InvalidJob => return Err(error),
             ledger => ledger.ok().flatten(),
         };
+        let mut sinks = if sinks.is_empty() { sinks::of_job(&job) } else { sinks };
+        ledger.iter().for_each(|ledger| ledger.match_sinks(&mut sinks));
         if let Some(source) = job.database() {
             let progress = ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok());
             database::remove(source, &progress.unwrap_or_default()).await?;
         }
-        for mut named in if sinks.is_empty() { sinks::of_job(&job) } else { sinks } {
+        for mut named in sinks {
             let context = named.context(&job, &[], false)?;
             named
                 .sink

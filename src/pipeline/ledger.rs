@@ -2,11 +2,12 @@
 //!
 //! The job's state holds an entry for every sink. A transactional sink holds its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::sinks::NamedSink;
 use crate::durable::{seal, unseal};
 use crate::model::{Checkpoint, Error, Result, START_OVER, SinkProgress};
 
@@ -26,6 +27,9 @@ pub struct Entry {
     pub sequence: u64,
     /// Whether the sink stored this entry with its data.
     pub in_sink: bool,
+    /// A digest of where the job said that the sink writes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<u32>,
     /// The version of `progress`. That of a sink which has left the job is kept as it is.
     #[serde(default = "first_version")]
     version: u32,
@@ -69,6 +73,32 @@ impl Ledger {
         Ok(Checkpoint::from_stored(seal(KIND, VERSION, &serde_json::to_string(self).map_err(Error::fatal)?)))
     }
 
+    /// Gives each sink the id that it had when it last wrote to its address, wherever it now stands in the job.
+    pub fn match_sinks<'a>(&self, sinks: impl IntoIterator<Item = &'a mut NamedSink>) {
+        let (mut taken, mut unmatched) = (BTreeSet::new(), Vec::new());
+        for sink in sinks {
+            let entries = self.sinks.iter().filter(|(id, entry)| {
+                sink.address.is_some() && entry.address == sink.address && !taken.contains(*id)
+            });
+            match entries.map(|(id, _)| id).min_by_key(|&id| *id != sink.id) {
+                Some(id) => {
+                    sink.id.clone_from(id);
+                    taken.insert(id.clone());
+                }
+                None => unmatched.push(sink),
+            }
+        }
+        let own: BTreeSet<_> = unmatched.iter().map(|sink| sink.id.clone()).collect();
+        for sink in unmatched.into_iter().filter(|sink| taken.contains(&sink.id)).collect::<Vec<_>>() {
+            let kind = sink.id.split('-').next().unwrap_or_default().to_owned();
+            let mut ids = (2..).map(|number| format!("{kind}-{number}"));
+            sink.id = ids
+                .find(|id| !taken.contains(id) && !own.contains(id) && !self.sinks.contains_key(id))
+                .unwrap_or_default();
+            taken.insert(sink.id.clone());
+        }
+    }
+
     /// The progress of each of these sinks that has any.
     pub fn progress<P: SinkProgress>(
         &self,
@@ -90,6 +120,7 @@ impl Entry {
         Ok(Self {
             sequence,
             in_sink,
+            address: None,
             version: VERSION,
             progress: serde_json::value::to_raw_value(progress).map_err(Error::fatal)?,
         })

@@ -170,6 +170,7 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
         self.ledger = stored
             .map_or_else(|| Ok(Ledger::new(job)), |stored| Ledger::open(&stored, job, &self.store.place))?;
         self.is_stored = true;
+        self.ledger.match_sinks(self.sinks.iter_mut().map(|open| &mut open.named));
         let mut progress = Vec::new();
         for index in 0..self.sinks.len() {
             let outcome = self.open_sink(index, tables).await;
@@ -182,6 +183,23 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
     async fn resume(&mut self, index: usize, history: &History) -> Result<Vec<TableName>> {
         let named = &mut self.sinks[index].named;
         let outcome = patiently(&named.id, named.sink.resume(history)).await;
+        self.blame(index, outcome)
+    }
+
+    async fn destinations(&mut self, index: usize, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
+        if tables.is_empty() {
+            return Ok(Vec::new());
+        }
+        let named = &mut self.sinks[index].named;
+        let tables = named.transformed(tables)?;
+        let outcome = patiently(&named.id, named.sink.destinations(&tables)).await;
+        self.blame(index, outcome)
+    }
+
+    async fn holds_rows(&mut self, index: usize, table: &Arc<Table>) -> Result<bool> {
+        let named = &mut self.sinks[index].named;
+        let table = named.transformed(std::slice::from_ref(table))?.remove(0);
+        let outcome = patiently(&named.id, named.sink.holds_rows(&table)).await;
         self.blame(index, outcome)
     }
 
@@ -221,6 +239,9 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
             }
         }
         if !self.is_stored {
+            for OpenSink { named, .. } in &self.sinks {
+                self.ledger.sinks.entry(named.id.clone()).and_modify(|entry| entry.address = named.address);
+            }
             fail_point::pass("before-checkpoint");
             self.store.store.store(&self.ledger.seal()?).await?;
             fail_point::pass("after-checkpoint");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::job::{Job, SinkKind, SinkSpec};
+use crate::job::{JdbcAddress, Job, SinkKind, SinkSpec};
 use crate::model::{Batch, Capabilities, Error, Result, Table};
 use crate::sink::{Console, Jdbc, LocalFile, Sink, SinkContext};
 use crate::transform::Transform;
@@ -11,15 +11,21 @@ use crate::transform::Transform;
 pub struct NamedSink {
     pub id: String,
     pub sink: Box<dyn Sink>,
+    /// A digest of where the job says that it writes.
+    pub address: Option<u32>,
     transform: Transform,
     refuses_truncates: bool,
 }
 
 impl NamedSink {
     pub fn context(&mut self, job: &Job, tables: &[Arc<Table>], first_run: bool) -> Result<SinkContext> {
-        let tables = tables.iter().map(|table| self.transform.table(table)).collect::<Result<_>>()?;
+        let tables = self.transformed(tables)?;
         let follows_schema = job.database().is_some_and(|source| source.follows_schema);
         Ok(SinkContext { id: format!("{}.{}", job.id(), self.id), tables, first_run, follows_schema })
+    }
+
+    pub fn transformed(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Arc<Table>>> {
+        tables.iter().map(|table| self.transform.table(table)).collect()
     }
 
     pub fn capabilities(&self) -> Capabilities {
@@ -36,6 +42,7 @@ impl NamedSink {
 pub fn of_job(job: &Job) -> Vec<NamedSink> {
     let named = |spec: &SinkSpec| NamedSink {
         id: spec.id.clone(),
+        address: address(&spec.kind).map(|text| crc32fast::hash(text.as_bytes())),
         sink: build(spec, job.env.parallelism),
         transform: Transform::new(&spec.metadata),
         refuses_truncates: !spec.kind.carries_truncate(),
@@ -47,6 +54,7 @@ pub fn of_job(job: &Job) -> Vec<NamedSink> {
 pub fn custom(job: &Job, number: usize, sink: Box<dyn Sink>) -> NamedSink {
     NamedSink {
         id: format!("custom-{number}"),
+        address: None,
         sink,
         transform: custom_transform(job),
         refuses_truncates: false,
@@ -79,6 +87,20 @@ pub fn limits_of_plain(job: &Job, id: &str) -> impl Iterator<Item = String> {
     );
     let is_standby = job.database().is_some_and(|source| source.standby);
     job.exactly_once.then_some(repeats).into_iter().chain(is_standby.then_some(forgets))
+}
+
+/// This only matches sinks with their checkpoints when their order changes, so its recipe may change.
+fn address(kind: &SinkKind) -> Option<String> {
+    Some(match kind {
+        SinkKind::Console(_) => return None,
+        SinkKind::Jdbc(sink) => {
+            let (JdbcAddress::Postgres(endpoint) | JdbcAddress::MySql(endpoint)) = &sink.address;
+            format!("{:?}", (&endpoint.hosts, &endpoint.database, &sink.schema, &sink.table, &sink.query))
+        }
+        #[cfg(feature = "kafka")]
+        SinkKind::Kafka(sink) => format!("{:?}", (&sink.client.servers, &sink.topic)),
+        SinkKind::LocalFile(sink) => format!("{:?}", sink.path),
+    })
 }
 
 fn build(spec: &SinkSpec, parallelism: usize) -> Box<dyn Sink> {

@@ -31,8 +31,14 @@ pub trait Sink: Send {
     /// that differs once that place is another or was made anew. `None` if the sink cannot tell, or not yet.
     ///
     /// Asked after `open` and after a commit. The job reads a table again if its text has changed.
-    async fn destinations(&mut self, tables: &[TableName]) -> Result<Vec<Option<String>>> {
+    async fn destinations(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
         Ok(vec![None; tables.len()])
+    }
+
+    /// Whether a table's new destination holds rows that reading the table again would remove. If so, the
+    /// job stops until someone asks for that.
+    async fn holds_rows(&mut self, _table: &Table) -> Result<bool> {
+        Ok(false)
     }
 
     /// What the sink can do. Asked after each `open`. By default it claims nothing but what

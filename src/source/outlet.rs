@@ -36,6 +36,12 @@ pub trait Outlet<P>: Send {
     /// Tells a sink what its progress covers. Returns the reloads that it needs started over.
     async fn resume(&mut self, sink: usize, history: &History) -> Result<Vec<TableName>>;
 
+    /// See [`Sink::destinations`](crate::Sink::destinations).
+    async fn destinations(&mut self, sink: usize, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>>;
+
+    /// See [`Sink::holds_rows`](crate::Sink::holds_rows).
+    async fn holds_rows(&mut self, sink: usize, table: &Arc<Table>) -> Result<bool>;
+
     /// What a sink said it can do when it was last opened.
     fn capabilities(&self, sink: usize) -> Capabilities;
 

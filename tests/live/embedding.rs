@@ -264,6 +264,7 @@ async fn a_stream_gets_the_jobs_transforms_with_every_mark(server: Server) {
         assert!(it.transaction_id().is_some() && it.table().id().is_some());
         let row = it.before().or(it.after()).unwrap();
         format!("{row:?} {:?} {} {}", it.key_change(), it.begins_transaction(), it.ends_transaction())
+            .replace("=.", "=0.")
     });
     assert_eq!(
         changes.collect::<Vec<_>>(),

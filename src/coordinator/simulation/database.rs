@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use crate::coordinator::{Cut, Edge, KeyColumn, KeyRange, Lookup, SplitKey, TableFacts, Transaction};
+use crate::coordinator::{
+    BlindSpots, Cut, Edge, Evidence, KeyColumn, KeyRange, Lookup, SplitKey, TableFacts, Transaction,
+};
 use crate::model::{BatchBuilder, Column, ColumnType, Datum, Lsn, RowId, Table, TableName};
 
 /// Keys are below this. Their order is not that of their text.
@@ -123,7 +125,10 @@ pub fn image(batch: &mut BatchBuilder, table: &Table, (key, value): Row) -> RowI
 }
 
 fn describe(table: usize, key: Key, columns: usize) -> Arc<Table> {
-    let columns = (0..columns).map(|column| Column::new(&format!("c{column}"), ColumnType::new("int4", -1)));
+    let columns = (0..columns).map(|column| Column {
+        id: Some(column as u32 + 1),
+        ..Column::new(&format!("c{column}"), ColumnType::new("int4", -1))
+    });
     Arc::new(Table::new(name(table), columns.collect(), Vec::from_iter((key != Key::None).then_some(0))))
 }
 
@@ -274,6 +279,10 @@ impl Database {
         self.writers.iter().filter(writes).map(|writer| writer.xid).collect()
     }
 
+    pub fn wait_until_visible(&mut self, xid: u64) {
+        self.wait_for(|writer| writer.xid == xid);
+    }
+
     /// Under a lock, which waits out the table's writers.
     pub fn publish(&mut self, table: usize) {
         let writers = self.writers_of(table);
@@ -319,7 +328,6 @@ impl Database {
         TableFacts {
             table: Arc::clone(table),
             oid: index as u32,
-            is_partitioned: false,
             partitions: BTreeSet::new(),
             split_key: SplitKey(Vec::from_iter((key != Key::None).then_some(column))),
             can_resume: key != Key::None,
@@ -327,6 +335,13 @@ impl Database {
             is_named: true,
             is_published: self.memberships[index].is_some(),
             membership: self.memberships[index],
+            evidence: Arc::new(Evidence {
+                attributes: table.columns().len() as u32,
+                publication: self.memberships[index].map(|_| (0, 0)),
+                ..Evidence::default()
+            }),
+            blind_spots: BlindSpots::default(),
+            filled: BTreeSet::new(),
         }
     }
 }

@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use super::database::{Database, locate, name};
 use super::sink::Sink;
-use crate::coordinator::{Catalog, Coordinator, Decision, Event, Owner, Scope};
-use crate::model::Lsn;
+use crate::coordinator::{Catalog, Coordinator, Decision, Event, Owner, Policy, Scope};
+use crate::model::{Error, Lsn};
 
 /// Past this many steps without a fault or a write, the job is stuck.
 const PATIENCE: i32 = 20_000;
@@ -22,6 +22,10 @@ pub enum End {
 
 pub type Outcome<T = ()> = Result<T, End>;
 
+fn end(error: Error) -> End {
+    if error.is_retryable() { End::Outage } else { End::Wrong(error.to_string()) }
+}
+
 pub struct Host {
     pub rng: Rng,
     pub database: Database,
@@ -31,6 +35,9 @@ pub struct Host {
     pub selected: BTreeSet<usize>,
     pub admitted: BTreeSet<usize>,
     pub requests: BTreeSet<usize>,
+    /// How many columns each table had at the last survey.
+    pub surveyed: Vec<usize>,
+    pub owes_survey: bool,
     /// Faults and writes go on while this is positive.
     steps_left: i32,
     /// One step in this many is a fault, and one in `calm` moves the database on.
@@ -48,6 +55,8 @@ impl Host {
             selected: (0..database.keys.len()).filter(|&table| table == 0 || rng.bool()).collect(),
             admitted: BTreeSet::new(),
             requests: BTreeSet::new(),
+            surveyed: Vec::new(),
+            owes_survey: false,
             coordinator: Coordinator::new(Vec::new()),
             steps_left: rng.i32(50..900),
             luck: rng.choice([40, 100, 300, 2000]).unwrap(),
@@ -88,10 +97,10 @@ impl Host {
             let tables = self.sinks[sink].resume(reloading, loses_them).map_err(End::Wrong)?;
             self.handle(Event::ReloadsLost { sink, tables })?;
         }
-        self.survey(None)?;
+        self.survey(None, false)?;
         let wants_snapshot = self.coordinator.wants_snapshot(false);
         if wants_snapshot && self.publish() {
-            self.survey(None)?;
+            self.survey(None, false)?;
         }
         let slot = *self.database.slot.get_or_insert(self.database.wal_end);
         self.pass_time()?;
@@ -127,7 +136,9 @@ impl Host {
         }
     }
 
-    pub fn survey(&mut self, horizon: Option<Lsn>) -> Outcome<Vec<Decision>> {
+    pub fn survey(&mut self, horizon: Option<Lsn>, is_within_transaction: bool) -> Outcome<Vec<Decision>> {
+        let columns = |table| self.database.survey(table).table.columns().len();
+        (self.surveyed, self.owes_survey) = ((0..self.database.keys.len()).map(columns).collect(), false);
         self.admitted.clone_from(&self.selected);
         let decisions = self.handle(Event::Surveyed(Catalog {
             owner: Owner { database: "d".into(), slot: Some("slot".into()), ..Owner::default() },
@@ -137,10 +148,12 @@ impl Host {
                 .map(name)
                 .collect(),
             requests: self.requests.iter().copied().map(name).collect(),
-            reads_tables: true,
+            gone: Vec::new(),
+            policy: Policy { reads_tables: true, follows_schema: true },
+            is_within_transaction,
             horizon,
         }))?;
-        self.requests.clear();
+        self.requests.retain(|_| is_within_transaction);
         Ok(decisions)
     }
 
@@ -158,7 +171,7 @@ impl Host {
         while let Some(event) = next.take() {
             self.trace(|| format!("{event:?}"));
             let mut outcome = Ok(());
-            for decision in self.coordinator.handle(event).map_err(|error| End::Wrong(error.to_string()))? {
+            for decision in self.coordinator.handle(event).map_err(end)? {
                 self.trace(|| format!("    {decision:?}"));
                 match decision {
                     _ if matches!(outcome, Err(End::Crash | End::Wrong(_))) => {}
@@ -174,7 +187,8 @@ impl Host {
                         outcome = self.pass_time();
                         next = Some(Event::Located(lookups.iter().map(locate).collect()));
                     }
-                    Decision::Report { .. } | Decision::Warn(_) => {}
+                    Decision::Survey => self.owes_survey = true,
+                    Decision::Report(_) | Decision::Warn(_) => {}
                     other => others.push(other),
                 }
             }

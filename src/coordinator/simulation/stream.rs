@@ -55,7 +55,7 @@ impl Host {
     }
 
     fn run_stream(&mut self, stream: &mut Stream) -> Outcome<bool> {
-        self.report(stream, Event::StreamStarted { horizon: self.database.wal_end })?;
+        self.report(stream, Event::StreamStarted { horizon: self.database.wal_end, decoder: 0 })?;
         // The stream falls far behind in some attempts, and the reads in others.
         let (pace, requests) = (self.rng.u32(1..12), self.rng.choice([15, 40, 200]).unwrap());
         loop {
@@ -71,9 +71,9 @@ impl Host {
             if self.rarely(requests) && !self.selected.insert(table) {
                 self.requests.insert(table);
             }
-            let has_news = !self.requests.is_empty() || self.selected != self.admitted;
+            let has_news = self.owes_survey || !self.requests.is_empty() || self.selected != self.admitted;
             if self.rng.bool() && (has_news || self.publish()) {
-                let decisions = self.survey(Some(self.database.wal_end))?;
+                let decisions = self.survey(Some(self.database.wal_end), false)?;
                 self.carry_out(stream, decisions);
             }
             self.step_reads(stream);
@@ -81,7 +81,7 @@ impl Host {
                 let Some(event) = stream.news.pop_front() else { break };
                 self.report(stream, event)?;
             }
-            if self.rng.u8(..5) == 0 {
+            if self.rng.u8(..5) == 0 || self.coordinator.wants_checkpoint() {
                 self.report(stream, Event::CheckpointDue)?;
             }
             if self.coordinator.is_caught_up() && stream.position == self.database.wal_end {
@@ -112,7 +112,15 @@ impl Host {
             return Ok(());
         };
         let (transaction, end) = (commit.transaction, commit.end);
-        if let Some(statement) = commit.statements.get(stream.statement) {
+        if let Some(statement) = Arc::clone(&commit.statements).get(stream.statement) {
+            if statement.shape.columns().len() > self.surveyed[statement.table] {
+                self.database.wait_until_visible(transaction.xid);
+                self.report(stream, Event::Pausing)?;
+                let batch = stream.batch.finish().unwrap();
+                self.pass_on(stream, Some(batch))?;
+                let decisions = self.survey(Some(self.database.wal_end), true)?;
+                self.carry_out(stream, decisions);
+            }
             let Transaction { commit, xid, csn } = transaction;
             let origin = Origin { commit: commit.0, xid, csn, ..Origin::default() };
             let is_sent = statement.is_published && self.admitted.contains(&statement.table);
@@ -144,8 +152,15 @@ impl Host {
             true => stream.batch.finish_keeping_last().unwrap(),
             false => (!stream.batch.is_empty()).then(|| stream.batch.finish().unwrap()),
         };
+        self.pass_on(stream, batch)
+    }
+
+    fn pass_on(&mut self, stream: &mut Stream, batch: Option<Batch>) -> Outcome {
         stream.is_torn = true;
-        self.report(stream, Event::Changes { batch: batch.map(Arc::new), position: stream.position })?;
+        self.report(
+            stream,
+            Event::Changes { batch: batch.map(Arc::new), position: stream.position, last: None },
+        )?;
         stream.is_torn = false;
         Ok(())
     }

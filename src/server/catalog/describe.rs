@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{TypeCatalog, administrator, fill, oid_array};
+use super::{TypeCatalog, administrator, backfill, fill, oid_array};
 use crate::decode::Identity;
 use crate::model::{Column, Result};
 use crate::server::{Connection, Dialect, Record};
@@ -49,6 +49,10 @@ pub struct IndexInfo {
     pub primary: bool,
     /// Whether `REPLICA IDENTITY USING INDEX` names it.
     pub identity: bool,
+    /// Unique only at the end of a statement, or of a transaction.
+    pub deferrable: bool,
+    /// The OID of its constraint, which outlasts `REINDEX CONCURRENTLY`, or else its own.
+    pub guard: u32,
 }
 
 /// Describes those of the tables that exist.
@@ -78,7 +82,7 @@ pub async fn describe(
     }
     for record in &columns {
         if let Some(table) = described.get_mut(&record.parse(0)?) {
-            table.columns.push(column(record, types)?);
+            table.columns.push(column(record, types, connection)?);
         }
     }
     for record in &indexes {
@@ -97,7 +101,7 @@ pub(super) fn expressions(dialect: Dialect) -> [(&'static str, &'static str); 6]
             "c.parttype IN ('p', 's')",
             "EXISTS (SELECT 1 FROM pg_catalog.pg_attrdef d \
              WHERE d.adrelid = a.attrelid AND d.adnum = a.attnum AND d.adgencol = 's')",
-            "NULL",
+            "pg_catalog.encode(a.attinitdefval, 'hex')",
             "COALESCE(i.indnkeyatts, i.indnatts)",
         ),
         Dialect::Postgres { major } => (
@@ -119,12 +123,19 @@ pub(super) fn expressions(dialect: Dialect) -> [(&'static str, &'static str); 6]
     ]
 }
 
-fn column(record: &Record, types: &TypeCatalog) -> Result<ColumnInfo> {
+fn column(record: &Record, types: &TypeCatalog, connection: &Connection) -> Result<ColumnInfo> {
+    let ty = types.resolve(record.parse(3)?, record.parse(4)?);
+    let backfill = record.optional(9).and_then(|stored| match connection.dialect() {
+        Dialect::Postgres { .. } => Some(stored.to_owned()),
+        Dialect::OpenGauss { .. } => {
+            backfill::text(&ty, &hex::decode(stored).ok()?, connection.server_encoding())
+        }
+    });
     let column = Column {
         id: Some(record.parse(1)?),
         nullable: !record.flag(7)?,
-        backfill: record.optional(9).map(str::to_owned),
-        ..Column::new(record.text(2)?, types.resolve(record.parse(3)?, record.parse(4)?))
+        backfill,
+        ..Column::new(record.text(2)?, ty)
     };
     Ok(ColumnInfo {
         column,
@@ -142,5 +153,6 @@ fn index(record: &Record, columns: &[ColumnInfo]) -> Result<Option<IndexInfo>> {
     };
     let names: Option<Vec<_>> = record.text(1)?.split(' ').take(record.parse(2)?).map(name_of).collect();
     let (unique, primary, identity) = (record.flag(3)?, record.flag(4)?, record.flag(5)?);
-    Ok(names.map(|columns| IndexInfo { columns, unique, primary, identity }))
+    let (deferrable, guard) = (record.flag(6)?, record.parse(7)?);
+    Ok(names.map(|columns| IndexInfo { columns, unique, primary, identity, deferrable, guard }))
 }

@@ -1,7 +1,9 @@
 //! What the server says about its tables, types and settings.
 
 mod attributes;
+mod backfill;
 mod describe;
+mod evidence;
 mod parallel_display;
 mod settings;
 mod tables;
@@ -11,6 +13,7 @@ mod writes;
 
 pub use attributes::{Attribute, attributes};
 pub use describe::{Description, describe};
+pub use evidence::{Stamps, Traces, Visibility, came_with_rows, wait_until_visible};
 pub use parallel_display::ParallelDisplay;
 pub use settings::Settings;
 pub use tables::{Generated, Listed, Storage, list_tables};

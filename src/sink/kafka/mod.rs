@@ -29,7 +29,7 @@ use self::writer::Writer;
 use super::{Sink, SinkContext};
 use crate::job::KafkaSink;
 use crate::kafka::Cluster;
-use crate::model::{Batch, Checkpoint, Error, Result};
+use crate::model::{Batch, Checkpoint, Error, Result, Table};
 
 pub struct Kafka {
     options: KafkaSink,
@@ -38,6 +38,7 @@ pub struct Kafka {
 }
 
 struct Session {
+    cluster_id: String,
     writer: Writer,
     producer: Producer,
     checkpoints: Option<Checkpoints>,
@@ -87,12 +88,21 @@ impl Sink for Kafka {
             Some(checkpoints) => checkpoints.load(&cluster).await?,
             None => None,
         };
+        let cluster_id = cluster.id().await?;
         let mut writer = Writer::new(&self.options, cluster);
         for table in context.tables() {
             writer.prepare(table).await?;
         }
-        self.session = Some(Session { writer, producer, checkpoints });
+        self.session = Some(Session { cluster_id, writer, producer, checkpoints });
         Ok(stored)
+    }
+
+    async fn destinations(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
+        let cluster = self.session()?.cluster_id.clone();
+        let topic = |table: &Arc<Table>| {
+            Some(format!("{cluster} {}", Route::new(&self.options, table).ok()?.fixed_topic()?))
+        };
+        Ok(tables.iter().map(topic).collect())
     }
 
     fn is_transactional(&self) -> bool {

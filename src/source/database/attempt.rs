@@ -1,5 +1,6 @@
 //! One attempt at the job, from the survey to the end of the stream.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
@@ -7,8 +8,9 @@ use tokio::sync::mpsc;
 use super::driver::Driver;
 use super::monitor::Monitor;
 use super::publishing::Publishing;
+use super::requests::{Request, Requests};
 use super::snapshot::{self, Assignment, ExportedSnapshot};
-use super::stream::{Feed, Follower};
+use super::stream::{Dispatcher, Feed, Follower, Proof};
 use super::survey::Survey;
 use super::{continuity, preflight, slot};
 use crate::coordinator::{Coordinator, Event, Owner};
@@ -53,6 +55,7 @@ impl Attempt<'_> {
             return Ok(());
         };
         let Ready { survey, owner, replication, horizon, snapshot } = ready?;
+        let survey = Arc::new(survey);
         let known = self.driver.memory.tables.clone().unwrap_or_default();
         let monitor = Monitor::start(source, self.driver.connection.endpoint(), &survey, known, control);
 
@@ -71,13 +74,15 @@ impl Attempt<'_> {
     }
 
     async fn prepare(&mut self) -> Result<Ready> {
-        let Driver { source, ref mut connection, ref mut memory, .. } = self.driver;
+        let Driver { source, control, ref mut connection, ref mut memory, .. } = self.driver;
+        let requests = Requests::of(control.state_dir.as_deref()).pending()?;
         let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
         let findings = preflight::inspect(source, connection, &mut survey, memory.tables.as_ref());
         memory.heed(&findings)?;
         let mut owner = Owner { database: source.endpoint.database.clone(), ..Owner::default() };
         let mut replication = None;
         if source.startup != StartupMode::SnapshotOnly {
+            memory.gauges.start(source, &control.activity);
             survey.slot =
                 slot::wait_until_free(connection, &source.slot, survey.slot, memory.walsender).await?;
             let identity = replication.insert(self.open_replication(&survey).await?).identify().await?;
@@ -85,8 +90,12 @@ impl Attempt<'_> {
                 (identity.system_id, identity.timeline, Some(source.slot.clone()));
             owner.publication = survey.publication_name.clone().filter(|_| survey.publication.is_none());
         }
-        self.open_sinks(&survey, &owner, replication.as_mut()).await?;
-        self.driver.admit(&survey, &owner, None).await?;
+        self.open_sinks(&survey, &owner).await?;
+        if let Some(replication) = &mut replication {
+            self.check_continuity(&mut survey, &owner, replication, &requests).await?;
+        }
+        self.driver.admit(&survey, &owner, requests, None, false).await?;
+        self.driver.ask_for_destinations(true).await?;
 
         // The server cannot send what was written while there was no publication.
         let is_unpublished = survey.publication_name.is_some() && survey.publication.is_none();
@@ -117,22 +126,12 @@ impl Attempt<'_> {
         Ok(Ready { survey, owner, replication, horizon, snapshot })
     }
 
-    /// Opens the sinks, and has the coordinator go on from their checkpoints if the server can.
-    async fn open_sinks(
-        &mut self,
-        survey: &Survey,
-        owner: &Owner,
-        replication: Option<&mut Replication>,
-    ) -> Result<()> {
-        let Driver { source, ref mut connection, ref mut memory, ref mut outlet, .. } = self.driver;
+    /// Opens the sinks, and has the coordinator go on from their checkpoints.
+    async fn open_sinks(&mut self, survey: &Survey, owner: &Owner) -> Result<()> {
+        let outlet = &mut self.driver.outlet;
         let tables: Vec<_> = survey.tables.iter().map(|table| Arc::clone(&table.table)).collect();
         let progress = outlet.open(&tables).await?;
         continuity::check_owner(&progress, owner)?;
-        if let Some(replication) = replication {
-            continuity::check_history(&progress, owner, connection, replication).await?;
-            continuity::check_slot(&progress, &source.slot, survey.slot.as_ref())?;
-            memory.heed(continuity::doubt_first_run(&progress, source, survey.slot.as_ref()).as_slice())?;
-        }
         let capabilities = (0..).map(|sink| outlet.capabilities(sink));
         *self.driver.coordinator = Coordinator::new(progress.into_iter().zip(capabilities).collect());
         for sink in 0..self.driver.coordinator.progress().len() {
@@ -144,13 +143,52 @@ impl Attempt<'_> {
         Ok(())
     }
 
+    /// Refuses a server that cannot go on from the checkpoints, until every table is asked to be read again.
+    async fn check_continuity(
+        &mut self,
+        survey: &mut Survey,
+        owner: &Owner,
+        replication: &mut Replication,
+        requests: &[Request],
+    ) -> Result<()> {
+        let Driver { source, ref mut connection, ref mut memory, ref coordinator, .. } = self.driver;
+        let sinks = coordinator.progress();
+        memory.heed(continuity::doubt_first_run(sinks, source, survey.slot.as_ref()).as_slice())?;
+        let lost = match sinks.iter().find_map(|sink| sink.refusal.clone()) {
+            None => continuity::lost_history(sinks, owner, connection, replication).await?,
+            known => known,
+        };
+        let refusal = lost.as_deref().map(continuity::refusal);
+        let Some(refusal) =
+            refusal.or_else(|| continuity::check_slot(sinks, &source.slot, survey.slot.as_ref()).err())
+        else {
+            return Ok(());
+        };
+        let requested: HashSet<_> = requests.iter().map(|request| &request.table).collect();
+        let is_released =
+            |name| requested.contains(name) || sinks.iter().all(|sink| sink.table(name).is_none());
+        if requests.is_empty() || !survey.tables.iter().all(|table| is_released(table.name())) {
+            // The WAL will pass the checkpoint again, and then nothing would show what happened.
+            if let Some(cause) = lost {
+                self.driver.handle(Event::HistoryLost(cause)).await?;
+            }
+            return Err(refusal);
+        }
+        if survey.slot.take_if(|slot| slot.invalidated).is_some() {
+            slot::remove(connection, &source.slot).await?;
+        }
+        tracing::info!("beginning again, with every table read behind a truncate");
+        self.driver.handle(Event::Detached { reads_tables: true }).await.map(drop)
+    }
+
     async fn publish(&mut self, survey: &mut Survey, owner: &Owner) -> Result<()> {
         let Driver { source, ref mut connection, ref coordinator, .. } = self.driver;
         let Some(publishing) = Publishing::plan(source, survey, coordinator.progress()) else {
             return Ok(());
         };
         survey.publication = publishing.run(connection).await?;
-        self.driver.admit(survey, owner, None).await.map(drop)
+        survey.note_publication(connection, source).await?;
+        self.driver.admit(survey, owner, Vec::new(), None, false).await.map(drop)
     }
 
     /// Gives a position to each sink that has none.
@@ -171,7 +209,7 @@ impl Attempt<'_> {
         &mut self,
         replication: Replication,
         horizon: Option<Lsn>,
-        survey: Survey,
+        survey: Arc<Survey>,
         owner: Owner,
         monitor: Monitor,
     ) -> Result<()> {
@@ -180,7 +218,14 @@ impl Attempt<'_> {
             Some(horizon) => horizon,
             None => slot::horizon(&mut self.driver.connection, source).await?,
         };
-        let from = self.driver.coordinator.start().unwrap_or_default();
+        let start = self.driver.coordinator.start().unwrap_or_default();
+        let settings = crc32fast::hash(format!("{:?} {publication:?}", source.plugin).as_bytes());
+        let proof = Proof::new(
+            self.driver.coordinator.progress(),
+            survey.slot.as_ref().and_then(|slot| slot.confirmed),
+            settings,
+        );
+        let from = proof.start().map_or(start, |from| from.min(start));
         let charset = self.raw_charset(&survey).unwrap_or(Charset::UTF8);
         let mut decoder =
             replication.decoder(source.plugin, charset, publication.clone().unwrap_or_default());
@@ -190,8 +235,10 @@ impl Attempt<'_> {
         continuity::check_slot(self.driver.coordinator.progress(), &source.slot, slot.as_ref())?;
         let feed = Feed::new(started?, decoder, self.driver.control.spool_dir());
 
-        tracing::info!("streaming from {from} with {}", source.plugin.name());
-        let outcome = Follower::new(&mut self.driver, feed, survey, owner, monitor)?.run(horizon).await;
+        tracing::info!("streaming from {start} with {}", source.plugin.name());
+        let dispatcher = Dispatcher::new(&mut self.driver, survey, owner, monitor, proof)?;
+        let outcome =
+            Follower::new(feed, dispatcher).run(Event::StreamStarted { horizon, decoder: settings }).await;
         outcome.map_err(|error| continuity::explain_lost_publication(error, publication.as_deref()))
     }
 
@@ -242,7 +289,7 @@ impl Attempt<'_> {
             );
             return Ok(());
         }
-        self.driver.handle(Event::SlotDropping { reads_tables: source.startup.reads_tables() }).await?;
+        self.driver.handle(Event::Detached { reads_tables: source.startup.reads_tables() }).await?;
         slot::remove(&mut self.driver.connection, &source.slot).await
     }
 }

@@ -1,9 +1,9 @@
 //! Finds the tables that a job captures, with their columns and keys.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::coordinator::{KeyColumn, SplitKey, TableFacts};
+use crate::coordinator::{BlindSpots, KeyColumn, SplitKey, TableFacts};
 use crate::decode::Identity;
 use crate::job::{DatabaseSource, TableConfig};
 use crate::model::{Column, Result, Spelling, Table, TableName};
@@ -58,7 +58,6 @@ impl Captured {
         TableFacts {
             table: Arc::clone(&self.table),
             oid: self.listed.oid,
-            is_partitioned: self.description.partitioned,
             partitions: self.partitions.iter().map(|partition| partition.oid).collect(),
             split_key: split_key.clone(),
             can_resume,
@@ -66,6 +65,9 @@ impl Captured {
             is_named: true,
             is_published: true,
             membership: None,
+            evidence: Arc::default(),
+            blind_spots: BlindSpots::default(),
+            filled: BTreeSet::new(),
         }
     }
 
@@ -154,7 +156,16 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
     }
 
     let identity_columns = identity_columns(&listed, &partitions, &description);
-    let key_names = key_names(config, &listed, &description);
+    let mut key_names = key_names(config, &listed, &description);
+    let within_key = || {
+        description.indexes.iter().filter(|index| index.columns.iter().all(|name| key_names.contains(name)))
+    };
+    if within_key().any(|index| index.deferrable) && !within_key().any(|index| index.unique) {
+        findings.push(Finding::warning(format!(
+            "{name} counts as keyless: its key ({}) is deferrable, so two rows can share it for a while",
+            std::mem::take(&mut key_names).join(", "),
+        )));
+    }
     let index_of = |name: &String| columns.iter().position(|column| column.name == *name);
     let key = key_names.iter().map(index_of).collect::<Option<Vec<_>>>().unwrap_or_else(|| {
         findings.push(Finding::error(format!(

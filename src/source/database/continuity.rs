@@ -31,28 +31,35 @@ pub fn check_owner(sinks: &[Progress], current: &Owner) -> Result<()> {
     Ok(())
 }
 
-/// Refuses a server that has lost changes which were delivered, as after a restore or a failover.
-pub async fn check_history(
+/// How a job gets past a history or a slot that it cannot go on from.
+pub fn refusal(cause: &str) -> Error {
+    Error::fatal(format!(
+        "{cause}. To read every table again, run `gauss-cdc resnapshot` with `'*'` for the table, and then the job. {START_OVER}"
+    ))
+}
+
+/// Why the server may lack changes that were delivered, as after a restore or a failover.
+pub async fn lost_history(
     sinks: &[Progress],
     current: &Owner,
     connection: &mut Connection,
     replication: &mut Replication,
-) -> Result<()> {
+) -> Result<Option<String>> {
     for (stored, furthest) in sinks.iter().filter_map(|sink| sink.owner.as_ref().zip(sink.furthest())) {
         let shared_end = match stored.timeline == current.timeline {
             true => catalog::wal_position(connection).await?,
             false => replication.timeline_end(stored.timeline, current.timeline).await?.unwrap_or_default(),
         };
         if furthest > shared_end {
-            return Err(Error::fatal(format!(
+            return Ok(Some(format!(
                 "the checkpoint is at {furthest} on timeline {}, but the server has that history only up to \
                  {shared_end}: it was restored, or promoted while behind, and the sinks may hold changes that it \
-                 has lost. {START_OVER}",
+                 has lost",
                 stored.timeline,
             )));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// A job that is started in another directory finds its slot, but not its state.
@@ -87,10 +94,9 @@ pub fn check_slot(sinks: &[Progress], name: &str, slot: Option<&Slot>) -> Result
         |position: Option<_>| position.map_or("no position".to_owned(), |position| format!("{position}"));
     let problem = match slot {
         None if checkpoint.is_some() => "does not exist: it was dropped, or lost in a failover".to_owned(),
-        Some(slot) if slot.invalidated => format!(
-            "was invalidated at {}: the server removed WAL that it needs (see max_slot_wal_keep_size)",
-            at(slot.confirmed),
-        ),
+        Some(slot) if slot.invalidated => {
+            format!("was invalidated at {}: {}", at(slot.confirmed), slot.invalidation().unwrap_or_default())
+        }
         Some(slot) if checkpoint.is_some() && slot.confirmed > checkpoint => format!(
             "is at {}, ahead of the checkpoint: it was recreated, advanced or read by someone else, or the \
              checkpoint is an old copy",
@@ -98,8 +104,8 @@ pub fn check_slot(sinks: &[Progress], name: &str, slot: Option<&Slot>) -> Result
         ),
         _ => return Ok(()),
     };
-    Err(Error::fatal(format!(
-        "slot {name} {problem}. The checkpoint is at {}, and the changes after it cannot be streamed. {START_OVER}",
+    Err(refusal(&format!(
+        "slot {name} {problem}. The checkpoint is at {}, and the changes after it cannot be streamed",
         at(checkpoint),
     )))
 }

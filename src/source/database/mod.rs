@@ -16,6 +16,8 @@ mod capture;
 mod continuity;
 mod driver;
 mod generated;
+mod evidence;
+mod gauges;
 mod inspection;
 mod monitor;
 mod plan;
@@ -66,6 +68,7 @@ struct Memory {
     warned: HashSet<Finding>,
     /// The server's process that last streamed to us.
     walsender: Option<u64>,
+    gauges: gauges::Gauges,
 }
 
 impl Memory {

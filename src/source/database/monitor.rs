@@ -1,10 +1,9 @@
-//! Watches the server beside the stream: for new tables, for the lag, and to run the heartbeat query.
+//! Watches the catalog beside the stream, and runs the heartbeat query.
 //!
-//! It has a connection of its own, so that it never delays a change. Nothing depends on it for
-//! correctness: after an error it logs, and tries again.
+//! It has a connection of its own, so that it never delays a change. What it misses is found at its
+//! next look, or the next start: after an error it logs, and tries again.
 
-use std::collections::{HashSet, VecDeque};
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,21 +11,16 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::capture::{self, Selected};
+use super::requests::{Request, Requests};
 use super::survey::Survey;
-use super::{Requests, preflight};
+use super::{capture, preflight};
 use crate::job::{DatabaseSource, Endpoint, StartupMode};
-use crate::model::{Lsn, Result, TableName};
-use crate::server::catalog::{self, TypeCatalog};
-use crate::server::{Connection, Publication, Slot};
-use crate::source::{Activity, Control, Finding, Phase};
+use crate::model::{Result, TableName};
+use crate::server::catalog::{self, Stamps, TypeCatalog};
+use crate::server::{Connection, Publication};
+use crate::source::{Control, Finding};
 
-const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
-/// A day of samples. Past that the newest are left out, and the lag reads a little low.
-const MAX_SAMPLES: usize = 86_400;
-
-/// A stream that only commits move on gets one after this much WAL, so that its slot lets go.
-const MARK_DISTANCE: u64 = 16 << 20;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Dropping it ends the watch.
 pub struct Monitor {
@@ -36,8 +30,24 @@ pub struct Monitor {
 
 /// The catalog, after the job's tables have changed or one is to be read again.
 pub struct News {
-    pub survey: Survey,
+    pub survey: Arc<Survey>,
     pub findings: Vec<Finding>,
+    /// Those that were made before the survey.
+    pub requests: Vec<Request>,
+}
+
+impl News {
+    /// `known` are the tables that the job has captured so far.
+    pub async fn gather(
+        connection: &mut Connection,
+        source: &DatabaseSource,
+        known: Option<&HashSet<TableName>>,
+        requests: Vec<Request>,
+    ) -> Result<Self> {
+        let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
+        let findings = preflight::inspect(source, connection, &mut survey, known);
+        Ok(Self { survey: Arc::new(survey), findings, requests })
+    }
 }
 
 #[derive(Default)]
@@ -46,9 +56,6 @@ struct Shared {
     news: Mutex<Option<News>>,
     has_news: Notify,
     look_again: Notify,
-    position: AtomicU64,
-    /// The commit time of a change that was delivered since the last look, or 0.
-    commit_time: AtomicI64,
 }
 
 impl Shared {
@@ -61,23 +68,18 @@ impl Monitor {
     pub fn start(
         source: &DatabaseSource,
         endpoint: &Endpoint,
-        survey: &Survey,
+        survey: &Arc<Survey>,
         known: HashSet<TableName>,
         control: &Control,
     ) -> Self {
         let shared = Arc::<Shared>::default();
         let watch = Watch {
             source: DatabaseSource { endpoint: endpoint.clone(), ..source.clone() },
-            activity: control.activity.clone(),
             requests: Requests::of(control.state_dir.as_deref()),
             shared: Arc::clone(&shared),
-            selected: survey.selected.clone(),
-            publication: survey.publication_name.clone().map(|name| (name, survey.publication.clone())),
-            ready: survey.tables.len(),
+            last: Arc::clone(survey),
             known,
             owes_survey: false,
-            samples: VecDeque::new(),
-            marked: Lsn::default(),
         };
         let mut task = JoinSet::new();
         task.spawn(watch.run(!control.until_caught_up && source.startup != StartupMode::SnapshotOnly));
@@ -101,56 +103,35 @@ impl Monitor {
     pub fn look_again(&self) {
         self.shared.look_again.notify_one();
     }
-
-    pub fn note_position(&self, position: Lsn) {
-        self.shared.position.store(position.0, Ordering::Relaxed);
-    }
-
-    pub fn note_delivery(&self, commit_time: i64) {
-        self.shared.commit_time.store(commit_time, Ordering::Relaxed);
-    }
 }
 
 struct Watch {
     source: DatabaseSource,
-    activity: Activity,
     requests: Requests,
     shared: Arc<Shared>,
-    selected: Vec<Selected>,
-    /// Its name and its state. The server is silent about a table that someone takes out of it.
-    publication: Option<(String, Option<Publication>)>,
-    /// How many of the selected tables passed their checks.
-    ready: usize,
+    last: Arc<Survey>,
     known: HashSet<TableName>,
     /// One was asked for, and has not succeeded yet.
     owes_survey: bool,
-    /// Where the WAL ended at earlier times, as far as the stream has not got there.
-    samples: VecDeque<(Instant, Lsn)>,
-    marked: Lsn,
-}
-
-enum Duty {
-    Measure,
-    Discover,
-    Survey,
-    Beat,
 }
 
 impl Watch {
     async fn run(mut self, discovers: bool) {
         let beat = self.source.heartbeat_interval.filter(|_| self.source.heartbeat_query.is_some());
-        let [mut gauges, mut discovery, mut heartbeat] =
-            [GAUGE_INTERVAL, self.source.discovery_interval, beat.unwrap_or(GAUGE_INTERVAL)].map(every);
+        let [mut retry, mut discovery, mut heartbeat] =
+            [RETRY_INTERVAL, self.source.discovery_interval, beat.unwrap_or(RETRY_INTERVAL)].map(every);
         let (mut connection, mut last_failure) = (None, String::new());
         loop {
-            let duty = tokio::select! {
-                _ = gauges.tick() => if self.owes_survey { Duty::Survey } else { Duty::Measure },
-                _ = discovery.tick(), if discovers => Duty::Discover,
-                () = self.shared.look_again.notified() => Duty::Survey,
-                _ = heartbeat.tick(), if beat.is_some() => Duty::Beat,
+            let is_beat = tokio::select! {
+                _ = retry.tick(), if self.owes_survey => false,
+                _ = discovery.tick(), if discovers => false,
+                () = self.shared.look_again.notified() => {
+                    self.owes_survey = true;
+                    false
+                }
+                _ = heartbeat.tick(), if beat.is_some() => true,
             };
-            self.owes_survey |= matches!(duty, Duty::Survey);
-            if let Err(error) = self.perform(duty, &mut connection).await {
+            if let Err(error) = self.perform(is_beat, &mut connection).await {
                 connection.take_if(|_| error.is_retryable());
                 if last_failure != error.to_string() {
                     last_failure = error.to_string();
@@ -160,80 +141,40 @@ impl Watch {
         }
     }
 
-    async fn perform(&mut self, duty: Duty, connection: &mut Option<Connection>) -> Result<()> {
+    async fn perform(&mut self, is_beat: bool, connection: &mut Option<Connection>) -> Result<()> {
         let connection = match connection {
             Some(connection) => connection,
             None => connection.insert(Connection::open(&self.source.endpoint).await?),
         };
-        match duty {
-            Duty::Measure => {
-                self.measure(connection).await.map_err(|error| error.context("cannot measure the lag"))
-            }
-            Duty::Discover | Duty::Survey => {
-                self.discover(connection).await.map_err(|error| error.context("cannot look for new tables"))
-            }
-            Duty::Beat => {
-                let outcome =
-                    connection.execute(self.source.heartbeat_query.as_deref().unwrap_or_default()).await;
-                outcome.map(drop).map_err(|error| error.context("heartbeat.action.query failed"))
-            }
+        if is_beat {
+            let outcome =
+                connection.execute(self.source.heartbeat_query.as_deref().unwrap_or_default()).await;
+            return outcome.map(drop).map_err(|error| error.context("heartbeat.action.query failed"));
         }
-    }
-
-    async fn measure(&mut self, connection: &mut Connection) -> Result<()> {
-        let slot = Slot::find(connection, &self.source.slot).await?;
-        let end = catalog::flushed_wal_position(connection).await?;
-        let streamed =
-            Some(Lsn(self.shared.position.load(Ordering::Relaxed))).filter(|position| position.0 > 0);
-        let position = streamed.or(slot.as_ref().and_then(|slot| slot.confirmed));
-
-        let is_adrift = streamed.is_some_and(|position| end.0 > position.max(self.marked).0 + MARK_DISTANCE);
-        if is_adrift && !self.source.plugin.has_exact_keepalives() {
-            self.marked = end;
-            catalog::mark_wal(connection).await?;
-        }
-
-        self.samples.retain(|&(_, sampled)| position.is_some_and(|position| position < sampled));
-        let waiting = self.samples.front().map_or(0.0, |(then, _)| then.elapsed().as_secs_f64());
-        if self.samples.len() < MAX_SAMPLES {
-            self.samples.push_back((Instant::now(), end));
-        }
-        // The samples cannot tell the age of a backlog that was there before the job started.
-        let delivered = self.shared.commit_time.swap(0, Ordering::Relaxed);
-        let is_behind = delivered != 0 && position < Some(end);
-        let late =
-            if is_behind { (chrono::Utc::now().timestamp_micros() - delivered) as f64 / 1e6 } else { 0.0 };
-
-        if self.activity.phase() == Phase::Snapshot {
-            self.activity.touch();
-        }
-        self.activity.update(|report| {
-            let behind = |position: Lsn| end.0.saturating_sub(position.0);
-            report.lag_bytes = position.map(behind);
-            report.lag_seconds = position.map(|_| waiting.max(late));
-            report.retained_wal_bytes = slot.and_then(|slot| slot.restart).map(behind);
-        });
-        Ok(())
+        self.discover(connection)
+            .await
+            .map_err(|error| error.context("cannot look for new and altered tables"))
     }
 
     async fn discover(&mut self, connection: &mut Connection) -> Result<()> {
-        let selected = capture::select(&self.source, &catalog::list_tables(connection).await?)?;
-        let mut has_news =
-            self.owes_survey || selected != self.selected || !self.requests.pending()?.is_empty();
-        if let Some((name, known)) = &self.publication {
-            has_news |= Publication::find(connection, name).await? != *known;
+        let (requests, last) = (self.requests.pending()?, &self.last);
+        let listed = catalog::list_tables(connection).await?;
+        let mut has_news = self.owes_survey
+            || !requests.is_empty()
+            || capture::select(&self.source, &listed)? != last.selected
+            || !Stamps::read(connection, last.stamps.relations()).await?.agree_with(&last.stamps);
+        // The server is silent about a table that someone takes out of the publication.
+        if let Some(name) = &last.publication_name {
+            has_news |= Publication::find(connection, name).await? != last.publication;
         }
-        if !has_news && self.ready == selected.len() {
+        if !has_news && last.tables.len() == last.selected.len() {
             return Ok(());
         }
-        let mut survey = Survey::take(connection, &mut TypeCatalog::default(), &self.source).await?;
-        let findings = preflight::inspect(&self.source, connection, &mut survey, Some(&self.known));
-        if has_news || survey.tables.len() > self.ready {
-            (self.selected, self.ready, self.owes_survey) =
-                (survey.selected.clone(), survey.tables.len(), false);
-            self.publication = survey.publication_name.clone().map(|name| (name, survey.publication.clone()));
-            self.known.extend(survey.tables.iter().map(|table| table.name().clone()));
-            *self.shared.news() = Some(News { survey, findings });
+        let news = News::gather(connection, &self.source, Some(&self.known), requests).await?;
+        if has_news || news.survey.tables.len() > last.tables.len() {
+            (self.last, self.owes_survey) = (Arc::clone(&news.survey), false);
+            self.known.extend(news.survey.tables.iter().map(|table| table.name().clone()));
+            *self.shared.news() = Some(news);
             self.shared.has_news.notify_one();
         }
         Ok(())

@@ -62,9 +62,13 @@ impl Request {
         Ok(Self { table, path })
     }
 
+    pub fn is_pending(&self) -> bool {
+        self.path.exists()
+    }
+
     /// Call once a checkpoint records the request.
     pub fn dismiss(self) -> Result<()> {
-        fs::remove_file(&self.path).map_err(|error| file_error("remove", &self.path, error))
+        remove_if_there(&self.path, fs::remove_file)
     }
 }
 

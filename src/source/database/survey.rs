@@ -1,25 +1,37 @@
 //! One look at everything on the server that a job depends on. Changes nothing.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::capture::{self, Captured, Selected};
-use crate::coordinator::TableFacts;
+use super::evidence;
+use crate::coordinator::{Evidence, TableFacts};
 use crate::decode::{Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
-use crate::model::Result;
-use crate::server::catalog::{self, Listed, ParallelDisplay, Settings, Storage, TypeCatalog};
+use crate::model::{Error, Result};
+use crate::server::catalog::{
+    self, Listed, ParallelDisplay, Settings, Stamps, Storage, TypeCatalog, Visibility,
+};
 use crate::server::{Connection, Publication, Slot};
 
 /// What SeaTunnel's slots are read with, unless their job said otherwise.
 const SEATUNNEL_PUBLICATION: &str = "dbz_publication";
 
 pub struct Survey {
+    pub taken: Instant,
+    /// The commits that it is sure to show.
+    pub visibility: Visibility,
     pub settings: Settings,
     /// Every table of the database.
     pub listed: Vec<Listed>,
     pub selected: Vec<Selected>,
     pub tables: Vec<Arc<Captured>>,
+    /// By OID.
+    evidence: HashMap<u32, Arc<Evidence>>,
+    pub stamps: Stamps,
+    /// Each partition's.
+    parents: HashMap<u32, u32>,
     pub slot: Option<Slot>,
     /// `None` if the job needs no publication.
     pub publication_name: Option<String>,
@@ -36,35 +48,83 @@ impl Survey {
         types: &mut TypeCatalog,
         source: &DatabaseSource,
     ) -> Result<Self> {
-        let settings = Settings::read(connection).await?;
-        let listed = catalog::list_tables(connection).await?;
-        let selected = capture::select(source, &listed)?;
-        let tables = capture::capture(connection, types, source, selected.clone()).await?;
+        let streams = source.startup != StartupMode::SnapshotOnly;
         let mut survey = Self {
-            settings,
-            listed,
-            selected,
-            tables,
-            slot: None,
+            taken: Instant::now(),
+            visibility: if streams { Visibility::now(connection).await? } else { Visibility::default() },
+            settings: Settings::read(connection).await?,
+            listed: Vec::new(),
+            selected: Vec::new(),
+            tables: Vec::new(),
+            evidence: HashMap::new(),
+            stamps: Stamps::default(),
+            parents: HashMap::new(),
+            slot: if streams { Slot::find(connection, &source.slot).await? } else { None },
             publication_name: None,
             publication: None,
             without_identity: Vec::new(),
             parallel_display: None,
         };
-        if source.startup == StartupMode::SnapshotOnly {
-            return Ok(survey);
+        connection.execute("START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+        let outcome = survey.read_catalog(connection, types, source, streams).await;
+        if !outcome.as_ref().is_err_and(Error::is_retryable) {
+            connection.execute("ROLLBACK").await?;
         }
-        survey.slot = Slot::find(connection, &source.slot).await?;
-        if source.plugin == Plugin::Pgoutput {
-            survey.find_publication(connection, source).await?;
-            if survey.publication.is_none() && source.publication_mode == PublicationMode::AllTables {
-                survey.without_identity = without_identity(connection, types, &survey.listed).await?;
-            }
-        }
-        if matches!(source.plugin, Plugin::MppdbParallel { .. }) {
+        outcome?;
+        if streams && matches!(source.plugin, Plugin::MppdbParallel { .. }) {
             survey.parallel_display = ParallelDisplay::read(connection).await?;
         }
         Ok(survey)
+    }
+
+    async fn read_catalog(
+        &mut self,
+        connection: &mut Connection,
+        types: &mut TypeCatalog,
+        source: &DatabaseSource,
+        streams: bool,
+    ) -> Result<()> {
+        self.listed = catalog::list_tables(connection).await?;
+        self.parents = self.listed.iter().filter_map(|table| Some((table.oid, table.parent?))).collect();
+        self.selected = capture::select(source, &self.listed)?;
+        self.tables = capture::capture(connection, types, source, self.selected.clone()).await?;
+        if streams && source.plugin == Plugin::Pgoutput {
+            self.find_publication(connection, source).await?;
+            if self.publication.is_none() && source.publication_mode == PublicationMode::AllTables {
+                self.without_identity = without_identity(connection, types, &self.listed).await?;
+            }
+        }
+        self.evidence = evidence::gather(connection, source, self).await?;
+        let relations = self
+            .tables
+            .iter()
+            .flat_map(|table| self.descendants(table).into_iter().chain([table.listed.oid]));
+        self.stamps = Stamps::read(connection, Vec::from_iter(relations)).await?;
+        Ok(())
+    }
+
+    /// Takes in that the job itself has published tables, and nothing else that may have happened meanwhile.
+    pub async fn note_publication(
+        &mut self,
+        connection: &mut Connection,
+        source: &DatabaseSource,
+    ) -> Result<()> {
+        for (oid, now) in evidence::gather(connection, source, self).await? {
+            self.evidence.entry(oid).and_modify(|known| Arc::make_mut(known).publication = now.publication);
+        }
+        Ok(())
+    }
+
+    /// A partition of PostgreSQL, and those above it, short of the table.
+    pub fn links(&self, table: &Captured, partition: u32) -> impl Iterator<Item = u32> {
+        let (root, lineage) =
+            (table.listed.oid, std::iter::successors(Some(partition), |oid| self.parents.get(oid).copied()));
+        lineage.take(self.parents.len()).take_while(move |&oid| oid != root)
+    }
+
+    /// The table's partitions at every level.
+    pub fn descendants(&self, table: &Captured) -> BTreeSet<u32> {
+        table.partitions.iter().flat_map(|partition| self.links(table, partition.oid)).collect()
     }
 
     /// Whether the stream carries the table's changes.
@@ -79,6 +139,8 @@ impl Survey {
             is_named: named.contains(table.name()),
             is_published: self.is_published(table),
             membership: self.publication.as_ref().and_then(|it| it.members.get(&table.listed.oid).copied()),
+            evidence: self.evidence.get(&table.listed.oid).cloned().unwrap_or_default(),
+            blind_spots: evidence::blind_spots(source, connection.dialect(), self, table),
             ..table.facts(connection)
         });
         facts.collect()

@@ -22,7 +22,10 @@ pub fn by_order<'a>(attributes: &'a [Attribute], names: &[&'a str], existed: usi
     let existed = existed.max(attributes.iter().rposition(|it| it.is_settled).map_or(0, |last| last + 1));
     let is_required = |attribute: &&Attribute| !attribute.is_settled && !attribute.is_optional;
     let mut sure: Vec<_> = attributes.iter().take(existed).filter(is_required).collect();
-    if sure.len() != names.len() {
+    let unsettled: Vec<_> = attributes.iter().filter(|it| !it.is_settled).collect();
+    if sure.len() != names.len() && unsettled.len() == names.len() && attributes.len() <= existed {
+        sure = unsettled;
+    } else if sure.len() != names.len() {
         // Past an attribute that the stream may or may not have, every place is in doubt.
         sure = attributes.iter().filter(|it| !it.is_settled).take_while(is_required).collect();
     }
@@ -55,9 +58,10 @@ mod tests {
             ("names swapped since", "id b? a?", "id a b", 0, "123"),
             ("renamed since, and its name used again", "id old? a?", "id a", 0, "12"),
             ("just dropped", "id -? b", "id b", 0, "13"),
-            ("dropped since", "id -? b", "id a b", 0, "1_3"),
+            ("dropped since", "id -? b", "id a b", 0, "123"),
             ("dropped and added again, before or since", "id -? a?", "id a", 0, "1_"),
             ("renamed behind a drop", "id -? c?", "id c", 3, "13"),
+            ("renamed behind a column that was dropped since", "id -? c?", "id a b", 3, "123"),
             ("added where the catalog does not show it yet", "id a?", "id a b", 0, "12_"),
         ] {
             assert_eq!(ids(catalog, streamed, existed), expected, "{why}");

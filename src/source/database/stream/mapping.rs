@@ -3,6 +3,7 @@
 //! The stream is the authority on names and types. The catalog, which may be ahead of it or behind,
 //! adds what the stream does not tell: the key, generated columns, ids and whether NULL is allowed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::column_ids;
@@ -12,7 +13,7 @@ use crate::job::DatabaseSource;
 use crate::model::{Column, ColumnType, Datum, Result, Table, TableName};
 use crate::server::Connection;
 use crate::server::catalog::{self, Listed, TypeCatalog};
-use crate::source::database::capture::{self, Captured};
+use crate::source::database::capture::Captured;
 
 /// How the changes of one relation become those of a table.
 #[derive(Clone)]
@@ -52,6 +53,12 @@ pub struct TableMapper {
     current: Option<Arc<Table>>,
     /// Whether `current` did come from the stream, and not from a catalog that may be ahead of it.
     is_streamed: bool,
+    /// The table had at least this many attributes at every change to come.
+    existed: Option<u32>,
+    /// The ids of the columns that the job leaves out, or did when the sinks last saw the table.
+    hidden: BTreeSet<u32>,
+    /// The names of those that it captures, or did.
+    shown: BTreeSet<String>,
     /// The key as the sinks last saw it.
     key: Vec<String>,
 }
@@ -64,7 +71,20 @@ impl TableMapper {
             captured: None,
             current: None,
             is_streamed: false,
+            existed: None,
+            hidden: BTreeSet::new(),
+            shown: BTreeSet::new(),
             key: entry.key.clone(),
+        }
+    }
+
+    /// Takes in what one sink knows of the table.
+    pub fn recall(&mut self, entry: &TableProgress) {
+        let seen = entry.described(&self.name).filter(|_| entry.is_current);
+        let existed = seen.and_then(|table| table.columns().iter().filter_map(Column::id).max()).unwrap_or(0);
+        self.existed = Some(self.existed.map_or(existed, |other| other.min(existed)));
+        for (&id, column) in entry.evidence.iter().flat_map(|evidence| &evidence.columns) {
+            _ = if column.hidden { self.hidden.insert(id) } else { self.shown.insert(column.name.clone()) };
         }
     }
 
@@ -73,6 +93,15 @@ impl TableMapper {
     }
 
     pub fn describe(&mut self, captured: Arc<Captured>) {
+        for column in captured.description.columns.iter().map(|info| &info.column) {
+            match (column.id, captured.table.column_index(&column.name)) {
+                (Some(id), None) => _ = self.hidden.insert(id),
+                (id, _) => {
+                    self.hidden.retain(|&hidden| Some(hidden) != id);
+                    self.shown.insert(column.name.clone());
+                }
+            }
+        }
         self.current.get_or_insert_with(|| Arc::clone(&captured.table));
         (self.oid, self.captured) = (captured.listed.oid, Some(captured));
     }
@@ -101,13 +130,18 @@ impl TableMapper {
             .collect();
 
         let mut columns = self.columns(relation, &streamed);
-        if let Some(captured) = self.captured.as_ref().filter(|captured| captured.table.columns() != columns)
-        {
-            let fresh = capture::capture(connection, types, source, vec![captured.selected()]).await?;
-            fresh.into_iter().for_each(|captured| self.describe(captured));
-            columns = self.columns(relation, &streamed);
-        }
         self.identify(connection, source, relation, &mut columns).await?;
+        // Under an earlier name a hidden column may have matched no list.
+        columns.retain(|column| match column.id {
+            Some(id) => !self.hidden.contains(&id),
+            None => self.hidden.is_empty() || self.shown.contains(&column.name),
+        });
+        for column in &mut columns {
+            let mut now = self.captured.iter().flat_map(|captured| captured.table.columns());
+            if let Some(now) = now.find(|now| now.id == column.id) {
+                (column.nullable, column.backfill) = (now.nullable, now.backfill.clone());
+            }
+        }
         let table = self.table(columns);
         let place = |column: &Column| {
             relation.columns.iter().position(|sent| sent.name == column.name).unwrap_or(usize::MAX)
@@ -190,7 +224,8 @@ impl TableMapper {
         let attributes = catalog::attributes(connection, oid, self.oid, &source.slot).await?;
         let ids = if relation.complete {
             // A partition numbers its attributes in its own way.
-            let existed = earlier.iter().filter_map(Column::id).max().filter(|_| oid == self.oid);
+            let existed =
+                earlier.iter().filter_map(Column::id).max().max(self.existed).filter(|_| oid == self.oid);
             let names: Vec<_> = relation.columns.iter().map(|column| column.name.as_str()).collect();
             column_ids::by_order(&attributes, &names, existed.unwrap_or(0) as usize)
         } else {
@@ -242,7 +277,6 @@ impl TableMapper {
                 });
             Arc::new(Table::new(self.name.clone(), columns, key).with_id(Some(self.oid)))
         });
-        self.current.iter().for_each(|earlier| warn_of_retyping(earlier, &table));
         (self.key, self.current) = (table.key_names(), Some(Arc::clone(&table)));
         self.is_streamed = true;
         table
@@ -256,18 +290,4 @@ fn is_same_type(known: &ColumnType, sent: &ColumnType, has_modifier: bool) -> bo
     is_same_name
         && known.array_delimiter == sent.array_delimiter
         && (!has_modifier || known.modifier == sent.modifier)
-}
-
-fn warn_of_retyping(earlier: &Table, later: &Table) {
-    for column in later.columns() {
-        let before = earlier.column_index(&column.name).map(|index| &earlier.columns()[index].ty);
-        if before.is_some_and(|before| *before != column.ty) {
-            tracing::warn!(
-                "column {} of {} changes its type. The server does not stream the values that this converts: \
-                 if any changed, run `gauss-cdc resnapshot` for the table",
-                column.name,
-                later.name(),
-            );
-        }
-    }
 }

@@ -3,11 +3,9 @@
 //! The row is read as it is now. If a value has changed since, or the row is gone, the stream has a
 //! later change that says so, and the sink ends up right.
 
-use std::time::Duration;
-
 use super::transaction::Images;
 use crate::model::{Datum, Result};
-use crate::server::{Connection, quote_identifier, quote_literal};
+use crate::server::{Connection, catalog, quote_identifier, quote_literal};
 
 /// The values that were read, by column.
 #[derive(Default)]
@@ -50,7 +48,9 @@ impl ReadBack {
 
         let mut record = None;
         if let Some(captured) = &images.route.captured {
-            self.wait_until_visible(connection, xid).await?;
+            if self.visible_xid.replace(xid) != Some(xid) {
+                catalog::wait_until_visible(connection, xid).await?;
+            }
             let query =
                 format!("SELECT {names} FROM {} WHERE {conditions} LIMIT 1", captured.listed.target());
             record = match connection.query(&query, &[]).await {
@@ -75,26 +75,5 @@ impl ReadBack {
                 .map(|(field, column)| (column, record.optional(field).map(str::to_owned)))
                 .collect(),
         ))
-    }
-
-    /// A commit is streamed before other sessions can see it. Its lock on its own id goes after that.
-    async fn wait_until_visible(&mut self, connection: &mut Connection, xid: u64) -> Result<()> {
-        const POLL: Duration = Duration::from_millis(5);
-        const POLLS_BEFORE_LOG: u32 = 200;
-        let query = format!(
-            "SELECT 1 FROM pg_catalog.pg_locks WHERE locktype = 'transactionid' AND granted AND transactionid::text = '{xid}'"
-        );
-        let mut polls = 0;
-        while self.visible_xid != Some(xid) && !connection.query(&query, &[]).await?.is_empty() {
-            polls += 1;
-            if polls == POLLS_BEFORE_LOG {
-                tracing::info!(
-                    "waiting for transaction {xid} to become visible; it may be waiting for a synchronous standby"
-                );
-            }
-            tokio::time::sleep(POLL).await;
-        }
-        self.visible_xid = Some(xid);
-        Ok(())
     }
 }

@@ -9,8 +9,7 @@ use crate::decode::Relation;
 use crate::job::DatabaseSource;
 use crate::model::{Result, TableName};
 use crate::server::Connection;
-use crate::server::catalog::{self, Listed, Storage, TypeCatalog};
-use crate::source::database::capture;
+use crate::server::catalog::{Listed, Storage, TypeCatalog};
 use crate::source::database::survey::Survey;
 
 /// Plugins without a publication report every table in the database, and tables may come and go.
@@ -38,8 +37,8 @@ pub struct Router<'a> {
     types: TypeCatalog,
     mappers: HashMap<TableName, TableMapper>,
     owners: HashMap<RelationId, TableName>,
-    /// Every relation that the catalog has shown. Another may be a new partition.
-    listed: HashSet<RelationId>,
+    /// The tables that an unknown relation may be a new partition of, at any depth.
+    parents: Vec<u32>,
     /// Holding the relation keeps its address from being used again.
     routes: Vec<(Arc<Relation>, Option<Route>)>,
     by_address: HashMap<usize, usize>,
@@ -51,7 +50,10 @@ impl<'a> Router<'a> {
         let (mut mappers, mut owners) = (HashMap::<_, TableMapper>::new(), HashMap::new());
         // The slot may hold changes of tables and partitions that only the sinks remember.
         for (name, entry) in sinks.iter().flat_map(Progress::tables) {
-            mappers.entry(name.clone()).or_insert_with(|| TableMapper::new(name.clone(), entry));
+            mappers
+                .entry(name.clone())
+                .or_insert_with(|| TableMapper::new(name.clone(), entry))
+                .recall(entry);
             if !entry.is_unread() && source.tables.matches(&name)? {
                 let oids = entry.partitions.iter().chain([&entry.oid]).map(|&oid| RelationId::Oid(oid));
                 let ids = oids.chain([RelationId::Name(name.schema.clone(), name.table.clone())]);
@@ -63,14 +65,19 @@ impl<'a> Router<'a> {
             let ids = table.partitions.iter().chain([&table.listed]).flat_map(RelationId::both);
             owners.extend(ids.map(|id| (id, table.name().clone())));
         }
-        let listed = survey.listed.iter().flat_map(RelationId::both).collect();
-        let types = TypeCatalog::default();
+        let partitioned = survey.tables.iter().filter(|table| table.listed.storage == Storage::Partitions);
+        let parents =
+            partitioned.flat_map(|table| survey.descendants(table).into_iter().chain([table.listed.oid]));
+        let leaves: HashSet<_> =
+            survey.tables.iter().flat_map(|table| &table.partitions).map(|leaf| leaf.oid).collect();
+        let (types, parents) =
+            (TypeCatalog::default(), parents.filter(|oid| !leaves.contains(oid)).collect());
         Ok(Self {
             source,
             types,
             mappers,
             owners,
-            listed,
+            parents,
             routes: Vec::new(),
             by_address: HashMap::new(),
             latest: 0,
@@ -87,20 +94,28 @@ impl<'a> Router<'a> {
         Some(self.routes[self.latest].1.as_ref())
     }
 
-    /// `None` if the job does not capture the relation, or if its table is not wanted just now.
-    pub async fn learn(
-        &mut self,
-        connection: &mut Connection,
-        relation: &Arc<Relation>,
-        is_wanted: impl Fn(&TableName) -> bool,
-    ) -> Result<Option<&Route>> {
-        let id = RelationId::of(relation);
-        if !self.owners.contains_key(&id) && self.listed.insert(id.clone()) {
-            self.find_new_partitions(connection, relation).await?;
+    /// The table that the relation belongs to, if the job captures it.
+    pub fn owner(&self, relation: &Relation) -> Option<&TableName> {
+        self.owners.get(&RelationId::of(relation))
+    }
+
+    /// The relations whose DDL bears on this one's route.
+    pub fn relations_behind(&self, relation: &Relation) -> Vec<u32> {
+        match self.owner(relation).and_then(|name| self.mappers.get(name)?.captured()) {
+            Some(table) => {
+                let leaf = table
+                    .partitions
+                    .iter()
+                    .filter(|it| RelationId::both(it).contains(&RelationId::of(relation)));
+                leaf.chain([&table.listed]).map(|it| it.oid).collect()
+            }
+            None => self.parents.clone(),
         }
-        let owner = self.owners.get(&id);
-        let route = match owner.and_then(|name| self.mappers.get_mut(name)) {
-            Some(_) if !owner.is_some_and(is_wanted) => return Ok(None),
+    }
+
+    pub async fn learn(&mut self, connection: &mut Connection, relation: &Arc<Relation>) -> Result<()> {
+        let id = RelationId::of(relation);
+        let route = match self.owners.get(&id).and_then(|name| self.mappers.get_mut(name)) {
             Some(mapper) => Some(mapper.route(connection, &mut self.types, self.source, relation).await?),
             None => None,
         };
@@ -110,36 +125,6 @@ impl<'a> Router<'a> {
         self.latest = self.routes.len();
         self.by_address.insert(Arc::as_ptr(relation).addr(), self.latest);
         self.routes.push((Arc::clone(relation), route));
-        Ok(self.routes[self.latest].1.as_ref())
-    }
-
-    async fn find_new_partitions(&mut self, connection: &mut Connection, relation: &Relation) -> Result<()> {
-        let is_partitioned = |mapper: &TableMapper| {
-            mapper.captured().is_some_and(|it| it.listed.storage == Storage::Partitions)
-        };
-        if !self.mappers.values().any(is_partitioned) {
-            return Ok(());
-        }
-        let listed = catalog::list_tables(connection).await?;
-        if !listed.iter().flat_map(RelationId::both).any(|id| id == RelationId::of(relation)) {
-            tracing::warn!(
-                "the slot has changes of {}.{}, which was dropped before the job saw it. \
-                 If it was a partition of a captured table, its rows are not delivered",
-                relation.schema,
-                relation.name,
-            );
-        }
-        let mut selected = capture::select(self.source, &listed)?;
-        selected.retain(|table| self.mappers.get(&table.name).is_some_and(is_partitioned));
-        for table in capture::capture(connection, &mut self.types, self.source, selected).await? {
-            self.owners.extend(
-                table.partitions.iter().flat_map(RelationId::both).map(|id| (id, table.name().clone())),
-            );
-            self.mappers
-                .get_mut(table.name())
-                .into_iter()
-                .for_each(|mapper| mapper.describe(Arc::clone(&table)));
-        }
         Ok(())
     }
 

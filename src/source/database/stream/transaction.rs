@@ -57,6 +57,10 @@ impl TransactionBuilder {
         if self.has_open_changes {
             return self.batch.finish_keeping_last();
         }
+        self.take_all()
+    }
+
+    pub fn take_all(&mut self) -> Result<Option<Batch>> {
         (!self.batch.is_empty()).then(|| self.batch.finish()).transpose()
     }
 
@@ -70,13 +74,14 @@ impl TransactionBuilder {
         Ok(())
     }
 
-    pub fn commit(&mut self) -> Result<()> {
-        self.ordinal.take().ok_or_else(|| out_of_order("a COMMIT outside"))?;
+    /// Returns whether the transaction had changes, of any table.
+    pub fn commit(&mut self) -> Result<bool> {
+        let ordinal = self.ordinal.take().ok_or_else(|| out_of_order("a COMMIT outside"))?;
         if std::mem::take(&mut self.has_open_changes) {
             self.batch.end_transaction();
         }
         self.truncated.clear();
-        Ok(())
+        Ok(ordinal > 0)
     }
 
     /// The ordinal of the next change. Every change is counted, so that no filter moves the others.

@@ -1,0 +1,76 @@
+//! Whether a copy can follow a table from one shape to the next by adding, dropping and renaming columns.
+
+use super::evidence::{Harm, reused_name};
+use crate::model::{Column, Table};
+
+/// Ids decide where both are known, and otherwise names.
+fn is_same(old: &Column, new: &Column) -> bool {
+    old.id().zip(new.id()).map_or(old.name() == new.name(), |(old, new)| old == new)
+}
+
+/// A column of `new` that has the name of another column of `old`. Those up to the id `known` are
+/// taken for their namesakes where `old` lacks an id.
+pub fn reuse(old: &Table, new: &Table, known: u32) -> Option<Harm> {
+    let is_reused = |new: &&Column| {
+        let namesake = old.column_index(new.name()).map(|index| &old.columns()[index]);
+        namesake.is_some_and(|old| !is_same(old, new) || (old.id().is_none() && new.id() > Some(known)))
+    };
+    new.columns().iter().find(is_reused).map(|column| Harm::Values(reused_name(column.name())))
+}
+
+/// The harm of a step from `old` to `new`, on the way to `latest`.
+pub fn harm(old: &Table, new: &Table, latest: &Table) -> Option<Harm> {
+    let last_id = |table: &Table| table.columns().iter().filter_map(Column::id).max();
+    let removed: Vec<_> =
+        old.columns().iter().filter(|old| !new.columns().iter().any(|new| is_same(old, new))).collect();
+    let in_doubt = |column: &Column| match old.columns().iter().find(|old| is_same(old, column)) {
+        Some(old) => !prints_alike(old, column),
+        // It may be one that is there under another name, or will be, with other values for older rows.
+        None if column.id().is_none() => !removed.is_empty() || last_id(latest) > last_id(old),
+        None => removed.iter().any(|old| old.id().is_none()) || column.id() < last_id(old),
+    };
+    reuse(old, new, u32::MAX).or_else(|| {
+        let name = new.columns().iter().find(|column| in_doubt(column))?.name();
+        Some(Harm::Values(format!(
+            "has a column {name} whose type was changed, or whose history cannot be told"
+        )))
+    })
+}
+
+fn prints_alike(old: &Column, new: &Column) -> bool {
+    let family = |column: &Column| (column.ty.name.replace("varchar", "text"), column.ty.array_delimiter);
+    family(old) == family(new)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{ColumnType, TableName};
+
+    /// Columns such as `a2`, with `_` for an unknown id and `!` for another type.
+    fn table(columns: &str) -> Table {
+        let column = |text: &str| Column {
+            id: text[1..2].parse().ok(),
+            ..Column::new(&text[..1], ColumnType::new(if text.ends_with('!') { "int4" } else { "text" }, -1))
+        };
+        Table::new(TableName::new("d", "s", "t"), columns.split(' ').map(column).collect(), Vec::new())
+    }
+
+    #[test]
+    fn only_a_step_whose_columns_are_known_can_be_followed() {
+        for (why, old, new, latest, can_follow) in [
+            ("renamed", "k1 a2", "k1 b2", "k1 b2", true),
+            ("dropped, and another added", "k1 a2", "k1 b3", "k1 b3", true),
+            ("about to be dropped", "k1 a2", "k1 a_", "k1", true),
+            ("added, and dropped by now", "k1", "k1 x_", "k1", true),
+            ("swapped", "k1 a2 b3", "k1 b2 a3", "k1 b2 a3", false),
+            ("dropped and added", "k1 a2", "k1 a3", "k1 a3", false),
+            ("renamed, or replaced", "k1 a_", "k1 b3", "k1 b3", false),
+            ("added, perhaps under an earlier name", "k1", "k1 x_", "k1 y3", false),
+            ("back after a time without it", "k1 b3", "k1 a2 b3", "k1 a2 b3", false),
+            ("retyped", "k1 a2", "k1 a2!", "k1 a2", false),
+        ] {
+            assert_eq!(harm(&table(old), &table(new), &table(latest)).is_none(), can_follow, "{why}");
+        }
+    }
+}

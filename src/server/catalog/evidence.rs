@@ -1,0 +1,203 @@
+//! The traces that DDL leaves in the catalog. None of this needs any right but to read a table.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
+
+use super::describe::expressions;
+use super::{Listed, fill, oid_array, wal_position};
+use crate::coordinator::{Attribute, Store};
+use crate::model::{Lsn, Result};
+use crate::server::{Connection, Dialect, Record};
+
+const OPEN_TRANSACTIONS: &str =
+    "SELECT transactionid FROM pg_catalog.pg_locks WHERE locktype = 'transactionid' AND granted";
+
+/// What the catalog has of one relation. Its columns lack what a description tells.
+#[derive(Debug, Default)]
+pub struct Traces {
+    /// With those that were dropped.
+    pub attributes: BTreeMap<u32, Attribute>,
+    /// The relation itself, or on openGauss its partitions, by OID.
+    pub stores: BTreeMap<u32, Store>,
+    /// For each attribute, the entries of [`Evidence::types`](crate::coordinator::Evidence::types).
+    pub types: Vec<(u32, u32, (u32, u64))>,
+    pub name: u64,
+    pub publication: Option<(u64, u32)>,
+}
+
+impl Traces {
+    /// Of the `tables`, and of the files of their `partitions`.
+    pub async fn read(
+        connection: &mut Connection,
+        tables: &[u32],
+        partitions: &[u32],
+        publication: Option<&str>,
+    ) -> Result<HashMap<u32, Self>> {
+        let (dialect, oids) = (connection.dialect(), oid_array(tables.iter().copied()));
+        let mut found = HashMap::<u32, Self>::new();
+        let query = fill(include_str!("../../../sql/catalog/versions.sql"), &expressions(dialect));
+        for record in connection.query(&query, &[&oids]).await? {
+            let (ty, version, default) = (record.parse(2)?, record.parse(3)?, optional(&record, 4)?);
+            let attribute = Attribute {
+                ty,
+                version,
+                default,
+                backfill: record.flag(5)?.then_some(false),
+                ..Attribute::default()
+            };
+            found.entry(record.parse(0)?).or_default().attributes.insert(record.parse(1)?, attribute);
+        }
+        for record in connection.query(include_str!("../../../sql/catalog/spellings.sql"), &[&oids]).await? {
+            let spelling =
+                (crc32fast::hash(record.optional(3).unwrap_or_default().as_bytes()), record.parse(4)?);
+            found.entry(record.parse(0)?).or_default().types.push((
+                record.parse(1)?,
+                record.parse(2)?,
+                spelling,
+            ));
+        }
+
+        let schema_entry = match dialect {
+            Dialect::Postgres { major: 15.. } => {
+                "(SELECT n.oid FROM pg_catalog.pg_publication_namespace n JOIN pg_catalog.pg_publication p ON p.oid = n.pnpubid \
+                 WHERE n.pnnspid = c.relnamespace AND p.pubname::text = $2::text)"
+            }
+            _ => "NULL",
+        };
+        let query = fill(include_str!("../../../sql/catalog/stores.sql"), &[("schema_entry", schema_entry)]);
+        let relations = oid_array(tables.iter().chain(partitions).copied());
+        let mut stores = connection.query(&query, &[&relations, publication.unwrap_or("-")]).await?;
+        for record in &stores {
+            let (traces, schema) =
+                (found.entry(record.parse(0)?).or_default(), optional(record, 8)?.unwrap_or(0));
+            traces.name = optional(record, 6)?.unwrap_or(0);
+            traces.publication =
+                optional(record, 7)?.filter(|_| publication.is_some()).map(|version| (version, schema));
+        }
+        if dialect.is_opengauss() {
+            let partitions =
+                connection.query(include_str!("../../../sql/catalog/partitions.sql"), &[&oids]).await?;
+            let partitioned: HashSet<_> =
+                partitions.iter().map(|record| record.optional(0).map(str::to_owned)).collect();
+            stores.retain(|record| !partitioned.contains(&record.optional(0).map(str::to_owned)));
+            stores.extend(partitions);
+        }
+        for record in &stores {
+            let (file, toast, version) = (record.parse(2)?, record.parse(3)?, record.parse(4)?);
+            let store = Store { file, toast, version, link: optional(record, 5)?.unwrap_or(0) };
+            found.entry(record.parse(0)?).or_default().stores.insert(record.parse(1)?, store);
+        }
+        Ok(found)
+    }
+}
+
+fn optional<T: std::str::FromStr>(record: &Record, index: usize) -> Result<Option<T>> {
+    record.optional(index).map(|_| record.parse(index)).transpose()
+}
+
+/// For some relations, text that changes with any DDL. Cheap enough to ask for every few seconds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stamps(HashMap<u32, String>);
+
+impl Stamps {
+    pub async fn read(connection: &mut Connection, relations: impl IntoIterator<Item = u32>) -> Result<Self> {
+        let (partitions, schema_entries) = match connection.dialect() {
+            Dialect::OpenGauss { .. } => (
+                "(SELECT sum(p.xmin::text::bigint) FROM pg_catalog.pg_partition p WHERE c.parttype <> 'n' AND (p.parentid = c.oid \
+                 OR p.parentid IN (SELECT q.oid FROM pg_catalog.pg_partition q WHERE q.parentid = c.oid)))",
+                "NULL",
+            ),
+            Dialect::Postgres { major } => (
+                "(SELECT sum(i.xmin::text::bigint) FROM pg_catalog.pg_inherits i WHERE i.inhparent = c.oid)",
+                if major >= 15 {
+                    "(SELECT sum(n.xmin::text::bigint) FROM pg_catalog.pg_publication_namespace n)"
+                } else {
+                    "NULL"
+                },
+            ),
+        };
+        let expressions = [("partitions", partitions), ("schema_entries", schema_entries)];
+        let query = fill(include_str!("../../../sql/catalog/stamps.sql"), &expressions);
+        let records = connection.query(&query, &[&oid_array(relations)]).await?;
+        let stamp =
+            |record: &Record| [1, 2, 3, 4].map(|index| record.optional(index).unwrap_or_default()).join(" ");
+        records.iter().map(|record| Ok((record.parse(0)?, stamp(record)))).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn relations(&self) -> impl Iterator<Item = u32> {
+        self.0.keys().copied()
+    }
+
+    /// Whether these relations, and all types, are as they were at `earlier`. One that is gone has no more DDL.
+    pub fn agree_with(&self, earlier: &Self) -> bool {
+        self.0.iter().all(|(oid, stamp)| earlier.0.get(oid) == Some(stamp))
+    }
+}
+
+/// Tells commits that every later query is sure to see.
+#[derive(Clone, Debug, Default)]
+pub struct Visibility {
+    before: Lsn,
+    open: HashSet<u64>,
+}
+
+impl Visibility {
+    pub async fn now(connection: &mut Connection) -> Result<Self> {
+        let before = wal_position(connection).await?;
+        let open = connection
+            .query(OPEN_TRANSACTIONS, &[])
+            .await?
+            .iter()
+            .map(|record| record.parse(0))
+            .collect::<Result<_>>()?;
+        Ok(Self { before, open })
+    }
+
+    pub fn covers(&self, commit: Lsn, xid: u64) -> bool {
+        commit < self.before && !self.open.contains(&xid)
+    }
+}
+
+/// A commit is streamed before other sessions can see it. Its lock on its own id goes after that.
+pub async fn wait_until_visible(connection: &mut Connection, xid: u64) -> Result<()> {
+    const POLL: Duration = Duration::from_millis(5);
+    const POLLS_BEFORE_LOG: u32 = 200;
+    let query = format!("{OPEN_TRANSACTIONS} AND transactionid::text = '{xid}'");
+    let mut polls = 0;
+    while !connection.query(&query, &[]).await?.is_empty() {
+        polls += 1;
+        if polls == POLLS_BEFORE_LOG {
+            tracing::info!(
+                "waiting for transaction {xid} to become visible; it may be waiting for a synchronous standby"
+            );
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
+/// Whether a partition of PostgreSQL has a row that is older than one of these `links` to its root.
+pub async fn came_with_rows(connection: &mut Connection, partition: &Listed, links: &[u32]) -> Result<bool> {
+    const INSUFFICIENT_PRIVILEGE: &str = "42501";
+    const UNDEFINED_TABLE: &str = "42P01";
+    let links = format!(
+        "pg_catalog.pg_inherits i WHERE i.inhrelid = ANY ('{}'::oid[])",
+        oid_array(links.iter().copied())
+    );
+    let probe = format!(
+        "SELECT 1 FROM {} r, {links} AND (age(r.xmin) > age(i.xmin) OR r.xmin = i.xmin AND r.cmin::text::bigint < i.cmin::text::bigint) LIMIT 1",
+        partition.target(),
+    );
+    let found = match connection.query(&probe, &[]).await {
+        // Without a grant of its own, it is taken for empty if it was attached by the transaction that made it.
+        Err(error) if matches!(error.sqlstate(), Some(INSUFFICIENT_PRIVILEGE | UNDEFINED_TABLE)) => {
+            let query = format!(
+                "SELECT 1 FROM pg_catalog.pg_type t, {links} AND t.typrelid = {} AND age(t.xmin) > age(i.xmin)",
+                partition.oid
+            );
+            connection.query(&query, &[]).await?
+        }
+        found => found?,
+    };
+    Ok(!found.is_empty())
+}

@@ -1,0 +1,284 @@
+//! Turns decoded changes, surveys and the reads' news into the coordinator's events, and carries out what it decides.
+
+use std::sync::Arc;
+
+use tokio::task::{JoinError, JoinSet};
+
+use super::proof::Proof;
+use super::router::Router;
+use super::transaction::TransactionBuilder;
+use crate::coordinator::{Decision, Event, LastCommit, Owner};
+use crate::decode::{Commit, Relation, RowChange};
+use crate::job::TruncateMode;
+use crate::model::{Batch, Error, Lsn, Result, TableName};
+use crate::server::Connection;
+use crate::server::catalog::{self, Stamps};
+use crate::source::database::driver::Driver;
+use crate::source::database::monitor::{Monitor, News};
+use crate::source::database::publishing::Publishing;
+use crate::source::database::reread::Rereads;
+use crate::source::database::survey::Survey;
+use crate::source::database::{continuity, slot};
+
+pub struct Dispatcher<'a, 'b> {
+    pub driver: &'b mut Driver<'a>,
+    pub monitor: Monitor,
+    pub publishing: JoinSet<Result<()>>,
+    pub rereads: Rereads,
+    pub transaction: TransactionBuilder,
+    pub proof: Proof,
+    /// Every commit before this is in the transaction builder, or has been passed on.
+    pub position: Lsn,
+    /// How far the slot may be confirmed, until that is done.
+    pub confirmable: Option<Lsn>,
+    /// A batch was taken and did not reach the coordinator, so `position` must not either.
+    pub is_torn: bool,
+    survey: Arc<Survey>,
+    owner: Owner,
+    router: Router<'a>,
+    /// The tables to which the open transaction did something that the stream cannot express.
+    gaps: Vec<TableName>,
+    /// Earlier commits are streamed only for the proof.
+    start: Lsn,
+}
+
+impl<'a, 'b> Dispatcher<'a, 'b> {
+    pub fn new(
+        driver: &'b mut Driver<'a>,
+        survey: Arc<Survey>,
+        owner: Owner,
+        monitor: Monitor,
+        proof: Proof,
+    ) -> Result<Self> {
+        let start = driver.coordinator.start().unwrap_or_default();
+        Ok(Self {
+            router: Router::new(driver.source, &survey, driver.coordinator.progress())?,
+            transaction: TransactionBuilder::new(driver.source.require_full_identity),
+            rereads: Rereads::new(driver),
+            position: proof.start().map_or(start, |from| from.min(start)),
+            publishing: JoinSet::new(),
+            gaps: Vec::new(),
+            confirmable: None,
+            is_torn: false,
+            driver,
+            survey,
+            owner,
+            monitor,
+            proof,
+            start,
+        })
+    }
+
+    pub async fn handle(&mut self, event: Event) -> Result<()> {
+        let decisions = self.driver.handle(event).await?;
+        self.carry_out(decisions)
+    }
+
+    fn carry_out(&mut self, decisions: Vec<Decision>) -> Result<()> {
+        for decision in decisions {
+            match decision {
+                Decision::Confirm(position) => {
+                    self.confirmable = Some(self.proof.start().map_or(position, |it| it.min(position)))
+                }
+                Decision::Survey => self.monitor.look_again(),
+                other => self.rereads.carry_out(other, &self.survey)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn admit(&mut self, News { survey, findings, requests }: News) -> Result<()> {
+        if survey.taken < self.survey.taken {
+            if !requests.is_empty() || !self.driver.coordinator.is_caught_up() {
+                self.monitor.look_again();
+            }
+            return Ok(());
+        }
+        self.driver.memory.heed(&findings)?;
+        if let Some(name) = self.survey.publication_name.as_ref().filter(|_| survey.publication.is_none()) {
+            return Err(Error::transient(format!("publication {name} was dropped")));
+        }
+        let horizon = slot::horizon(&mut self.driver.connection, self.driver.source).await?;
+        let is_open = self.transaction.is_open();
+        self.survey = survey;
+        let decisions =
+            self.driver.admit(&self.survey, &self.owner, requests, Some(horizon), is_open).await?;
+        self.router = Router::new(self.driver.source, &self.survey, self.driver.coordinator.progress())?;
+        // Only a checkpoint may precede the closing of a gap.
+        if is_open {
+            self.monitor.look_again()
+        } else {
+            self.publish()
+        }
+        self.carry_out(decisions)
+    }
+
+    /// Has the publication brought in line with the survey, unless that is under way.
+    pub fn publish(&mut self) {
+        let plan = Publishing::plan(self.driver.source, &self.survey, self.driver.coordinator.progress());
+        if let Some(plan) = plan.filter(|_| self.publishing.is_empty()) {
+            let endpoint = self.driver.connection.endpoint().clone();
+            self.publishing
+                .spawn(async move { plan.run(&mut Connection::open(&endpoint).await?).await.map(drop) });
+        }
+    }
+
+    pub fn note_published(&self, ended: Result<Result<()>, JoinError>) -> Result<()> {
+        if !self.survey.tables.iter().all(|table| self.survey.is_published(table)) {
+            self.monitor.look_again();
+        }
+        ended.map_err(Error::fatal)?
+    }
+
+    /// Notes that every commit before `position` has been streamed, and no other.
+    #[inline]
+    pub async fn reach(&mut self, position: Lsn) -> Result<()> {
+        if let Some(cause) = self.proof.refute(position) {
+            Box::pin(async {
+                self.flush().await?;
+                self.is_torn = true;
+                self.driver.handle(Event::HistoryLost(cause.clone())).await
+            })
+            .await?;
+            return Err(continuity::refusal(&cause));
+        }
+        self.position = self.position.max(position);
+        Ok(())
+    }
+
+    #[inline]
+    pub async fn begin(&mut self, commit: Option<Commit>) -> Result<()> {
+        if let Some(commit) = commit.filter(|_| self.proof.start().is_some() && !self.transaction.is_open()) {
+            let position = self.position;
+            self.reach(commit.position).await?;
+            // Some plugins tell only a place within the commit's record.
+            self.position = position;
+        }
+        self.transaction.begin(commit)
+    }
+
+    #[inline]
+    pub async fn commit(&mut self, end: Lsn) -> Result<()> {
+        let had_changes = self.transaction.commit()?;
+        if !self.gaps.is_empty() {
+            Box::pin(self.report_gaps()).await?;
+        }
+        if had_changes {
+            let origin = self.transaction.origin();
+            self.proof.last =
+                Some(LastCommit { position: Lsn(origin.commit), xid: origin.xid, time: origin.time });
+        }
+        self.reach(end).await
+    }
+
+    /// A change that no sink needs is not even looked at, so `resnapshot` gets past one that cannot be read.
+    #[inline]
+    pub async fn row(&mut self, change: &RowChange<'_>) -> Result<()> {
+        let ordinal = self.transaction.count()?;
+        if self.router.known(change.relation).is_none() {
+            Box::pin(self.learn(change.relation)).await?;
+        }
+        let (Driver { connection, coordinator, .. }, origin) = (&mut *self.driver, self.transaction.origin());
+        let is_wanted = |name| {
+            origin.commit >= self.start.0 && coordinator.wants(name, origin) && !self.gaps.contains(name)
+        };
+        match self.router.known(change.relation).flatten().filter(|route| is_wanted(route.table.name())) {
+            Some(route) => self.transaction.row(connection, route, change, ordinal).await,
+            None => Ok(()),
+        }
+    }
+
+    fn wants(&self, name: &TableName) -> bool {
+        let origin = self.transaction.origin();
+        origin.commit >= self.start.0
+            && self.driver.coordinator.wants(name, origin)
+            && !self.gaps.contains(name)
+    }
+
+    /// Finds the relation's route, unless its table is not wanted just now. A plugin describes a relation
+    /// anew after DDL, so this is where the catalog is read again before a change can be misread.
+    async fn learn(&mut self, relation: &Arc<Relation>) -> Result<()> {
+        if self.router.owner(relation).is_some_and(|name| !self.wants(name)) {
+            return Ok(());
+        }
+        if self.is_past_survey(relation).await? {
+            self.handle(Event::Pausing).await?;
+            let batch = self.transaction.take_all();
+            self.pass_on(batch).await?;
+            let Driver { source, connection, memory, .. } = &mut *self.driver;
+            let news = News::gather(connection, source, memory.tables.as_ref(), Vec::new()).await?;
+            self.admit(news).await?;
+        }
+        if self.router.owner(relation).is_none_or(|name| self.wants(name)) {
+            self.router.learn(&mut self.driver.connection, relation).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the open transaction may have seen DDL on the relation that the survey has not.
+    async fn is_past_survey(&mut self, relation: &Relation) -> Result<bool> {
+        let (origin, connection) = (self.transaction.origin(), &mut self.driver.connection);
+        let relations = self.router.relations_behind(relation);
+        if relations.is_empty() || self.survey.visibility.covers(Lsn(origin.commit), origin.xid) {
+            return Ok(false);
+        }
+        catalog::wait_until_visible(connection, origin.xid).await?;
+        Ok(!Stamps::read(connection, relations).await?.agree_with(&self.survey.stamps))
+    }
+
+    pub async fn truncate(&mut self, relations: &[Arc<Relation>]) -> Result<()> {
+        for relation in relations {
+            let ordinal = self.transaction.count()?;
+            self.learn(relation).await?;
+            let table = self.router.known(relation).flatten().map(|route| Arc::clone(&route.table));
+            let Some(table) = table.filter(|table| self.wants(table.name())) else { continue };
+            let name = table.name();
+            self.handle(Event::Truncated { table: name.clone(), xid: self.transaction.origin().xid }).await?;
+            match self.driver.source.truncates {
+                _ if self.transaction.has_just_truncated(name) => {}
+                TruncateMode::Include if self.router.empties(name, relations) => {
+                    self.transaction.truncate(&table, ordinal)
+                }
+                TruncateMode::Include => self.gaps.push(name.clone()),
+                TruncateMode::Skip => {
+                    tracing::warn!(
+                        "{name} was truncated; as truncate.handling.mode is skip, the sinks keep its rows"
+                    )
+                }
+                TruncateMode::Fail => {
+                    return Err(Error::fatal(format!(
+                        "{name} was truncated at {}, and truncate.handling.mode is fail. Set it to include or skip to go on",
+                        Lsn(self.transaction.origin().commit),
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn report_gaps(&mut self) -> Result<()> {
+        self.flush().await?;
+        for table in std::mem::take(&mut self.gaps) {
+            self.handle(Event::Gap { table, transaction: self.transaction.origin().into() }).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        let batch = self.transaction.take();
+        self.pass_on(batch).await
+    }
+
+    async fn pass_on(&mut self, batch: Result<Option<Batch>>) -> Result<()> {
+        self.is_torn = true;
+        let batch = batch?.map(Arc::new);
+        let time = batch.as_ref().and_then(|batch| Some(batch.changes().next_back()?.origin().time));
+        if let Some(batch) = &batch {
+            self.driver.outlet.throttle(batch).await;
+        }
+        self.handle(Event::Changes { batch, position: self.position, last: self.proof.last }).await?;
+        self.driver.memory.gauges.note_position(self.position, self.driver.outlet.checkpoint_due(), time);
+        self.is_torn = false;
+        Ok(())
+    }
+}
