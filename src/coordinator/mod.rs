@@ -144,7 +144,8 @@ impl Coordinator {
         };
         self.apply(event, &places)?;
         self.schedule_reads();
-        self.is_settled &= self.rereads.is_idle() && self.unpublished.is_empty();
+        self.is_settled &=
+            self.rereads.is_idle() && self.unpublished.is_empty() && self.unsurveyed.is_empty();
         Ok(self.output.take())
     }
 

@@ -26,7 +26,7 @@ pub struct Progress {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
     /// Whether the first snapshot is over. Later reads go beside the stream.
-    pub(super) has_streamed: bool,
+    pub has_streamed: bool,
     /// No snapshot row has been given this ordinal, or a higher one.
     pub(super) next_ordinal: u64,
     /// By schema, then by name.

@@ -101,6 +101,16 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
         std::mem::take(&mut self.headway)
     }
 
+    /// Waits for what the sinks still do with their last commit.
+    pub async fn finish(&mut self) -> Result<()> {
+        for index in 0..self.sinks.len() {
+            let named = &mut self.sinks[index].named;
+            let outcome = patiently(&named.id, named.sink.finish()).await;
+            self.blame(index, outcome)?;
+        }
+        Ok(())
+    }
+
     async fn open_sink(&mut self, index: usize, tables: &[Arc<Table>]) -> Result<P> {
         let (job, open) = (self.job.id(), &mut self.sinks[index]);
         let stored = self.ledger.sinks.get(&open.named.id).cloned();
@@ -178,6 +188,12 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
         }
         self.due = Instant::now() + self.job.env.checkpoint_interval;
         Ok(progress)
+    }
+
+    async fn peek(&mut self) -> Result<Vec<P>> {
+        let stored = self.store.store.load().await?;
+        let ledger = stored.and_then(|stored| Ledger::open(&stored, self.job.id(), &self.store.place).ok());
+        Ok(ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok()).unwrap_or_default())
     }
 
     async fn resume(&mut self, index: usize, history: &History) -> Result<Vec<TableName>> {

@@ -19,7 +19,10 @@ pub async fn supervise<S: Source>(
     let mut outlet = Watched::new(sinks, control.activity.clone());
     let (mut failures, mut has_run, mut retries) = (0, false, env.retries);
     loop {
-        let attempt = control.activity.clone().within(source.attempt(&mut outlet, control));
+        let attempt = control.activity.clone().within(async {
+            source.attempt(&mut outlet, control).await?;
+            control.stop.run_until_cancelled(outlet.sinks.finish()).await.unwrap_or(Ok(()))
+        });
         let Err(error) = attempt.await else { return Ok(()) };
         let headway = outlet.sinks.salvage(source.progress()).await;
         let sinks_got_on = outlet.end_attempt(headway.sink_failed);

@@ -71,6 +71,20 @@ impl<P: SinkProgress> Outlet<P> for Watched<'_, P> {
         self.sinks.resume(sink, history).await
     }
 
+    async fn peek(&mut self) -> Result<Vec<P>> {
+        self.sinks.peek().await
+    }
+
+    async fn destinations(&mut self, sink: usize, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
+        let _wait = self.activity.wait(BLOCKED);
+        self.sinks.destinations(sink, tables).await
+    }
+
+    async fn holds_rows(&mut self, sink: usize, table: &Arc<Table>) -> Result<bool> {
+        let _wait = self.activity.wait(BLOCKED);
+        self.sinks.holds_rows(sink, table).await
+    }
+
     fn capabilities(&self, sink: usize) -> Capabilities {
         self.sinks.capabilities(sink)
     }

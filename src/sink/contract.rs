@@ -59,6 +59,12 @@ pub trait Sink: Send {
     /// Makes everything accepted so far durable. Also called when nothing was written.
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()>;
 
+    /// Waits for work that the sink does after a commit, because the job has caught up and is about to
+    /// end. A job that is stopped or fails does not wait, so the next `open` must take such work up.
+    async fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Finds out whether the sink could take the job's tables, and changes nothing. Called by
     /// [`Pipeline::check`](crate::Pipeline::check) instead of `open`. Each line of the error is one problem.
     async fn check(&mut self, _context: &SinkContext) -> Result<()> {

@@ -33,6 +33,11 @@ pub trait Outlet<P>: Send {
     /// with one of [`Scope::Plain`], so a sink that shows what it was given is not given it again.
     async fn open(&mut self, tables: &[Arc<Table>]) -> Result<Vec<P>>;
 
+    /// What the job's state has of its sinks, as far as it can be read. Opens none of them.
+    async fn peek(&mut self) -> Result<Vec<P>> {
+        Ok(Vec::new())
+    }
+
     /// Tells a sink what its progress covers. Returns the reloads that it needs started over.
     async fn resume(&mut self, sink: usize, history: &History) -> Result<Vec<TableName>>;
 

@@ -158,7 +158,12 @@ impl Sink for Jdbc {
         let mut session = self.take_session().await?;
         session.write(&self.backlog.take_all().changes()).await?;
         session.commit(checkpoint).await?;
-        // Nothing tells a sink that a commit is the job's last, and a job that ends must leave no merge undone.
+        self.put_back(session);
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        let mut session = self.take_session().await?;
         session.finish().await?;
         self.put_back(session);
         Ok(())

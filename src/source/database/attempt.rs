@@ -12,7 +12,7 @@ use super::requests::{Request, Requests};
 use super::snapshot::{self, Assignment, ExportedSnapshot};
 use super::stream::{Dispatcher, Feed, Follower, Proof};
 use super::survey::Survey;
-use super::{continuity, preflight, slot};
+use super::{continuity, generated, preflight, slot};
 use crate::coordinator::{Coordinator, Event, Owner};
 use crate::decode::{Charset, Decoder, Plugin};
 use crate::fail_point;
@@ -74,10 +74,17 @@ impl Attempt<'_> {
     }
 
     async fn prepare(&mut self) -> Result<Ready> {
-        let Driver { source, control, ref mut connection, ref mut memory, .. } = self.driver;
+        let Driver { source, control, ref mut connection, ref mut memory, ref mut outlet, .. } = self.driver;
         let requests = Requests::of(control.state_dir.as_deref()).pending()?;
         let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
-        let findings = preflight::inspect(source, connection, &mut survey, memory.tables.as_ref());
+        generated::unblock_writes(connection, source, &mut survey).await?;
+        let findings = match &memory.tables {
+            Some(running) => preflight::inspect(source, connection, &mut survey, Some(running)),
+            None => {
+                let known = preflight::known_tables(&outlet.peek().await?);
+                preflight::inspect_start(source, connection, &mut survey, known.as_ref())
+            }
+        };
         memory.heed(&findings)?;
         let mut owner = Owner { database: source.endpoint.database.clone(), ..Owner::default() };
         let mut replication = None;

@@ -110,10 +110,11 @@ fn needs_temporary_slot(
 ) -> bool {
     let is_unread = |name| match sinks.iter().find_map(|sink| sink.table(name)) {
         Some(_) => !sinks.iter().all(|sink| sink.has_read(name)),
-        None => source.startup.reads_tables() && (sinks.is_empty() || connection.is_standby()),
+        None => source.startup.reads_tables(),
     };
     connection.dialect().has_exporting_slots()
         && survey.slot.is_some()
+        && (connection.is_standby() || sinks.iter().all(|sink| !sink.has_streamed))
         && survey.tables.iter().any(|table| is_unread(table.name()))
 }
 

@@ -13,7 +13,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::requests::{Request, Requests};
 use super::survey::Survey;
-use super::{capture, preflight};
+use super::{capture, generated, preflight};
 use crate::job::{DatabaseSource, Endpoint, StartupMode};
 use crate::model::{Result, TableName};
 use crate::server::catalog::{self, Stamps, TypeCatalog};
@@ -45,6 +45,7 @@ impl News {
         requests: Vec<Request>,
     ) -> Result<Self> {
         let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
+        generated::unblock_writes(connection, source, &mut survey).await?;
         let findings = preflight::inspect(source, connection, &mut survey, known);
         Ok(Self { survey: Arc::new(survey), findings, requests })
     }

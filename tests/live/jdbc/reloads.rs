@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use mysql_async::prelude::Queryable;
+
 use super::{follow, pair};
 use crate::support::*;
 
@@ -25,6 +27,8 @@ pub fn cases() -> Vec<Case> {
         a_user_who_may_not_create_tables_can_reload,
         a_table_that_joins_is_created_and_not_emptied,
         drop_removes_its_own_staging_tables,
+        other_tables_do_not_wait_for_a_merge,
+        a_new_reload_replaces_a_slow_merge,
     ];
     cases.push(case!(a_foreign_key_in_force_is_respected));
     cases
@@ -344,4 +348,62 @@ async fn a_foreign_key_in_force_is_respected(server: Server) {
     resnapshot(&job).await;
     job.catch_up().await;
     assert_eq!(contents(&target).await, "2|3 3|NULL");
+}
+
+/// Has `t` read again, with a lock in the way of its merge until the second result is dropped.
+async fn slow_merge(target: &Target, job: &Job) -> (Running, Box<dyn Send>) {
+    let sql = format!("START TRANSACTION; SELECT 1 FROM t WHERE id = {LARGE} FOR UPDATE");
+    let lock: Box<dyn Send> = match target {
+        Target::Postgres(db) => {
+            let session = db.session();
+            session.execute(&sql).await;
+            Box::new(session)
+        }
+        Target::MySql(MySql { port, name, user, password }) => {
+            let options = mysql_async::OptsBuilder::default().tcp_port(*port).prefer_socket(false);
+            let options = options.user(Some(*user)).pass(Some(*password)).db_name(Some(name));
+            let mut connection = mysql_async::Conn::new(options).await.unwrap();
+            connection.query_drop(sql).await.unwrap();
+            Box::new(connection)
+        }
+    };
+    let mut running = job.streaming().await;
+    resnapshot(job).await;
+    running.wait_for_log("merging the rows").await;
+    (running, lock)
+}
+
+async fn other_tables_do_not_wait_for_a_merge(server: Server, to: To) {
+    let (db, target, job) = spoilt(&server, to, KEYED, LARGE, "").await;
+    let (mut running, lock) = slow_merge(&target, &job).await;
+    let long = r"UPDATE t SET v = repeat('é''\', 300000) WHERE id = 1; INSERT INTO other VALUES (1, 'a')";
+    db.execute(long).await;
+    running.wait_until_confirmed(&db, &job.slot).await;
+    running.kill().await;
+    db.wait_until_released(&job.slot).await;
+
+    let mut running = job.streaming().await;
+    db.execute(
+        "UPDATE t SET id = 0 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO other VALUES (2, 'b')",
+    )
+    .await;
+    db.execute("ALTER TABLE t ADD COLUMN w int; UPDATE t SET w = 1 WHERE id = 3").await;
+    running.wait_until_confirmed(&db, &job.slot).await;
+    target.assert_matches(&db, &["other"]).await;
+    assert!(is_spoilt(&target).await);
+    drop(lock);
+    finish(running, &db, &target, &job).await;
+}
+
+async fn a_new_reload_replaces_a_slow_merge(server: Server, to: To) {
+    let (db, target, job) = spoilt(&server, to, KEYED, LARGE, "").await;
+    let (mut running, lock) = slow_merge(&target, &job).await;
+    db.execute("DELETE FROM t WHERE id = 1").await;
+    resnapshot(&job).await;
+    running
+        .wait_until("a second merge", async |it| it.stderr().matches("merging the rows").count() > 1)
+        .await;
+    db.execute("DELETE FROM t WHERE id = 2").await;
+    drop(lock);
+    finish(running, &db, &target, &job).await;
 }

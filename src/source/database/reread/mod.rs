@@ -17,6 +17,7 @@ use super::survey::Survey;
 use crate::coordinator::{Decision, Event, KeyRange, ReadId};
 use crate::job::DatabaseSource;
 use crate::model::{Error, Result};
+use crate::source::Activity;
 use crate::source::BatchLimit;
 
 /// The batches that may wait for their turn.
@@ -66,8 +67,10 @@ impl Rereads {
                 let (source, events) = (Arc::clone(&self.source), self.sender.clone());
                 let mut task = JoinSet::new();
                 task.spawn(
-                    Reader { id, table, source, limit: self.limit, pool: Arc::clone(&self.pool), events }
-                        .run(orders),
+                    Activity::current().within(
+                        Reader { id, table, source, limit: self.limit, pool: Arc::clone(&self.pool), events }
+                            .run(orders),
+                    ),
                 );
                 self.reads
                     .insert(id, Read { slices, spool: Spool::new(self.spool_dir.clone()), _task: task });

@@ -118,8 +118,13 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         let plan = Publishing::plan(self.driver.source, &self.survey, self.driver.coordinator.progress());
         if let Some(plan) = plan.filter(|_| self.publishing.is_empty()) {
             let endpoint = self.driver.connection.endpoint().clone();
-            self.publishing
-                .spawn(async move { plan.run(&mut Connection::open(&endpoint).await?).await.map(drop) });
+            self.publishing.spawn(
+                self.driver
+                    .control
+                    .activity
+                    .clone()
+                    .within(async move { plan.run(&mut Connection::open(&endpoint).await?).await.map(drop) }),
+            );
         }
     }
 
