@@ -42,10 +42,14 @@ pub trait Outlet<P>: Send {
     async fn resume(&mut self, sink: usize, history: &History) -> Result<Vec<TableName>>;
 
     /// See [`Sink::destinations`](crate::Sink::destinations).
-    async fn destinations(&mut self, sink: usize, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>>;
+    async fn destinations(&mut self, _sink: usize, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
+        Ok(vec![None; tables.len()])
+    }
 
     /// See [`Sink::holds_rows`](crate::Sink::holds_rows).
-    async fn holds_rows(&mut self, sink: usize, table: &Arc<Table>) -> Result<bool>;
+    async fn holds_rows(&mut self, _sink: usize, _table: &Arc<Table>) -> Result<bool> {
+        Ok(false)
+    }
 
     /// What a sink said it can do when it was last opened.
     fn capabilities(&self, sink: usize) -> Capabilities;
