@@ -59,6 +59,11 @@ impl FormatOptions {
             Format::DebeziumJson | Format::Json | Format::Csv | Format::Text => false,
         }
     }
+
+    /// Whether a message says which table it is of. The formats that do can also mark its truncate.
+    pub fn names_tables(&self) -> bool {
+        self.carries_truncate()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         case!(serverless what_may_be_misread_or_lost_is_warned_of_once),
         case!(serverless columns_that_keep_coming_take_little_memory),
         case!(serverless a_closed_pipe_is_no_error),
+        case!(files_that_cannot_be_told_apart_are_warned_of),
         case!(ogg_json_converts_to_the_rows_that_the_job_prints),
     ]
 }
@@ -133,4 +134,13 @@ async fn columns_that_keep_coming_take_little_memory() {
     let output = convert(&(0..2000).map(line).collect::<String>(), &[]).await.succeeded();
     assert_eq!(output.changes()[1999], r#"+I t {"c1999":1}"#);
     assert!(output.peak_memory < 64_000_000, "{}", output.peak_memory);
+}
+
+async fn files_that_cannot_be_told_apart_are_warned_of(server: Server) {
+    let db = server.database().await;
+    for table in ["a", "b"] {
+        db.create_table(table, "id int PRIMARY KEY").await;
+    }
+    let job = db.job(&["a", "b"]).sink("LocalFile { path = out, file_format_type = debezium_json }");
+    job.catch_up().await.logged(&["are written to one folder"]);
 }

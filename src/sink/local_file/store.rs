@@ -73,10 +73,25 @@ impl Store {
     /// Goes back to the last commit, and returns its checkpoint.
     pub fn open(&mut self, tables: &[Arc<Table>]) -> Result<Option<Checkpoint>> {
         self.recover()?;
+        self.warn_of_shared_folder(tables);
         if self.options.must_start_empty && self.committed_checkpoint.is_none() {
             self.directories(tables).try_for_each(|directory| expect_no_data(&directory))?;
         }
         Ok(self.committed_checkpoint.clone().map(Checkpoint::from_stored))
+    }
+
+    fn warn_of_shared_folder(&self, tables: &[Arc<Table>]) {
+        let mut owners = HashMap::new();
+        let shared =
+            tables.iter().find_map(|table| Some((owners.insert(self.layout.folder(table), table)?, table)));
+        if let Some((first, second)) = shared.filter(|_| !self.options.format.names_tables()) {
+            tracing::warn!(
+                "tables {} and {} are written to one folder, in a format that does not tell their rows apart. \
+                 Put ${{schema_name}} and ${{table_name}} in `path`",
+                first.name(),
+                second.name(),
+            );
+        }
     }
 
     pub fn recall(&mut self, names: &[TableName]) {
