@@ -22,6 +22,7 @@ mod flink;
 mod generated;
 mod handover;
 mod health;
+mod identity;
 mod images;
 mod jdbc;
 #[cfg(feature = "kafka")]
@@ -29,6 +30,7 @@ mod kafka;
 mod login;
 mod marks;
 mod memory;
+mod migrations;
 mod opengauss;
 mod operating;
 mod options;
@@ -63,6 +65,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(generated::cases());
     cases.extend(handover::cases());
     cases.extend(health::cases());
+    cases.extend(identity::cases());
     cases.extend(images::cases());
     cases.extend(jdbc::cases());
     #[cfg(feature = "kafka")]
@@ -76,6 +79,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(tables::cases());
     cases.extend(marks::cases());
     cases.extend(memory::cases());
+    cases.extend(migrations::cases());
     cases.extend(opengauss::cases());
     cases.extend(operating::cases());
     cases.extend(options::cases());

@@ -124,6 +124,22 @@ impl Cluster {
         self.control(&["stop", "-m", mode]);
     }
 
+    /// Takes a cold backup, slots and all.
+    pub fn back_up(&self) {
+        self.copy_while_stopped("data", "backup");
+    }
+
+    pub fn restore(&self) {
+        self.copy_while_stopped("backup", "data");
+    }
+
+    fn copy_while_stopped(&self, from: &str, to: &str) {
+        self.stop("fast");
+        let _ = fs::remove_dir_all(self.folder().join(to));
+        assert!(self.scratch.command("cp").args(["-a", from, to]).status().unwrap().success());
+        self.start();
+    }
+
     pub fn promote(&self) {
         self.control(&["promote"]);
     }

@@ -55,6 +55,13 @@ impl Session {
         records.await.unwrap_or_else(|error| panic!("{sql}: {error}"))
     }
 
+    /// Each row of a query, with `|` between its values and `NULL` for a null.
+    pub async fn rows(&self, sql: &str) -> Vec<String> {
+        let line =
+            |record: &Record| Vec::from_iter(record.fields().map(|field| field.unwrap_or("NULL"))).join("|");
+        self.query(sql).await.iter().map(line).collect()
+    }
+
     /// The first column of every row, with `NULL` for a null.
     pub async fn column(&self, sql: &str) -> Vec<String> {
         self.query(sql).await.iter().map(|record| record.optional(0).unwrap_or("NULL").to_owned()).collect()
