@@ -6,6 +6,7 @@ use chrono_tz::Tz;
 use super::encoder::Writer;
 use super::json_text::{Snippet, quote, write_string};
 use super::value::Separator;
+use super::warnings::Warnings;
 use super::{Image, JsonObject, Messages};
 use crate::model::{Change, ChangeKind, Relayed, Result, Table, TableCache, Timestamp};
 
@@ -17,6 +18,7 @@ pub struct Ogg {
     stamp: Vec<u8>,
     stamped: Option<Stamp>,
     relayed: Relayed,
+    warnings: Warnings,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +38,8 @@ struct Prepared {
 
 impl Prepared {
     fn new(table: &Table) -> Self {
-        let keys: Vec<_> = table.key().iter().map(|&index| quote(table.columns()[index].name())).collect();
+        let keys: Vec<_> =
+            table.listed_key().iter().map(|&index| quote(table.columns()[index].name())).collect();
         Self {
             head: Snippet::new(&format!(r#"{{"table":{},"op_type":""#, quote(&table.name().to_string()))),
             keys: Snippet::new(&format!(r#"","primary_keys":[{}]"#, keys.join(","))),
@@ -53,6 +56,7 @@ impl Ogg {
             stamp: Vec::new(),
             stamped: None,
             relayed: Relayed::default(),
+            warnings: Warnings::default(),
         }
     }
 
@@ -83,7 +87,15 @@ impl Writer for Ogg {
         if self.stamped != Some(stamp) || self.relayed != origin.relayed {
             self.restamp(stamp, &origin.relayed);
         }
-        let prepared = self.tables.get(change.table(), || Ok(Prepared::new(change.table())))?;
+        let table = change.table();
+        if table.key().len() != table.listed_key().len() && origin.relayed.pos.is_none() {
+            let name = table.name();
+            self.warnings.once(name, format_args!(
+                "a message of table {name} has no `pos`, and with the one that it gets here, gauss-cdc would read \
+                 its primary_keys as a real key. If the table has none, set schema.primaryKey.columnNames = []"
+            ));
+        }
+        let prepared = self.tables.get(table, || Ok(Prepared::new(table)))?;
         out.push(Image::identifying(change), |out| {
             prepared.head.write(out);
             out.push(match change.kind() {

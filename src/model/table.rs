@@ -103,6 +103,8 @@ pub struct Table {
     name: TableName,
     columns: Vec<Column>,
     key: Vec<usize>,
+    /// Whether `key` may be only a message's list of every column of a table that has none.
+    is_key_in_doubt: bool,
     shape: u32,
     layout: u32,
 }
@@ -122,11 +124,16 @@ impl Table {
             columns.iter().map(|column| column.id.unwrap_or(0)).chain(key.iter().map(|&index| index as u32));
         ids.for_each(|id| layout.update(&id.to_le_bytes()));
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
-        Self { serial, id: None, name, columns, key, shape: shape.finalize(), layout: layout.finalize() }
+        let (shape, layout) = (shape.finalize(), layout.finalize());
+        Self { serial, id: None, name, columns, key, is_key_in_doubt: false, shape, layout }
     }
 
     pub(crate) fn with_id(self, id: Option<u32>) -> Self {
         Self { id, ..self }
+    }
+
+    pub(crate) fn with_key_in_doubt(self, is_key_in_doubt: bool) -> Self {
+        Self { is_key_in_doubt, ..self }
     }
 
     /// A table of which only the name is known.
@@ -135,7 +142,9 @@ impl Table {
     }
 
     pub(crate) fn with_more_columns(&self, more: Vec<Column>) -> Self {
-        Self::new(self.name.clone(), [self.columns.clone(), more].concat(), self.key.clone()).with_id(self.id)
+        Self::new(self.name.clone(), [self.columns.clone(), more].concat(), self.key.clone())
+            .with_id(self.id)
+            .with_key_in_doubt(self.is_key_in_doubt)
     }
 
     /// The table's OID, which a rename keeps; for a partition, its root's. `None` for a Kafka source.
@@ -155,6 +164,11 @@ impl Table {
 
     /// Indexes into [`Table::columns`] of the key; empty if the table has none.
     pub fn key(&self) -> &[usize] {
+        if self.is_key_in_doubt { &[] } else { &self.key }
+    }
+
+    /// The key as the source gave it, to pass on in messages. Unlike [`Table::key`], it may not be unique.
+    pub(crate) fn listed_key(&self) -> &[usize] {
         &self.key
     }
 
@@ -164,7 +178,7 @@ impl Table {
     }
 
     pub(crate) fn key_names(&self) -> Vec<String> {
-        self.key.iter().map(|&index| self.columns[index].name.clone()).collect()
+        self.key().iter().map(|&index| self.columns[index].name.clone()).collect()
     }
 
     /// Distinguishes this value from every other `Table` in the process.

@@ -78,6 +78,8 @@ pub struct ColumnType {
     pub spelling: Spelling,
     /// The byte between elements, if the column is an array.
     pub array_delimiter: Option<u8>,
+    /// The zone of a [`Spelling::RawJson`] time that names none, if that is not UTC.
+    pub zone: Option<chrono_tz::Tz>,
 }
 
 /// The length word that `atttypmod` includes for `numeric` and the character types.
@@ -99,7 +101,7 @@ impl ColumnType {
             "timestamptz" => Spelling::TimestampTz,
             _ => Spelling::Text,
         };
-        Self { name: name.to_owned(), modifier, spelling, array_delimiter: None }
+        Self { name: name.to_owned(), modifier, spelling, array_delimiter: None, zone: None }
     }
 
     /// `numeric(precision, scale)`.

@@ -112,6 +112,7 @@ async fn what_may_be_misread_or_lost_is_warned_of_once() {
         ("ogg_json", "rows", "", no_value.clone(), "second half of a change of key"),
         ("ogg_json", "csv", "", no_value, "is written in its place"),
         ("ogg_json", "ogg_json", "", key_only, "would read as NULL"),
+        ("ogg_json", "ogg_json", "", ogg(r#""op_type":"I","after":{"id":1}"#), "as a real key"),
         ("ogg_json", "text", "", insert(r#""""#), "as it does NULL"),
         ("ogg_json", debezium, "time(3)", insert(fine), "which are cut"),
         (debezium, "rows", "time", r#"{"op":"c","after":{"v":1500}}"#.into(), "taken for microseconds"),

@@ -46,7 +46,7 @@ impl Prepared {
         let name = table.name();
         let parts = [&options.server_name, name.schema(), name.table()];
         let topic = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".");
-        let key = Record::new(table, table.key().iter().copied(), options, options.key_schemas);
+        let key = Record::new(table, table.listed_key().iter().copied(), options, options.key_schemas);
         let row = Record::new(table, 0..table.columns().len(), options, options.value_schemas);
         let opening = |wanted: bool, schema: String| {
             if wanted { format!(r#"{{"schema":{schema},"payload":"#) } else { String::new() }
@@ -74,7 +74,7 @@ impl Prepared {
     #[inline]
     fn address(&mut self, change: Change<'_>, out: &mut Messages) -> Result<()> {
         out.address(&self.topic, |out| {
-            if let Some(row) = change.row().filter(|_| !change.table().key().is_empty()) {
+            if let Some(row) = change.row().filter(|_| !change.table().listed_key().is_empty()) {
                 self.key_wrapping.0.write(out);
                 self.key.write_key(row, change.before(), out)?;
                 self.key_wrapping.1.write(out);
@@ -157,7 +157,7 @@ impl Writer for Debezium {
         })?;
         prepared.address(change, out)?;
         // Without a key, a tombstone would have nothing to erase.
-        if change.kind() == ChangeKind::Delete && self.options.tombstones && !table.key().is_empty() {
+        if change.kind() == ChangeKind::Delete && self.options.tombstones && !table.listed_key().is_empty() {
             out.push_tombstone(Image::Before);
             prepared.address(change, out)?;
         }

@@ -71,7 +71,9 @@ impl Images {
                 });
             }
         }
-        if operation.kind == ChangeKind::Update && operation.before.is_none() {
+        let is_key_in_doubt = shape.table.key() != shape.table.listed_key();
+        let says_nothing = |before: &Object<'_>| is_key_in_doubt && before.0.is_empty();
+        if operation.kind == ChangeKind::Update && operation.before.as_ref().is_none_or(says_nothing) {
             self.do_without_old_row(&shape.table, options)?;
         }
         Ok(())
@@ -163,9 +165,9 @@ impl Images {
     }
 
     /// Gives each image of an update the key columns that only the other has. Tells whether the
-    /// keys then differ.
+    /// keys then differ. A key in doubt counts: a delete and an insert are right with or without it.
     fn complete_keys(&mut self, table: &Table) -> bool {
-        for &index in table.key() {
+        for &index in table.listed_key() {
             match (&mut self.before[index], &mut self.after[index]) {
                 (lacking @ Cell::Absent, other) | (other, lacking @ Cell::Absent) => {
                     lacking.clone_from(other)
@@ -173,7 +175,10 @@ impl Images {
                 _ => {}
             }
         }
-        table.key().iter().any(|&index| self.datum(&self.before[index]) != self.datum(&self.after[index]))
+        table
+            .listed_key()
+            .iter()
+            .any(|&index| self.datum(&self.before[index]) != self.datum(&self.after[index]))
     }
 
     fn store(&self, cells: &[Cell], batch: &mut BatchBuilder) -> RowId {

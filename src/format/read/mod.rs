@@ -217,7 +217,7 @@ impl MessageReader {
             Some(names) => names.iter().map(String::as_str).collect(),
             None => operation.key.iter().map(|name| &**name).collect(),
         };
-        let shape = tables.shape(name, operation.names(), &key, options)?;
+        let shape = tables.shape(name, &operation, &key, options)?;
         reading.size += 16 * shape.table.columns().len();
         let mut bad_field = |error| {
             if options.on_error != OnError::NullField {

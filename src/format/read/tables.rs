@@ -2,13 +2,19 @@
 //!
 //! With `schema.fields` every table has those columns. Without, a table has every column that its
 //! messages have named, in the order first seen, and one that a message leaves out is absent.
+//!
+//! GoldenGate lists every column in `primary_keys` for a table without a key, whose rows may be equal
+//! or hold NULL. So a listed key is in doubt until something shows that the table has more columns.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use chrono_tz::Tz;
+
 use super::ReadOptions;
+use super::operation::Operation;
 use super::options::untyped;
-use crate::model::{Column, Error, Pattern, Result, Table, TableName};
+use crate::model::{ChangeKind, Column, ColumnType, Error, Pattern, Position, Result, Table, TableName};
 
 /// The most columns that one operation may name. The servers allow 1,600, and Oracle 4,096.
 pub const MAX_COLUMNS: usize = 4096;
@@ -30,9 +36,22 @@ pub struct Shape {
     is_included: bool,
     /// The key as messages name it.
     key: Vec<String>,
+    /// For each column, whether it is in the key.
+    is_key: Vec<bool>,
+    evidence: Evidence,
     places: HashMap<String, usize>,
     /// By name in lower case, if the columns are declared.
     loose_places: HashMap<String, usize>,
+}
+
+/// What the messages that list a key have shown of it, from the weakest to the strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    /// They were updates and deletes, which may hold only the key.
+    Nothing,
+    /// An insert had no other column.
+    WholeRow,
+    RealKey,
 }
 
 /// The column that a name stands for.
@@ -64,25 +83,26 @@ impl Tables {
         Ok(is_included)
     }
 
-    /// The shape of a table that was just included, with this key and room for these columns.
+    /// The shape of a table that was just included, with this key and room for the operation's columns.
     pub fn shape<'a>(
         &mut self,
         name: &str,
-        columns: impl Iterator<Item = &'a str> + Clone,
+        operation: &'a Operation<'_>,
         key: &[&'a str],
         options: &ReadOptions,
     ) -> Result<&Shape> {
         let shape =
             self.known.get_mut(name).ok_or_else(|| Error::fatal(format!("table {name} is unknown")))?;
-        let named = columns.chain(key.iter().copied());
+        let named = operation.names().chain(key.iter().copied());
         let grows = options.fields.is_empty() && !shape.has_all(named.clone());
         if grows || shape.key != key {
             let mut columns = shape.table.columns().to_vec();
             if grows {
-                let added = new_columns(named.clone().filter(|name| !shape.places.contains_key(*name)))?;
+                let added =
+                    new_columns(named.clone().filter(|name| !shape.places.contains_key(*name)), options)?;
                 if columns.len() + added.len() > MAX_COLUMNS {
                     // Columns that are long gone must not stop a table for good.
-                    columns = new_columns(named)?;
+                    columns = new_columns(named, options)?;
                     shape.places.clear();
                     tracing::warn!(
                         "the messages of table {name} have named over {MAX_COLUMNS} columns, so it starts afresh \
@@ -94,6 +114,9 @@ impl Tables {
             }
             self.made += columns.iter().map(|column| 1 + column.name().len() / 64).sum::<usize>();
             shape.reshape(columns, key, options);
+        }
+        if shape.evidence != Evidence::RealKey && !key.is_empty() {
+            shape.weigh_key(operation, options);
         }
         Ok(shape)
     }
@@ -107,7 +130,15 @@ impl Tables {
 impl Shape {
     fn new(name: TableName, columns: Vec<Column>, is_included: bool, options: &ReadOptions) -> Self {
         let (table, places, loose_places) = (Arc::new(Table::named(&name)), HashMap::new(), HashMap::new());
-        let mut shape = Self { table, is_included, key: Vec::new(), places, loose_places };
+        let mut shape = Self {
+            table,
+            is_included,
+            key: Vec::new(),
+            is_key: Vec::new(),
+            evidence: Evidence::Nothing,
+            places,
+            loose_places,
+        };
         shape.reshape(columns, &[], options);
         shape
     }
@@ -123,12 +154,50 @@ impl Shape {
         let name = self.table.name().clone();
         let place = |name: &&str| Some(self.place(name, 0, &mut String::new())?.index);
         // Part of a key would make different rows look like one.
-        let indexes = key.iter().map(place).collect::<Option<_>>().unwrap_or_else(|| {
+        let indexes: Vec<_> = key.iter().map(place).collect::<Option<_>>().unwrap_or_else(|| {
             tracing::warn!("table {name} is read without a key, since schema.fields lacks part of {key:?}");
             Vec::new()
         });
+        self.is_key = vec![false; columns.len()];
+        indexes.iter().for_each(|&index| self.is_key[index] = true);
         self.table = Arc::new(Table::new(name, columns, indexes));
-        self.key = key.iter().map(|&name| name.into()).collect();
+        if self.key != key {
+            (self.key, self.evidence) = (key.iter().map(|&name| name.into()).collect(), Evidence::Nothing);
+        }
+    }
+
+    /// Puts the key in doubt, or takes it out.
+    fn weigh_key(&mut self, operation: &Operation<'_>, options: &ReadOptions) {
+        // Only this crate writes such a position, and it lists no key where there is none.
+        let is_ours = operation.pos.as_deref().and_then(Position::from_digits).is_some();
+        let mut lowered = String::new();
+        let is_all_key = operation.names().try_fold(0, |likely, name| {
+            self.place(name, likely, &mut lowered)
+                .filter(|place| self.is_key[place.index])
+                .map(|place| place.index + 1)
+        });
+        let shown = match operation.kind {
+            _ if options.key.is_some() || is_ours || is_all_key.is_none() => Evidence::RealKey,
+            ChangeKind::Insert => Evidence::WholeRow,
+            _ => Evidence::Nothing,
+        };
+        let (name, key) = (self.table.name(), self.table.listed_key());
+        if shown == Evidence::WholeRow && self.evidence < shown {
+            tracing::info!(
+                "table {name} lists every column in primary_keys, as GoldenGate does where there is no key, so \
+                 it may hold equal rows. If that is a real key, name it in schema.primaryKey.columnNames"
+            );
+        }
+        self.evidence = self.evidence.max(shown);
+        let is_in_doubt = match self.evidence {
+            Evidence::Nothing => options.fields.len() <= key.len(),
+            Evidence::WholeRow => true,
+            Evidence::RealKey => false,
+        };
+        if is_in_doubt != self.table.key().is_empty() && !key.is_empty() {
+            let table = Table::new(name.clone(), self.table.columns().to_vec(), key.to_vec());
+            self.table = Arc::new(table.with_key_in_doubt(is_in_doubt));
+        }
     }
 
     /// `likely` is where the column is if the message has them in the table's order.
@@ -154,10 +223,11 @@ impl Shape {
 }
 
 /// A column for each different name.
-fn new_columns<'a>(names: impl Iterator<Item = &'a str>) -> Result<Vec<Column>> {
+fn new_columns<'a>(names: impl Iterator<Item = &'a str>, options: &ReadOptions) -> Result<Vec<Column>> {
+    let ty = ColumnType { zone: Some(options.time_zone).filter(|&zone| zone != Tz::UTC), ..untyped() };
     let mut seen = HashSet::new();
     let names = names.filter(|name| seen.insert(*name)).take(MAX_COLUMNS + 1);
-    let columns: Vec<_> = names.map(|name| Column::new(name, untyped())).collect();
+    let columns: Vec<_> = names.map(|name| Column::new(name, ty.clone())).collect();
     if columns.len() > MAX_COLUMNS {
         return Err(Error::fatal(format!("the row has over {MAX_COLUMNS} columns")));
     }

@@ -20,7 +20,7 @@ const MAX_DIMENSIONS: usize = 6;
 const MAX_GROWTH: usize = 4 << 20;
 
 /// As [`write()`], for a value as this crate's own formats spell it.
-pub fn write_server_text(json: &[u8], ty: &ColumnType, out: &mut Vec<u8>) -> Option<()> {
+pub fn write_server_text(json: &[u8], ty: &ColumnType, zone: Tz, out: &mut Vec<u8>) -> Option<()> {
     static WARNING: Once = Once::new();
     let json = serde_json::from_slice(json).ok()?;
     if ty.spelling == Spelling::Binary && connect::may_be_hex(json) {
@@ -31,7 +31,7 @@ pub fn write_server_text(json: &[u8], ty: &ColumnType, out: &mut Vec<u8>) -> Opt
             );
         });
     }
-    write(json, ty, Encoding::Plain, Tz::UTC, out)
+    write(json, ty, Encoding::Plain, zone, out)
 }
 
 /// `json` is not null.

@@ -1,5 +1,6 @@
 //! Reads the options of the `Opengauss-CDC` and `Postgres-CDC` sources.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::decode::Plugin;
@@ -130,7 +131,7 @@ fn endpoint(options: &Options, tables: Option<&TableSelection>) -> Option<Endpoi
 }
 
 fn table_configs(options: &Options, job: Option<(&TableSelection, &Endpoint)>) -> Vec<TableConfig> {
-    let mut configs: Vec<TableConfig> = Vec::new();
+    let (mut configs, mut configured) = (Vec::new(), HashSet::new());
     for item in options.get("table-names-config").blocks() {
         let setting = item.get("table").required();
         let primary_keys = item.get("primaryKeys").list().unwrap_or_default();
@@ -139,16 +140,16 @@ fn table_configs(options: &Options, job: Option<(&TableSelection, &Endpoint)>) -
         if table.database.is_empty() {
             table.database.clone_from(&endpoint.database);
         }
-        if let Some(twice) =
-            (1..primary_keys.len()).find(|&at| primary_keys[..at].contains(&primary_keys[at]))
-        {
-            item.error(format_args!("`primaryKeys` lists {} twice", primary_keys[twice]));
+        let mut seen = HashSet::new();
+        if let Some(twice) = primary_keys.iter().find(|&name| !seen.insert(name)) {
+            item.error(format_args!("`primaryKeys` lists {twice} twice"));
         }
-        if configs.iter().any(|config| config.table == table) {
+        if configured.contains(&table) {
             setting.error(format_args!("names {table} a second time; merge the two entries"));
         } else if table.database != endpoint.database || !tables.matches(&table).unwrap_or(true) {
             setting.ignored(format_args!("the job does not capture {table}"));
         } else {
+            configured.insert(table.clone());
             configs.push(TableConfig { table, primary_keys, split_column });
         }
     }

@@ -4,7 +4,7 @@ use super::*;
 use crate::format::{DecimalMode, Format, FormatOptions, OggStyle};
 use crate::job::format::time_zone::time_zone;
 use crate::job::{MetadataKey, SinkKind, Template};
-use crate::model::{Column, ColumnType, Spelling, Table, TableName};
+use crate::model::{Column, ColumnType, Table, TableName};
 
 fn format_of(job: &Job, sink: usize) -> &FormatOptions {
     match &job.sinks[sink].kind {
@@ -116,12 +116,7 @@ fn offsets_count_eastwards_as_in_java() {
 
 #[test]
 fn templates_are_filled_from_the_table() {
-    let ty = ColumnType {
-        name: "int4".to_owned(),
-        modifier: -1,
-        spelling: Spelling::Integer,
-        array_delimiter: None,
-    };
+    let ty = ColumnType::new("int4", -1);
     let columns = ["a,b", "c", "d"].map(|name| Column::new(name, ty.clone())).to_vec();
     let table = Table::new(TableName::new("db", "", "${schema_name}"), columns, vec![1, 0]);
     let fill = |text: &str| Template::new(text).fill(&table);

@@ -42,6 +42,13 @@ impl Mapping {
         places: &[Option<usize>],
         mut key: Vec<usize>,
     ) -> Result<Self> {
+        // Messages cannot tell a key of every column from none, but the target's index can.
+        let listed: Option<Vec<_>> = source.listed_key().iter().map(|&column| places[column]).collect();
+        if key.is_empty()
+            && listed.is_some_and(|listed| !listed.is_empty() && target.uniqueness(listed.into_iter()).0)
+        {
+            key = source.listed_key().to_vec();
+        }
         key.sort_unstable();
         let mut fields = Vec::new();
         for (index, (column, place)) in source.columns().iter().zip(places).enumerate() {

@@ -18,7 +18,8 @@ impl<'a> Step<'a> {
     /// The images of a change of key that leaves values out, which only the old row has.
     pub fn partial_move(&self) -> Option<(Row<'a>, Image<'a>)> {
         let (before, after) = self.vacated.or(self.change.before()).zip(self.change.after())?;
-        let moves = self.vacated.is_some() || changes_key(&self.mapping, before, after);
+        let moves = self.vacated.is_some() && !self.mapping.key.is_empty()
+            || changes_key(&self.mapping, before, after);
         let moved = moves.then(|| Image::updated(before, after))?;
         (self.mapping.may_lack_columns || !moved.is_complete()).then_some((before, moved))
     }
@@ -26,7 +27,7 @@ impl<'a> Step<'a> {
     /// The old image of an update or a delete that has neither a key nor every value.
     pub fn partial_match(&self) -> Option<Row<'a>> {
         let lacks_columns = self.mapping.key.is_empty() && self.mapping.may_lack_columns;
-        self.change.before().filter(|&before| lacks_columns || self.is_keyless_part(before))
+        self.vacated.or(self.change.before()).filter(|&before| lacks_columns || self.is_keyless_part(before))
     }
 
     fn is_keyless_part(&self, row: Row<'_>) -> bool {
@@ -38,7 +39,6 @@ impl<'a> Step<'a> {
     fn completes(&self, earlier: &Self) -> bool {
         (earlier.change.kind(), self.change.key_change()) == (ChangeKind::Delete, Some(KeyChange::New))
             && Arc::ptr_eq(&earlier.mapping, &self.mapping)
-            && !self.mapping.key.is_empty()
     }
 }
 
@@ -56,6 +56,15 @@ impl<'a> Runs<'a> {
         let mut step = Step { mapping, change, vacated: None };
         step.vacated =
             self.open.last().filter(|last| step.completes(last)).and_then(|last| last.change.before());
+        // Without a key, the old half of a partial row stands alone. Together they are one update.
+        if self.open.is_empty()
+            && let Some([old]) = self.ended.last().map(Vec::as_slice)
+            && step.completes(old)
+            && let Some(before) = old.partial_match()
+        {
+            step.vacated = Some(before);
+            self.ended.pop();
+        }
         let moves = step.partial_move().is_some();
         if moves && step.vacated.is_some() {
             self.open.pop();

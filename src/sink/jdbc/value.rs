@@ -129,8 +129,10 @@ impl Codec {
     fn convert_json(&self, json: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let mut text = Vec::new();
         let is_array = self.to.array_delimiter.is_some() && json.starts_with(b"[");
-        let spelling = if is_array || self.to.spelling == Spelling::Binary {
-            write_server_text(json, &self.to, &mut text).map(|()| self.to.spelling)
+        let zone = self.from.zone.filter(|_| self.to.spelling == Spelling::TimestampTz);
+        let is_zoned = zone.is_some() && self.to.array_delimiter.is_none();
+        let spelling = if is_array || is_zoned || self.to.spelling == Spelling::Binary {
+            write_server_text(json, &self.to, zone.unwrap_or_default(), &mut text).map(|()| self.to.spelling)
         } else {
             let spelling = match json {
                 b"true" | b"false" => Spelling::Bool,

@@ -26,7 +26,7 @@ impl Route {
             })
         };
         let key_columns = match options.key_fields.as_slice() {
-            [] => table.key().to_vec(),
+            [] => table.listed_key().to_vec(),
             fields => {
                 fields.iter().flat_map(|field| field.fill_list(table)).map(column).collect::<Result<_>>()?
             }

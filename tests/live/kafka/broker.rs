@@ -41,7 +41,7 @@ impl Broker {
         }
     }
 
-    /// tansu cannot end a transaction.
+    /// Needs no peer, and can end a transaction, which tansu cannot.
     pub fn with_transactions() -> Self {
         Self::named().unwrap_or_else(|| Self::Mock(Mock::with(&[(CHECKPOINTS, 1)])))
     }

@@ -7,13 +7,15 @@ use super::broker::{Broker, JobFile, ogg_block};
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
-    let cases = [
+    vec![
         case!(a_partial_change_of_a_keyless_table_finds_its_row_or_stops, To::Same),
         case!(a_partial_change_of_a_keyless_table_finds_its_row_or_stops, To::MySql).needs(MySql::PEER),
         case!(a_partial_change_of_key_keeps_the_other_columns, To::Same),
         case!(a_partial_change_of_key_keeps_the_other_columns, To::MySql).needs(MySql::PEER),
-    ];
-    cases.into_iter().map(|case| case.needs(Peer::Kafka)).collect()
+        case!(a_key_of_every_column_may_be_none_or_real, To::Same),
+        case!(a_key_of_every_column_may_be_none_or_real, To::MySql).needs(MySql::PEER),
+        case!(a_local_time_is_in_the_servers_zone),
+    ]
 }
 
 const SCHEMAS: [&str; 2] = ["", "schema { fields { id = int, status = string, name = string } }"];
@@ -54,7 +56,7 @@ impl<'a> Route<'a> {
 }
 
 async fn a_partial_change_of_a_keyless_table_finds_its_row_or_stops(server: Server, to: To) {
-    let broker = Broker::start().await;
+    let broker = Broker::with_transactions();
     for schema in SCHEMAS {
         let route = Route::new(&broker, Target::new(&server, to).await, "int", schema, "").await;
         let twin = json!({"id": 1, "status": "new", "name": "Ann"});
@@ -79,7 +81,7 @@ async fn a_partial_change_of_a_keyless_table_finds_its_row_or_stops(server: Serv
 }
 
 async fn a_partial_change_of_key_keeps_the_other_columns(server: Server, to: To) {
-    let broker = Broker::start().await;
+    let broker = Broker::with_transactions();
     // The messages' key, and the sink's: the same, only the sink's, and one that does not change.
     let keys: [(&[&str], &str); 3] =
         [(&["id"], ""), (&[], "primary_keys = [id]"), (&["id"], "primary_keys = [status]")];
@@ -97,4 +99,42 @@ async fn a_partial_change_of_key_keeps_the_other_columns(server: Server, to: To)
             .expect(key, json!([["D", row(3)], ["I", null, {"id": 4, "status": "old"}]]), &["4|old|NULL"])
             .await;
     }
+}
+
+async fn a_key_of_every_column_may_be_none_or_real(server: Server, to: To) {
+    let (broker, all) = (Broker::with_transactions(), ["id", "status", "name"]);
+    for schema in SCHEMAS {
+        let route = Route::new(&broker, Target::new(&server, to).await, "int", schema, "").await;
+        let row = |status: &str| json!({"id": 1, "status": status, "name": null});
+        let insert = json!(["I", null, row("new")]);
+        route.expect(&all, json!([insert, insert, insert]), &["1|new|NULL"; 3]).await;
+        let changes = json!([["D", row("new")], ["U", row("new"), row("paid")]]);
+        route.expect(&all, changes, &["1|new|NULL", "1|paid|NULL"]).await;
+
+        // A real key, of which a run at first sees nothing else. Only an index can tell a repeat.
+        for id in ["int PRIMARY KEY", "int"] {
+            let route = Route::new(&broker, Target::new(&server, to).await, id, schema, "").await;
+            let insert = |id: u32| json!(["I", null, {"id": id, "status": "new", "name": "Ann"}]);
+            route.expect(&["id"], json!([insert(1), insert(2)]), &["1|new|Ann", "2|new|Ann"]).await;
+            let changes = json!([["D", {"id": 1}], ["U", {"id": 2}, {"id": 3}], insert(4), ["U", null, {"id": 4, "name": "Bo"}]]);
+            route.expect(&["id"], changes, &["3|new|Ann", "4|new|Bo"]).await;
+            if id != "int" {
+                let twice = json!([["I", null, {"id": 5}], ["I", null, {"id": 5}]]);
+                route.expect(&["id"], twice, &["3|new|Ann", "4|new|Bo", "5|NULL|NULL"]).await;
+            }
+        }
+    }
+}
+
+async fn a_local_time_is_in_the_servers_zone(server: Server) {
+    let (broker, target) = (Broker::with_transactions(), Target::new(&server, To::Same).await);
+    let route = Route::new(&broker, target, "int", "server-time-zone = Asia/Shanghai", "").await;
+    route.target.execute("ALTER TABLE t ADD seen timestamptz, ADD wall timestamp").await;
+    let row =
+        |id: u32, seen: &str| json!(["I", null, {"id": id, "seen": seen, "wall": "2024-03-09 08:05:00"}]);
+    route.send(&["id"], json!([row(1, "2024-03-09 08:05:00"), row(2, "2024-03-09 00:05:00Z")]));
+    route.job.catch_up().await;
+    let right =
+        "SELECT count(*) FROM t WHERE seen = '2024-03-09 00:05:00+00' AND wall = '2024-03-09 08:05:00'";
+    assert_eq!(route.target.rows(right).await, ["2"]);
 }

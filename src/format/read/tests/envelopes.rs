@@ -242,3 +242,31 @@ fn a_relayed_change_of_key_is_known_by_its_one_position() {
     let halves: Vec<_> = batch.changes().map(|change| change.key_change()).collect();
     assert_eq!(halves, [Some(crate::KeyChange::Old), Some(crate::KeyChange::New)]);
 }
+
+#[test]
+fn a_key_of_every_column_counts_as_none_and_is_relayed_as_it_was() {
+    let message = |rest: &str| format!(r#"{{"table":"t","primary_keys":["B","A"],{rest}}}"#);
+    let widths = |options, messages: &[&str]| {
+        let input: String = messages.iter().map(|rest| message(rest)).collect();
+        let batch = Reader::new(Format::OggJson, options).unwrap().read(input.as_bytes()).unwrap();
+        batch.changes().map(|change| change.table().key().len()).collect::<Vec<_>>()
+    };
+    let (whole, wider) =
+        (r#""op_type":"I","after":{"A":1,"B":2}"#, r#""op_type":"I","after":{"A":1,"B":2,"C":3}"#);
+    let delete = r#""op_type":"D","before":{"A":1,"B":2}"#;
+    assert_eq!(widths(&[], &[delete, whole, delete]), [0, 0, 0]);
+    assert_eq!(widths(&[], &[delete, wider, delete, whole]), [0, 2, 2, 2]);
+    assert_eq!(widths(&[], &[&format!(r#""pos":"{}",{whole}"#, "0".repeat(32))]), [2]);
+    assert_eq!(widths(&[("schema.primaryKey.columnNames", "A,B")], &[whole]), [2]);
+    assert_eq!(widths(&[("schema.primaryKey.columnNames", "[]")], &[wider]), [0]);
+    let declared = [("schema.fields.a", "int"), ("schema.fields.b", "int"), ("schema.fields.d", "int")];
+    assert_eq!(widths(&declared[..2], &[delete, whole, wider]), [0, 0, 2]);
+    assert_eq!(widths(&declared, &[delete, whole]), [2, 0]);
+
+    let relayed = convert(Format::OggJson, Format::OggJson, &[], message(whole).as_bytes()).lines;
+    assert_mentions(&relayed[0], &[r#""primary_keys":["B","A"]"#]);
+    for before in ["", r#""before":{},"#] {
+        let update = message(&format!(r#""op_type":"U",{before}"after":{{"A":1,"B":2}}"#));
+        assert_mentions(&ogg(&[], &update).error(), &["no `before`"]);
+    }
+}
