@@ -9,6 +9,8 @@ use crate::model::{Pattern, PatternSet, Result, TableName};
 #[derive(Clone, Debug)]
 pub struct TableSelection {
     named: Vec<TableName>,
+    /// The same names to look up, once they have their database.
+    placed: BTreeSet<TableName>,
     pattern: Option<Pattern>,
     schemas: Option<Vec<String>>,
 }
@@ -24,7 +26,7 @@ impl TableSelection {
         match &self.pattern {
             Some(pattern) => Ok(self.allows_schema(table) && pattern.matches(&table.to_string())?),
             None if self.named.is_empty() => Ok(self.schemas.is_some() && self.allows_schema(table)),
-            None => Ok(self.named.contains(table)),
+            None => Ok(self.placed.contains(table)),
         }
     }
 
@@ -37,8 +39,12 @@ impl TableSelection {
         let (names, pattern) = (options.get("table-names"), options.get("table-pattern"));
         let is_strict = options.get("schema-name").is_given();
         let schemas = options.any(&["schema-name", "schema-names"]);
-        let mut selection =
-            Self { named: Vec::new(), pattern: pattern.parse(Pattern::new), schemas: schemas.list() };
+        let mut selection = Self {
+            named: Vec::new(),
+            placed: BTreeSet::new(),
+            pattern: pattern.parse(Pattern::new),
+            schemas: schemas.list(),
+        };
         match (names.is_given(), pattern.is_given()) {
             (true, true) => pattern.error("and `table-names` are both given; keep one"),
             (false, false) if schemas.is_given() => {
@@ -79,10 +85,10 @@ impl TableSelection {
     }
 
     pub(in crate::job) fn place_in(&mut self, database: &str) {
-        let mut seen = BTreeSet::new();
+        self.placed.clear();
         self.named.retain_mut(|name| {
             database.clone_into(&mut name.database);
-            seen.insert(name.clone())
+            self.placed.insert(name.clone())
         });
     }
 
