@@ -34,6 +34,7 @@ The first SIGINT or SIGTERM checkpoints and exits. A second exits at once.";
 const RESNAPSHOT_EXAMPLES: &str = "\
 Examples:
   gauss-cdc resnapshot orders.conf public.orders
+  gauss-cdc resnapshot orders.conf '*'
   gauss-cdc resnapshot --url opengauss://cdc@db/shop --table public.orders public.orders
 
 A truncate comes before the rows. The command refuses a job whose format cannot mark one.";

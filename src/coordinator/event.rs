@@ -102,6 +102,8 @@ pub enum Event {
     /// The read is to be tried again.
     ReadFailed(ReadId),
 
+    /// Answers [`wants_review`](super::Coordinator::wants_review).
+    ReviewDue,
     CheckpointDue,
     /// Answers [`Decision::Checkpoint`].
     Checkpointed(Scope),

@@ -189,9 +189,8 @@ impl Coordinator {
             }
             Event::Replayed { read, batch } => self.deliver_spooled(read, batch)?,
             Event::ReadFailed(read) => self.retry_read(read),
+            Event::ReviewDue => self.review()?,
             Event::CheckpointDue => {
-                self.forget_what_is_passed();
-                self.end_reloads()?;
                 self.review()?;
                 self.output.push(Decision::Checkpoint(self.checkpoint_scope()));
             }

@@ -200,6 +200,10 @@ impl SinkProgress for Progress {
         short
     }
 
+    fn forget_destinations(&mut self) {
+        self.tables_mut().for_each(|table| (table.destination, table.is_staged) = (Some(0), false));
+    }
+
     fn complete_from(&mut self, stored: &Self) {
         for (name, known) in stored.tables() {
             let Some(table) = self.table_mut(&name).filter(|table| table.oid == known.oid) else { continue };

@@ -12,8 +12,8 @@ use super::{Coordinator, Decision, TableFacts, shapes};
 use crate::model::{BatchBuilder, ChangeKind, Result, Shape, Table, TableName};
 
 impl Coordinator {
-    /// Whether a checkpoint should come early, since a review waits for it.
-    pub fn wants_checkpoint(&self) -> bool {
+    /// Whether something waits for the next pause between two transactions.
+    pub fn wants_review(&self) -> bool {
         self.owes_review && self.position >= Some(self.horizon) && self.rereads.is_idle()
     }
 
@@ -121,8 +121,10 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Between two transactions, settles what waited for the stream to pass the last survey.
+    /// Between two transactions, settles what waited for the stream to pass a cut or the last survey.
     pub(super) fn review(&mut self) -> Result<()> {
+        self.forget_what_is_passed();
+        self.end_reloads()?;
         if !self.owes_review || self.position < Some(self.surveyed) {
             return Ok(());
         }

@@ -33,6 +33,9 @@ pub trait SinkProgress: Clone + Default + PartialEq + Send + Sync + Serialize + 
         self.clone()
     }
 
+    /// Has every table count as going to a new destination.
+    fn forget_destinations(&mut self) {}
+
     /// Takes what [`abridged`](Self::abridged) left out from the job's state, as far as that is current.
     fn complete_from(&mut self, _stored: &Self) {}
 }

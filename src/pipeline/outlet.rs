@@ -124,18 +124,25 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
         }
 
         let in_state = stored.as_ref().and_then(|entry| entry.progress().ok());
-        let entry = match (own.and_then(|mut ledger| ledger.sinks.remove(id)), stored) {
+        let own = own.and_then(|mut ledger| ledger.sinks.remove(id));
+        let is_lost =
+            own.is_none() && open.capabilities.transactional && stored.as_ref().is_some_and(|it| it.in_sink);
+        let entry = match (own, stored) {
             // The sink has run without its transactions since it stored that.
             (Some(own), Some(stored)) if stored.sequence > own.sequence && !stored.in_sink => Some(stored),
-            (None, Some(stored)) if stored.in_sink && open.capabilities.transactional => {
-                return Err(Error::fatal(format!(
-                    "{place} has lost its checkpoint, so what it holds is unknown. If its destination has changed, \
-                     change it back. {START_OVER}"
-                )));
-            }
             (own, stored) => own.or(stored),
         };
         let mut progress = entry.as_ref().map_or_else(|| Ok(P::default()), Entry::progress)?;
+        let can_refill =
+            open.capabilities.keeps_copy && self.job.database().is_some_and(|it| it.startup.reads_tables());
+        if is_lost && !can_refill {
+            return Err(Error::fatal(format!(
+                "{place} has lost its checkpoint, so what it holds is unknown. If its destination has changed, \
+                 change it back. {START_OVER}"
+            )));
+        } else if is_lost {
+            progress.forget_destinations();
+        }
         in_state.iter().for_each(|in_state| progress.complete_from(in_state));
         if let Some(Entry { sequence, in_sink, .. }) = entry {
             self.ledger.sinks.insert(id.clone(), Entry::new(sequence, in_sink, &progress)?);

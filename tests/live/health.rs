@@ -22,6 +22,16 @@ async fn watched(job: &Job) -> (Running, Monitor) {
     (process, monitor)
 }
 
+async fn wait_for_lag(monitor: &Monitor) {
+    eventually("the lag to grow", async || {
+        let metrics = monitor.get("/metrics").await;
+        let lag =
+            metrics.lines().find_map(|line| line.strip_prefix("gauss_cdc_lag_seconds ")?.parse::<f64>().ok());
+        lag > Some(2.0)
+    })
+    .await;
+}
+
 fn jdbc(server: &Server, database: &str) -> String {
     let Server { host, port, user, password, .. } = server;
     format!(
@@ -40,6 +50,7 @@ async fn a_target_that_is_down_is_blamed_until_it_is_back(server: Server) {
     db.execute("INSERT INTO t VALUES (2)").await;
     monitor.wait_for("/health", "a sink is failing").await;
     process.wait_for_log("retry 2 of 15").await;
+    wait_for_lag(&monitor).await;
     let health = monitor.get("/health").await;
     assert!(health.starts_with("HTTP/1.1 503") && !health.contains("source"), "{health}");
     proxy.refuse(false);
@@ -73,6 +84,7 @@ async fn an_open_transaction_that_holds_up_the_slot_is_named(server: Server) {
     elsewhere.execute("START TRANSACTION; CREATE TABLE other (id int)").await;
     let (mut process, monitor) = watched(&job).await;
     monitor.wait_for("/health", &format!("open write transactions to end: pid {pid}")).await;
+    wait_for_lag(&monitor).await;
     let names_it = |status: serde_json::Value| status["waiting"].to_string().contains(&format!("pid {pid}"));
     process.wait_until("the wait in the status", async |_| names_it(status(&job).await)).await;
     elsewhere.execute("COMMIT").await;

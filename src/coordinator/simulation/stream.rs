@@ -81,8 +81,10 @@ impl Host {
                 let Some(event) = stream.news.pop_front() else { break };
                 self.report(stream, event)?;
             }
-            if self.rng.u8(..5) == 0 || self.coordinator.wants_checkpoint() {
+            if self.rng.u8(..5) == 0 {
                 self.report(stream, Event::CheckpointDue)?;
+            } else if self.coordinator.wants_review() {
+                self.report(stream, Event::ReviewDue)?;
             }
             if self.coordinator.is_caught_up() && stream.position == self.database.wal_end {
                 self.compare()?;

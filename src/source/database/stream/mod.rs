@@ -105,6 +105,8 @@ impl<'a, 'b> Follower<'a, 'b> {
             if self.is_checkpoint_due() {
                 self.checkpoint().await?;
                 self.feed.request_keepalive();
+            } else if self.to.driver.coordinator.wants_review() {
+                self.to.handle(Event::ReviewDue).await?;
             }
             if self.is_finished() {
                 return Ok(());
@@ -131,7 +133,6 @@ impl<'a, 'b> Follower<'a, 'b> {
 
     fn is_checkpoint_due(&self) -> bool {
         Instant::now() >= self.to.driver.outlet.checkpoint_due()
-            || self.to.driver.coordinator.wants_checkpoint()
     }
 
     fn is_finished(&self) -> bool {
@@ -144,7 +145,10 @@ impl<'a, 'b> Follower<'a, 'b> {
     /// Whether something is waiting for the end of a transaction.
     fn wants_pause(&self) -> bool {
         let has_news = || self.to.rereads.has_news() || self.to.monitor.has_news();
-        self.is_finished() || self.is_checkpoint_due() || (Instant::now() >= self.turn_ends && has_news())
+        self.is_finished()
+            || self.is_checkpoint_due()
+            || self.to.driver.coordinator.wants_review()
+            || (Instant::now() >= self.turn_ends && has_news())
     }
 
     async fn wait(&mut self) -> Result<()> {
