@@ -14,10 +14,14 @@ SELECT a.attname,
        typed.typmod,
        e.typdelim,
        coalesce({generated}, false),
-       a.atthasdef OR {identity}
+       a.atthasdef OR {identity} IN ('a', 'd'),
+       a.attnotnull,
+       {identity} = 'a',
+       coalesce({folds}, false)
 FROM typed
 JOIN pg_catalog.pg_type t ON t.oid = typed.typid AND t.typtype <> 'd'
 JOIN pg_catalog.pg_attribute a ON a.attrelid = $1 AND a.attnum = typed.attnum
 LEFT JOIN pg_catalog.pg_type e ON e.oid = t.typelem AND e.typarray = t.oid
 LEFT JOIN pg_catalog.pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
+LEFT JOIN pg_catalog.pg_collation c ON c.oid = a.attcollation
 ORDER BY a.attnum

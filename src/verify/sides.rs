@@ -77,7 +77,7 @@ impl<'a> Sides<'a> {
         mut on_source: impl FnMut(ScannedRow<'_>) + Send,
         mut on_target: impl FnMut(ScannedRow<'_>) + Send,
     ) -> Result<()> {
-        let Self { source, tables, target, name, mappings } = self;
+        let Self { source, tables, target, mappings, .. } = self;
         let sources = async {
             for (table, mapping) in tables.iter().zip(&*mappings) {
                 let names: Vec<_> =
@@ -97,7 +97,7 @@ impl<'a> Sides<'a> {
             let visit = &mut |values: &[Datum<'_>]| {
                 on_target(ScannedRow { digest: digester.of_target(values), mapping, values })
             };
-            target.scan(name, &columns, visit).await
+            target.scan(&mapping.own, &columns, visit).await
         };
         tokio::try_join!(sources, target).map(drop)
     }

@@ -2,6 +2,7 @@
 
 use super::jdbc_address::Naming;
 use crate::job::{Endpoint, Inherited, JdbcAddress, Options, SourceSpec, Template};
+use crate::model::TableName;
 
 /// The `Jdbc` sink.
 #[derive(Clone, Debug)]
@@ -9,6 +10,10 @@ pub struct JdbcSink {
     pub address: JdbcAddress,
     /// The job's source, if that is a database.
     pub source: Option<Endpoint>,
+    /// The tables whose key the source's `primaryKeys` names.
+    pub declared_keys: Vec<TableName>,
+    /// The source's `schema-changes.enabled`.
+    pub follows_schema: bool,
     /// The user's own statement, run instead of generated ones.
     pub query: Option<Template>,
     /// The target's schema; on MySQL, its database. `None` is the connection's default.
@@ -27,6 +32,10 @@ pub struct JdbcSink {
     pub exactly_once: bool,
     /// Whether an empty value may become NULL on a server that cannot tell the two apart.
     pub empty_as_null: bool,
+    /// `None` silences the target's triggers only along with its foreign keys.
+    pub fire_triggers: Option<bool>,
+    /// Whether a column that the source drops stays in the target.
+    pub keep_dropped_columns: bool,
     pub schema_save_mode: SchemaSaveMode,
     pub data_save_mode: DataSaveMode,
 }
@@ -117,8 +126,21 @@ impl JdbcSink {
         let has_upsert = options.get("compatible_mode").choice(&modes).unwrap_or(true);
         let primary_keys = options.get("primary_keys").list().into_iter().flatten();
         options_without_effect(options);
+        let source = source.and_then(SourceSpec::database);
+        let configs = source.iter().flat_map(|source| &source.table_configs);
+        let follows_schema = source.is_some_and(|source| source.follows_schema);
+        if !follows_schema {
+            options
+                .get("keep_dropped_columns")
+                .ignored_if(true, "the source's `schema-changes.enabled` is not true");
+        }
         Some(Self {
-            source: source.and_then(SourceSpec::database).map(|source| source.endpoint.clone()),
+            source: source.map(|source| source.endpoint.clone()),
+            declared_keys: configs
+                .filter(|it| !it.primary_keys.is_empty())
+                .map(|it| it.table.clone())
+                .collect(),
+            follows_schema,
             query,
             schema: schema.or(schema_in_table),
             table,
@@ -126,9 +148,15 @@ impl JdbcSink {
             case: options.get("field_ide").choice(&CASES).unwrap_or(NameCase::Original),
             create_key: flag("create_index", true),
             native_upsert: flag("enable_upsert", true) && has_upsert,
-            batch_size: options.get("batch_size").number(1..=1_000_000).unwrap_or(1000),
+            // To SeaTunnel, 0 means no limit.
+            batch_size: match options.get("batch_size").number(0..=1_000_000) {
+                Some(0) => usize::MAX,
+                size => size.unwrap_or(1000),
+            },
             exactly_once: exactly_once(options, inherited),
             empty_as_null: flag("empty_as_null", false),
+            fire_triggers: options.get("fire_triggers").boolean(),
+            keep_dropped_columns: flag("keep_dropped_columns", false) && follows_schema,
             schema_save_mode: (options.get("schema_save_mode").choice(&SCHEMA_SAVE_MODES))
                 .unwrap_or(SchemaSaveMode::Create),
             data_save_mode: data_save_mode(options),
@@ -138,7 +166,12 @@ impl JdbcSink {
 
     /// Whether the checkpoint commits with the data whatever the tables are like.
     pub fn keeps_checkpoint(&self) -> bool {
-        self.exactly_once || self.query.is_some()
+        self.exactly_once || self.query.is_some() || self.follows_schema
+    }
+
+    /// Whether the sink alters its tables as the source's change.
+    pub fn alters_tables(&self) -> bool {
+        self.follows_schema && self.query.is_none() && self.schema_save_mode != SchemaSaveMode::Ignore
     }
 
     /// The schema of every target, if that does not depend on the table.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::fold::{Image, Net, fold, require_key};
 use super::form::Field;
-use super::mapping::Mapping;
+use super::mapping::{Mapping, Repeats};
 use super::refusal;
 use super::runs::Step;
 use super::sql::Sql;
@@ -72,10 +72,12 @@ impl Writer<'_> {
     async fn write(&mut self, steps: &[Step<'_>], tactic: Tactic) -> Result<()> {
         if let [step] = steps {
             if step.change.kind() == ChangeKind::Truncate {
-                return self.target.clear(&step.mapping.table, step.mapping.target.can_truncate).await;
+                let cleared = self.target.clear(&step.mapping.own, step.mapping.target.can_truncate).await;
+                return cleared.map_err(|error| refusal::place(error, &step.mapping));
             }
             if let Some((before, after)) = step.partial_move() {
-                return self.move_row(&step.mapping, Image::new(before), after).await;
+                let moved = self.move_row(&step.mapping, Image::new(before), after).await;
+                return moved.map_err(|error| refusal::place(error, &step.mapping));
             }
             if let Some(before) = step.partial_match() {
                 let changed = self.change_match(&step.mapping, before, step.change.after()).await;
@@ -111,7 +113,7 @@ impl Writer<'_> {
 
     async fn put(&mut self, mapping: &Mapping, net: &Net<'_>, tactic: Tactic) -> Result<()> {
         let sql = Sql::new(mapping);
-        if tactic == Tactic::Lift && can_lift(mapping) {
+        if tactic == Tactic::Lift && can_lift(mapping) || self.changes_fixed(mapping, net, tactic).await? {
             self.lift(mapping, net).await?;
         }
         // Updates go first, since they may free a unique value for an insert.
@@ -122,13 +124,39 @@ impl Writer<'_> {
             }
         }
         self.upsert(mapping, &net.upserts).await?;
-        if !(mapping.key.is_empty() || mapping.key_is_unique && tactic == Tactic::Load) {
+        for (fields, images) in by_present_fields(mapping, &net.newcomers) {
+            sql.insert(&fields).load(self.target, self.options.batch_size, &images).await?;
+            if !mapping.key_is_unique
+                && sql.repeated().finds_any(self.target, self.options.batch_size, &images).await?
+            {
+                return Err(refusal::of_repeat(mapping, None));
+            }
+        }
+        if !loads_inserts(mapping, tactic) {
             return self.upsert(mapping, &net.inserts).await;
         }
         for (fields, images) in by_present_fields(mapping, &net.inserts) {
             sql.insert(&fields).load(self.target, self.options.batch_size, &images).await?;
         }
         Ok(())
+    }
+
+    /// Whether a row gets another value in a column that only an insert can set.
+    async fn changes_fixed(&mut self, mapping: &Mapping, net: &Net<'_>, tactic: Tactic) -> Result<bool> {
+        if !mapping.fields.iter().any(|field| field.column.is_fixed) {
+            return Ok(false);
+        }
+        let inserts = net.inserts.iter().filter(|_| !loads_inserts(mapping, tactic));
+        for (fields, images) in
+            by_present_fields(mapping, net.patches.iter().chain(&net.upserts).chain(inserts))
+        {
+            if let Some(query) = Sql::new(mapping).changes_fixed(&fields)
+                && query.finds_any(self.target, self.options.batch_size, &images).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn upsert(&mut self, mapping: &Mapping, images: &[Image<'_>]) -> Result<()> {
@@ -149,7 +177,8 @@ impl Writer<'_> {
         self.target.execute(&lift.create).await?;
         self.run(&lift.fill, &images).await?;
         for (fields, images) in by_present_fields(mapping, images.clone()) {
-            if let Some(update) = lift.copy.update(&fields) {
+            let fields: Vec<_> = fields.into_iter().map(Field::in_copy).collect();
+            if let Some(update) = lift.copy.update(&Vec::from_iter(&fields)) {
                 self.run(&update, &images).await?;
             }
         }
@@ -162,17 +191,19 @@ impl Writer<'_> {
         require_key(mapping, &after)?;
         let sql = Sql::new(mapping);
         let condition = sql.key_condition().render(&before)?;
-        if self.target.query(&format!("SELECT 1 FROM {} WHERE {condition}", mapping.table)).await?.is_empty()
-        {
+        if self.target.query(&format!("SELECT 1 FROM {} WHERE {condition}", mapping.own)).await?.is_empty() {
             warn_of_missing(mapping, 1, 0);
             return if after.is_complete() { self.upsert(mapping, &[after]).await } else { Ok(()) };
         }
         // If a change comes twice, the row is under its new key already. The target may also find
         // the two keys equal.
         let taken = sql.key_condition().render(&after)?;
-        self.target
-            .execute(&format!("DELETE FROM {} WHERE {taken} AND NOT ({condition})", mapping.table))
-            .await?;
+        let in_the_way = format!("DELETE FROM {} WHERE {taken} AND NOT ({condition})", mapping.own);
+        if self.target.execute(&in_the_way).await? > 0
+            && matches!(mapping.repeats, Repeats::Refused | Repeats::RefusedInStream)
+        {
+            return Err(refusal::of_repeat(mapping, Some(after.row)));
+        }
         let update = sql.set_all(&present_fields(mapping, &after).collect::<Vec<_>>()).render(&after)?;
         self.target.execute(&format!("{update} WHERE {condition}")).await.map(drop)
     }
@@ -195,10 +226,10 @@ impl Writer<'_> {
         }
         let action = match after.map(|after| Image::updated(before, after)) {
             Some(new) => sql.set_all(&present_fields(mapping, &new).collect::<Vec<_>>()).render(&new)?,
-            None => format!("DELETE FROM {}", mapping.table),
+            None => format!("DELETE FROM {}", mapping.own),
         };
         let found =
-            self.target.execute(&mapping.dialect.on_one_row(&action, &mapping.table, &condition)).await?;
+            self.target.execute(&mapping.dialect.on_one_row(&action, &mapping.own, &condition)).await?;
         warn_of_missing(mapping, 1, found);
         Ok(())
     }
@@ -206,6 +237,10 @@ impl Writer<'_> {
     async fn run(&mut self, statement: &Statement<'_>, images: &[&Image<'_>]) -> Result<u64> {
         statement.run(self.target, self.options.batch_size, images).await
     }
+}
+
+fn loads_inserts(mapping: &Mapping, tactic: Tactic) -> bool {
+    mapping.key.is_empty() || mapping.key_is_unique && tactic == Tactic::Load
 }
 
 /// A foreign key would take lifting for a real delete.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::ColumnType;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TargetName {
     /// On MySQL, the database.
     pub schema: String,
@@ -21,9 +21,19 @@ impl fmt::Display for TargetName {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TargetTable {
     pub name: TargetName,
+    /// Differs once the table is made anew: its OID, or on MySQL the time of its last DDL.
+    pub stamp: String,
+    /// On MySQL, the collation of a new column.
+    pub collation: String,
+    /// Whether statements need `ONLY` to keep off tables that inherit from it.
+    pub needs_only: bool,
+    pub primary_key: Option<PrimaryKey>,
+    pub triggers: Vec<Trigger>,
+    /// The tables that its foreign keys refer to.
+    pub parents: Vec<TargetName>,
     pub columns: Vec<TargetColumn>,
     /// The columns of each unique index or exclusion constraint; none for one that cannot serve as a
     /// key, because it is partial, deferrable or on an expression.
@@ -37,7 +47,29 @@ pub struct TargetTable {
     pub cascades: bool,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct PrimaryKey {
+    pub name: String,
+    pub columns: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Trigger {
+    pub name: String,
+    pub fires_ordinarily: bool,
+    /// Whether it fires with `session_replication_role = replica`.
+    pub fires_on_replica: bool,
+}
+
 impl TargetTable {
+    pub fn column(&self, name: &str) -> Option<&TargetColumn> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn is_in_primary_key(&self, column: &str) -> bool {
+        self.primary_key.as_ref().is_some_and(|key| key.columns.contains(column))
+    }
+
     /// Whether just these columns have a unique index, and whether there is one that rows with
     /// different keys can collide on.
     pub fn uniqueness(&self, key: impl Iterator<Item = usize>) -> (bool, bool) {
@@ -66,11 +98,35 @@ pub struct TargetColumn {
     pub is_generated: bool,
     /// Whether the server fills it in when it is not written.
     pub is_computed: bool,
+    /// Whether it is `NOT NULL`.
+    pub is_required: bool,
+    /// Whether only an insert can set it, as with `GENERATED ALWAYS AS IDENTITY`.
+    pub is_fixed: bool,
+    /// Whether its collation finds different texts equal, where the dialect does not make up for that.
+    pub folds_text: bool,
+    /// On MySQL, its collation and its comment, which a new definition must repeat.
+    pub collation: String,
+    pub comment: String,
+    /// Empty unless it is an enum.
+    pub labels: BTreeSet<String>,
 }
 
 impl TargetColumn {
     pub fn new(name: &str, ty: ColumnType, declared: &str) -> Self {
         let (name, cast) = (name.to_owned(), declared.to_owned());
-        Self { name, ty, declared: cast.clone(), cast, is_generated: false, is_computed: false }
+        Self {
+            name,
+            ty,
+            declared: cast.clone(),
+            cast,
+            is_generated: false,
+            is_computed: false,
+            is_required: false,
+            is_fixed: false,
+            folds_text: false,
+            collation: String::new(),
+            comment: String::new(),
+            labels: BTreeSet::new(),
+        }
     }
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use super::catalog::{TargetName, TargetTable};
 use super::checkpoint::{self, CheckpointRow};
 use super::evolution::Evolution;
+use super::form::join;
 use super::link::Link;
 use super::mapping::{self, target_name};
-use super::query;
+use super::records::Records;
 use super::tables::{definition_if_allowed, forbids_replay, require_empty, without_foreign_keys};
 use super::target::Target;
+use super::{query, triggers};
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Error, Result, Table};
 use crate::sink::SinkContext;
@@ -22,13 +24,22 @@ pub async fn check(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<()>
     let has_row = checkpoint.load(link.target()).await.map_err(|error| problems.push(error));
     let first_run = context.is_first_run() && has_row.is_ok() && checkpoint.stored().is_none();
     let needs_checkpoint = has_row == Ok(true) || checkpoint::is_required(options);
-    let mut probe = Probe { options, link, first_run, needs_checkpoint };
+    let mut probe = Probe { options, link, first_run, needs_checkpoint, found: Vec::new() };
     for table in context.tables() {
         problems.extend(probe.source(table, context.tables()).await.err());
     }
+    // Only now is it known whether the session is a replica.
+    for table in &probe.found {
+        problems.extend(triggers::report(options, &probe.link, table).err());
+    }
+    if options.follows_schema && options.query.is_none() {
+        let name = Records::name(&checkpoint);
+        let problem = probe.own_table(&name).await.err();
+        problems.extend(problem.map(|error| error.context(format_args!("cannot keep records in {name}"))));
+    }
     if probe.needs_checkpoint && has_row.is_ok() {
         let name = checkpoint.table();
-        let problem = probe.checkpoint(name).await.err();
+        let problem = probe.own_table(name).await.err();
         problems
             .extend(problem.map(|error| error.context(format_args!("cannot keep a checkpoint in {name}"))));
     }
@@ -41,6 +52,7 @@ struct Probe<'a> {
     link: Link,
     first_run: bool,
     needs_checkpoint: bool,
+    found: Vec<TargetTable>,
 }
 
 impl Probe<'_> {
@@ -51,30 +63,76 @@ impl Probe<'_> {
         let key = mapping::key(self.options, table)?;
         let name = target_name(self.options, self.link.target(), table, all)?;
         self.needs_checkpoint |= key.is_empty();
-        let outcome = self.destination(&name, table, &key).await;
+        let outcome = self.destination(&name, table, &key, all).await;
         outcome.map_err(|error| error.context(format_args!("cannot write {} to {name}", table.name())))
     }
 
-    async fn destination(&mut self, name: &TargetName, table: &Table, key: &[usize]) -> Result<()> {
+    async fn destination(
+        &mut self,
+        name: &TargetName,
+        table: &Table,
+        key: &[usize],
+        all: &[Arc<Table>],
+    ) -> Result<()> {
         let Self { options, first_run, .. } = *self;
-        let recreates = first_run && options.schema_save_mode == SchemaSaveMode::Recreate;
-        let Some(existing) = self.link.target().describe(name).await?.filter(|_| !recreates) else {
-            definition_if_allowed(options, self.link.target(), name, table, key)?;
-            return self.link.target().check_create(name).await;
+        let target = self.link.target();
+        let existing = match target.describe(name).await? {
+            Some(existing) if !(first_run && options.schema_save_mode == SchemaSaveMode::Recreate) => {
+                existing
+            }
+            existing => {
+                definition_if_allowed(options, target, name, table, key)?;
+                if existing.as_ref().is_some_and(|existing| existing.is_referenced) {
+                    return Err(Error::invalid_job(
+                        "a foreign key leads to it, so RECREATE_SCHEMA cannot drop it. Drop that key, or choose another mode",
+                    ));
+                }
+                if existing.is_some() {
+                    target.check_alter(name).await?;
+                }
+                return target.check_create(name).await;
+            }
         };
         let existing = without_foreign_keys(&mut self.link, existing).await?;
+        self.found.push(existing.clone());
         self.needs_checkpoint |= forbids_replay(options, table, key, &existing);
         let target = self.link.target();
         may_write(target, &existing).await?;
         if first_run && options.data_save_mode == DataSaveMode::RequireEmpty {
-            require_empty(target, name).await?;
+            require_empty(target, &existing).await?;
         }
         let evolution =
             Evolution { options, table, previous: None, at_open: None, is_announced: false, is_older: false };
-        evolution.plan(&**target.dialect(), &existing).map(drop)
+        if evolution.plan(&**target.dialect(), &existing)?.is_some() || options.alters_tables() {
+            target.check_alter(name).await?;
+        }
+        if first_run {
+            check_own_columns(options, table, &existing)?;
+            self.check_foreign_keys(&existing, all).await?;
+        }
+        Ok(())
     }
 
-    async fn checkpoint(&mut self, name: &TargetName) -> Result<()> {
+    /// A snapshot arrives table by table, in no order.
+    async fn check_foreign_keys(&mut self, table: &TargetTable, all: &[Arc<Table>]) -> Result<()> {
+        let (options, target) = (self.options, self.link.target());
+        let empties = options.data_save_mode == DataSaveMode::Drop;
+        for parent in table.parents.iter().filter(|parent| table.is_linked && **parent != table.name) {
+            let is_written =
+                all.iter().any(|it| target_name(options, target, it, &[]).is_ok_and(|it| it == *parent));
+            let Some(found) = target.describe(parent).await?.filter(|_| is_written) else { continue };
+            if empties || !target.has_rows(&found).await? {
+                return Err(Error::invalid_job(format!(
+                    "its foreign key to {parent} is in force for the sink, and its rows may come before that table's. \
+                     Drop the key until the job has caught up, or as an administrator run ALTER ROLE … SET \
+                     session_replication_role = replica for the sink's user"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    async fn own_table(&mut self, name: &TargetName) -> Result<()> {
         let target = self.link.target();
         match target.describe(name).await? {
             Some(existing) => may_write(target, &existing).await,
@@ -83,14 +141,33 @@ impl Probe<'_> {
     }
 }
 
+/// Every insert would fail on a column that must have a value and gets none, unless a trigger gives it one.
+fn check_own_columns(options: &JdbcSink, table: &Table, target: &TargetTable) -> Result<()> {
+    let places = mapping::places(options, table, target);
+    let unfed = target.columns.iter().enumerate().filter(|(place, _)| !places.contains(&Some(*place)));
+    let names = join(
+        unfed.filter(|(_, it)| it.is_required && !it.is_computed && !it.is_generated && it.labels.is_empty()),
+        ", ",
+        |(_, it)| it.name.clone(),
+    );
+    if names.is_empty() || !target.triggers.is_empty() {
+        return Ok(());
+    }
+    Err(Error::invalid_job(format!(
+        "the source has no values for its NOT NULL column {names}. Give that a default, or let it be NULL"
+    )))
+}
+
 /// `EXPLAIN` needs the rights that its statement does, and runs nothing.
-async fn may_write(target: &mut dyn Target, table: &TargetTable) -> Result<()> {
+pub async fn may_write(target: &mut dyn Target, table: &TargetTable) -> Result<()> {
     let name = target.dialect().table(&table.name);
     let mut statements = vec![format!("DELETE FROM {name}")];
-    if let Some(column) = table.columns.iter().find(|column| !column.is_generated && !column.is_computed) {
-        let column = target.dialect().identifier(&column.name);
+    // MariaDB refuses even to explain an insert that leaves out a column without a default.
+    let bare = table.columns.iter().filter(|column| !column.is_generated && !column.is_computed);
+    let columns: Vec<_> = bare.map(|column| target.dialect().identifier(&column.name)).collect();
+    if let Some(column) = columns.first() {
         statements.push(format!("UPDATE {name} SET {column} = {column}"));
-        statements.push(format!("INSERT INTO {name} ({column}) SELECT {column} FROM {name}"));
+        statements.push(format!("INSERT INTO {name} ({0}) SELECT {0} FROM {name}", columns.join(", ")));
     }
     for statement in statements {
         let explained = target.execute(&format!("EXPLAIN {statement} WHERE 1 = 0")).await;

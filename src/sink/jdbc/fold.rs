@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
-use super::mapping::Mapping;
+use super::mapping::{Mapping, Repeats};
+use super::refusal;
 use crate::model::{Change, ChangeKind, Datum, Error, Result, Row};
 
 /// What is known of a row: one image, with its absent values taken from earlier ones.
@@ -72,6 +73,8 @@ pub struct Net<'a> {
     pub deletes: Vec<Image<'a>>,
     /// Rows that the target lacks, unless changes are being replayed.
     pub inserts: Vec<Image<'a>>,
+    /// Rows whose key must not be in the target yet.
+    pub newcomers: Vec<Image<'a>>,
     /// Whole rows that the target probably has.
     pub upserts: Vec<Image<'a>>,
     /// Updates with absent values, which cannot make a row.
@@ -124,7 +127,80 @@ pub fn fold<'a>(mapping: &'a Mapping, changes: &[Change<'a>], replayed: bool) ->
         let inserts = changes.iter().filter_map(Change::after).map(Image::new).collect();
         return Ok(Net { inserts, ..Net::default() });
     }
-    if mapping.key.is_empty() { Ok(fold_keyless(mapping, changes)) } else { fold_keyed(mapping, changes) }
+    match mapping.repeats {
+        _ if mapping.key.is_empty() => Ok(fold_keyless(mapping, changes)),
+        Repeats::Impossible => fold_keyed(mapping, changes),
+        _ => fold_repeating(mapping, changes),
+    }
+}
+
+/// The rows that have one key, where several may for a while.
+#[derive(Default)]
+struct Holders<'a> {
+    /// The target's row, if it has given the key up.
+    gone: Option<Image<'a>>,
+    /// Each with whether it is of a snapshot.
+    came: Vec<(Image<'a>, bool)>,
+}
+
+impl<'a> Holders<'a> {
+    /// Takes out the row with these values, and returns all that is known of it.
+    fn take(&mut self, mapping: &Mapping, old: Image<'a>) -> Image<'a> {
+        let is_it = |row: &Image<'_>| {
+            mapping.columns.iter().all(|&column| match (old.datum(column), row.datum(column)) {
+                (Datum::Absent, _) | (_, Datum::Absent) => true,
+                (old, new) => old == new || mapping.source.columns()[column].is_metadata,
+            })
+        };
+        // A plugin may spell a value otherwise than the snapshot did.
+        let may_be_it = |&(_, is_snapshot): &(_, bool)| is_snapshot || self.gone.is_some();
+        let place =
+            self.came.iter().position(|(row, _)| is_it(row)).or_else(|| self.came.iter().position(may_be_it));
+        match place {
+            Some(place) => old.over(&self.came.remove(place).0),
+            None => self.gone.insert(old).clone(),
+        }
+    }
+}
+
+/// `UPDATE t SET id = id + 1` gives each key to two rows in turn, and only their values tell which one leaves.
+fn fold_repeating<'a>(mapping: &'a Mapping, changes: &[Change<'a>]) -> Result<Net<'a>> {
+    let (mut keys, mut places) = (Vec::<Holders<'a>>::new(), HashMap::new());
+    let mut place = |keys: &mut Vec<Holders<'a>>, image: &Image<'a>| {
+        require_key(mapping, image)?;
+        let place = *places.entry(By { image: image.clone(), columns: &mapping.key }).or_insert(keys.len());
+        if place == keys.len() {
+            keys.push(Holders::default());
+        }
+        Ok::<_, Error>(place)
+    };
+    for change in changes {
+        let mut old = change.before().map(Image::new);
+        if let Some(image) = old.take() {
+            let place = place(&mut keys, &image)?;
+            old = Some(keys[place].take(mapping, image));
+        }
+        if let Some(new) = change.after().map(|after| old.iter().fold(Image::new(after), Image::over)) {
+            let place = place(&mut keys, &new)?;
+            keys[place].came.push((new, change.is_snapshot()));
+        }
+    }
+    let mut net = Net::default();
+    for Holders { gone, mut came } in keys {
+        let Some((image, is_snapshot)) = came.pop() else {
+            net.deletes.extend(gone);
+            continue;
+        };
+        match (gone, mapping.repeats) {
+            _ if !came.is_empty() => return Err(refusal::of_repeat(mapping, Some(image.row))),
+            (Some(_), _) if image.is_complete() => net.upserts.push(image),
+            (Some(_), _) => net.patches.push(image),
+            (None, Repeats::Refused) => net.newcomers.push(image),
+            (None, Repeats::RefusedInStream) if !is_snapshot => net.newcomers.push(image),
+            (None, _) => net.inserts.push(image),
+        }
+    }
+    Ok(net)
 }
 
 fn fold_keyed<'a>(mapping: &'a Mapping, changes: &[Change<'a>]) -> Result<Net<'a>> {

@@ -19,10 +19,19 @@ pub struct Field {
     pub codec: Codec,
 }
 
+impl Field {
+    /// The same field of a table that was made from a query.
+    pub fn in_copy(&self) -> Self {
+        Self { column: TargetColumn { is_fixed: false, ..self.column.clone() }, ..self.clone() }
+    }
+}
+
 /// What a statement writes: these fields of a table, whose name is quoted.
 #[derive(Clone, Copy)]
 pub struct Rows<'a> {
     pub table: &'a str,
+    /// The same without the tables that inherit from it, for all but an insert.
+    pub own: &'a str,
     pub fields: &'a [&'a Field],
     pub key: &'a [&'a Field],
 }
@@ -31,8 +40,10 @@ impl Rows<'_> {
     /// `None` if there is nothing to set beside the key.
     pub fn assignments(&self, value: impl Fn(&Field) -> String) -> Option<String> {
         let others = self.fields.iter().filter(|field| self.key.iter().all(|key| key.index != field.index));
-        Some(join(others, ", ", |field| format!("{} = {}", field.name, value(field))))
-            .filter(|set| !set.is_empty())
+        Some(join(others.filter(|field| !field.column.is_fixed), ", ", |field| {
+            format!("{} = {}", field.name, value(field))
+        }))
+        .filter(|set| !set.is_empty())
     }
 }
 

@@ -21,7 +21,55 @@ pub struct Link {
 impl Link {
     pub async fn open(options: &Arc<JdbcSink>) -> Result<Self> {
         let main = connect(options).await?;
-        Ok(Self { options: Arc::clone(options), main, spare: None, written: None, suspended: None })
+        let mut link =
+            Self { options: Arc::clone(options), main, spare: None, written: None, suspended: None };
+        if options.fire_triggers == Some(false) && !link.ddl_commits() && !link.become_replica().await? {
+            return Err(Error::invalid_job(
+                "fire_triggers is false, but the sink's user may not silence triggers. As an administrator, run \
+                 ALTER ROLE … SET session_replication_role = replica for that user",
+            ));
+        }
+        Ok(link)
+    }
+
+    pub fn ddl_commits(&self) -> bool {
+        self.main.dialect().syntax().ddl_commits
+    }
+
+    /// Whether the session enforces no foreign key and fires no ordinary trigger.
+    pub fn is_replica(&self) -> bool {
+        self.suspended == Some(true)
+    }
+
+    /// The connection for DDL, and for the queries that it rests on. That is inside the transaction if
+    /// the server can roll DDL back; if not, the transaction must not have used the table.
+    pub async fn ddl(&mut self) -> Result<&mut dyn Target> {
+        if self.ddl_commits() { self.outside().await } else { self.transaction().await }
+    }
+
+    /// The same, without beginning a transaction.
+    pub async fn outside_if_ddl_commits(&mut self) -> Result<&mut dyn Target> {
+        if self.ddl_commits() { self.outside().await } else { Ok(self.target()) }
+    }
+
+    /// Runs DDL that may be refused. The outer error is one that the transaction does not survive.
+    pub async fn attempt(&mut self, sql: &str) -> Result<Result<()>> {
+        let (needs_savepoint, target) = (!self.ddl_commits(), self.ddl().await?);
+        if needs_savepoint {
+            // A table with checks pending cannot be altered.
+            target.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED").await?;
+            target.savepoint().await?;
+        }
+        match target
+            .execute(sql)
+            .await
+            .map(drop)
+            .map_err(|error| error.context(format_args!("running `{sql}`")))
+        {
+            outcome if needs_savepoint => target.end_savepoint(outcome).await,
+            Err(error) if error.is_retryable() => Err(error),
+            outcome => Ok(outcome),
+        }
     }
 
     /// The connection, inside the transaction if one is open.
@@ -71,15 +119,18 @@ impl Link {
     }
 
     /// Stops PostgreSQL from enforcing foreign keys in this session, as its own logical replication
-    /// does. Returns false if the user may not.
-    pub async fn suspend_foreign_keys(&mut self) -> Result<bool> {
+    /// does. Returns false if the user may not, or wants triggers to fire.
+    pub async fn become_replica(&mut self) -> Result<bool> {
+        if self.options.fire_triggers == Some(true) {
+            return Ok(false);
+        }
         if let Some(suspended) = self.suspended {
             return Ok(suspended);
         }
         let attempt = "DO $$ BEGIN SET session_replication_role = replica; \
                        EXCEPTION WHEN insufficient_privilege THEN NULL; END $$; SHOW session_replication_role";
         let suspended = self.main.query(attempt).await? == [["replica"]];
-        if suspended {
+        if suspended && self.options.fire_triggers.is_none() {
             tracing::info!(
                 "the target has foreign keys, so the sink writes with session_replication_role = replica"
             );

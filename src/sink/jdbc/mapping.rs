@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::catalog::{TargetName, TargetTable};
+use super::catalog::{TargetColumn, TargetName, TargetTable};
 use super::dialect::Dialect;
 use super::form::Field;
 use super::target::Target;
 use super::value::Codec;
 use crate::job::JdbcSink;
-use crate::model::{Error, Result, Spelling, Table};
+use crate::model::{ColumnType, Error, Result, Spelling, Table};
 
 /// One shape of a source table, and the target table that it is written to.
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub struct Mapping {
     pub dialect: Arc<dyn Dialect>,
     /// The quoted name that statements use: the target's, or during a reload its staging table's.
     pub table: String,
+    /// The same without the tables that inherit from it.
+    pub own: String,
     pub fields: Vec<Field>,
     /// The source column of each field.
     pub columns: Vec<usize>,
@@ -31,6 +33,19 @@ pub struct Mapping {
     /// Whether the target's other columns may be the source's too: without a schema, a table has
     /// only those that its messages have named so far.
     pub may_lack_columns: bool,
+    pub repeats: Repeats,
+}
+
+/// What is done about a row whose key the target has already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Repeats {
+    /// The source keeps the key unique, so this is the same row again.
+    Impossible,
+    /// It may be another row, but changes may also come twice. Only a repeat among those in hand is refused.
+    RefusedInHand,
+    /// It is another row, unless it is of a snapshot, which overwrites what the target held before.
+    RefusedInStream,
+    Refused,
 }
 
 impl Mapping {
@@ -81,6 +96,8 @@ impl Mapping {
             target: Arc::clone(target),
             dialect: Arc::clone(dialect),
             table: dialect.table(&target.name),
+            own: dialect.own_rows(target),
+            repeats: Repeats::Impossible,
             fields,
             columns,
             key,
@@ -148,6 +165,26 @@ pub fn key(options: &JdbcSink, table: &Table) -> Result<Vec<usize>> {
         }
     }
     Ok(if key.is_empty() { table.key().to_vec() } else { key })
+}
+
+/// Whether two rows of the source can have what is one key to the target: the key is only declared, or the
+/// target's columns tell fewer values apart.
+pub fn key_may_repeat(options: &JdbcSink, table: &Table, key: &[usize], target: &TargetTable) -> bool {
+    let is_guaranteed = !table.key().is_empty()
+        && table.key().iter().all(|column| key.contains(column))
+        && !options.declared_keys.contains(table.name());
+    let places = places(options, table, target);
+    let is_blurred = |&column: &usize| {
+        places[column].is_some_and(|place| blurs(&table.columns()[column].ty, &target.columns[place]))
+    };
+    options.source.is_some() && !key.is_empty() && (!is_guaranteed || key.iter().any(is_blurred))
+}
+
+/// Numbers and times that would be rounded are refused, so only texts can run together.
+fn blurs(from: &ColumnType, to: &TargetColumn) -> bool {
+    let is_plain = matches!(&*to.ty.name, "text" | "varchar" | "nvarchar2" | "clob" | "bytea");
+    from.spelling == Spelling::Text
+        && (to.folds_text || !is_plain && to.ty.name != from.name && to.labels.is_empty())
 }
 
 /// The target column of each source column: the one of the same name, or else one that differs

@@ -13,7 +13,7 @@
 //! A crash between the target's commit and the job's checkpoint replays changes. That is harmless
 //! where every change is "make the row with this key so" and nothing but the key constrains the
 //! table. Everywhere else (no key, a second unique index, a foreign key, a `query`, a moved row, a
-//! staged reload) the sink is transactional: the checkpoint commits with the data, and nothing is
+//! staged reload, a job that follows schema changes) the sink is transactional: the checkpoint commits with the data, and nothing is
 //! replayed.
 
 mod apply;
@@ -24,12 +24,14 @@ mod checkpoint;
 mod connect;
 mod dialect;
 mod evolution;
+mod fit;
 mod fold;
 mod form;
 mod link;
 mod mapping;
 mod query;
 mod reading;
+mod records;
 mod refusal;
 mod reload;
 mod runs;
@@ -39,6 +41,7 @@ mod sqlstate;
 mod statement;
 mod tables;
 mod target;
+mod triggers;
 mod types;
 mod value;
 #[cfg(test)]
@@ -58,13 +61,14 @@ pub use self::dialect::postgres::begin_snapshot;
 pub use self::form::Field;
 pub use self::mapping::{Mapping, target_name};
 pub use self::reading::{DateTime, Digits};
+use self::records::Records;
 use self::session::Session;
 pub use self::target::Target;
 pub use self::target::postgres::scan_copy;
 pub use self::value::without_padding;
 use super::{Capabilities, History, Sink, SinkContext};
 use crate::job::JdbcSink;
-use crate::model::{Batch, Checkpoint, Error, Result, TableName};
+use crate::model::{Batch, Checkpoint, Error, Result, Table, TableName};
 
 /// Applies changes to a database.
 pub struct Jdbc {
@@ -135,12 +139,27 @@ impl Sink for Jdbc {
         Ok(lost)
     }
 
+    async fn destinations(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
+        let mut session = self.take_session().await?;
+        let found = tables.iter().map(|table| session.destination(table)).collect();
+        self.put_back(session);
+        Ok(found)
+    }
+
+    async fn holds_rows(&mut self, table: &Table) -> Result<bool> {
+        let mut session = self.take_session().await?;
+        let holds_rows = session.holds_rows(table).await?;
+        self.put_back(session);
+        Ok(holds_rows)
+    }
+
     fn capabilities(&self) -> Capabilities {
         // A database appends to its index faster than it inserts into it, and fills the pages better.
         Capabilities::default()
             .with_transactional(self.is_transactional)
             .with_rolls_back(true)
             .with_key_order(true)
+            .with_keeps_copy(self.options.query.is_none())
             .with_stages_reloads(self.options.query.is_none())
     }
 
@@ -173,6 +192,7 @@ impl Sink for Jdbc {
         let target = &mut *connect(&self.options).await?;
         let checkpoint = CheckpointRow::new(&self.options, target, context.id())?;
         reload::forget(target, &checkpoint).await?;
+        Records::forget(&self.options, target, &checkpoint, context.id()).await?;
         checkpoint.remove(target).await
     }
 }

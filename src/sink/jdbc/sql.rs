@@ -1,6 +1,7 @@
 //! The statements that change a table's rows.
 
 use super::dialect::Dialect;
+use super::dialect::postgres::{keys_match, with_values};
 use super::form::{Field, Form, Rows, join, slot};
 use super::mapping::Mapping;
 use super::statement::Statement;
@@ -11,6 +12,7 @@ pub struct Sql<'m> {
     mapping: &'m Mapping,
     dialect: &'m dyn Dialect,
     table: &'m str,
+    own: &'m str,
     key: Vec<&'m Field>,
 }
 
@@ -26,7 +28,7 @@ pub struct Lift<'m> {
 impl<'m> Sql<'m> {
     pub fn new(mapping: &'m Mapping) -> Self {
         let key = mapping.key_fields().collect();
-        Self { mapping, dialect: &*mapping.dialect, table: &mapping.table, key }
+        Self { mapping, dialect: &*mapping.dialect, table: &mapping.table, own: &mapping.own, key }
     }
 
     pub fn insert(&self, fields: &[&Field]) -> Statement<'m> {
@@ -51,7 +53,7 @@ impl<'m> Sql<'m> {
     /// An update of these fields, the key included, that lacks its `WHERE`.
     pub fn set_all(&self, fields: &[&Field]) -> Statement<'m> {
         let set = join(fields, ", ", |field| format!("{} = {}", field.name, slot(field)));
-        self.statement(Form::script(format!("UPDATE {} SET {set}", self.table)))
+        self.statement(Form::script(format!("UPDATE {} SET {set}", self.own)))
     }
 
     pub fn key_condition(&self) -> Statement<'m> {
@@ -63,7 +65,7 @@ impl<'m> Sql<'m> {
     }
 
     pub fn delete(&self) -> Statement<'m> {
-        self.where_key_in(&format!("DELETE FROM {}", self.table))
+        self.where_key_in(&format!("DELETE FROM {}", self.own))
     }
 
     pub fn delete_one_each(&self, fields: &[&Field]) -> Statement<'m> {
@@ -81,19 +83,39 @@ impl<'m> Sql<'m> {
         let values = join((0..target.columns.len()).filter(is_unknown), ", ", |place| {
             dialect.exact(&dialect.identifier(&target.columns[place].name))
         });
-        format!("SELECT DISTINCT {values} FROM {} WHERE {condition} LIMIT 2", self.table)
+        format!("SELECT DISTINCT {values} FROM {} WHERE {condition} LIMIT 2", self.own)
+    }
+
+    /// A query that gives a row if the table holds one of the images' keys twice.
+    pub fn repeated(&self) -> Statement<'m> {
+        let mut form = self.dialect.where_key_in(&format!("SELECT 1 FROM {}", self.own), &self.key);
+        let key = join(&self.key, ", ", |field| self.dialect.compared(field));
+        form.tail += &format!(" GROUP BY {key} HAVING count(*) > 1 LIMIT 1");
+        self.statement(form)
+    }
+
+    /// A query that gives a row if an image changes a column that no update can set. Only PostgreSQL has those.
+    pub fn changes_fixed(&self, fields: &[&Field]) -> Option<Statement<'m>> {
+        let is_fixed = |field: &Field| field.column.is_fixed && !self.mapping.identifies(field);
+        let fixed: Vec<_> = fields.iter().copied().filter(|field| is_fixed(field)).collect();
+        let differs =
+            join(&fixed, " OR ", |Field { name, .. }| format!("t.{name} IS DISTINCT FROM v.{name}"));
+        let rest = format!(" WHERE {} AND ({differs}) LIMIT 1", keys_match(&self.key));
+        let head = format!("SELECT 1 FROM {} AS t, ", self.own);
+        (!fixed.is_empty())
+            .then(|| self.statement(with_values(head, &[&self.key[..], &fixed].concat(), &rest)))
     }
 
     pub fn lift(&self) -> Lift<'m> {
-        let Self { mapping, dialect, table, .. } = *self;
+        let Self { mapping, dialect, table, own, .. } = *self;
         let stored = mapping.target.columns.iter().filter(|column| !column.is_generated);
         let columns = join(stored, ", ", |column| dialect.identifier(&column.name));
-        let select = format!("SELECT {columns} FROM {table}");
+        let select = format!("SELECT {columns} FROM {own}");
         let (insert, discard) = (dialect.insert_into(table, &columns), dialect.syntax().drop_temporary);
         Lift {
             create: dialect.create_temporary(LIFTED, &self.key, &format!("{select} WHERE 1 = 0")),
             fill: self.where_key_in(&format!("INSERT INTO {LIFTED} ({columns}) {select}")),
-            copy: Self { table: LIFTED, ..Self::new(mapping) },
+            copy: Self { table: LIFTED, own: LIFTED, ..Self::new(mapping) },
             put_back: format!("{insert} SELECT {columns} FROM {LIFTED}; {discard} {LIFTED}"),
         }
     }
@@ -103,7 +125,7 @@ impl<'m> Sql<'m> {
     }
 
     fn rows<'a>(&'a self, fields: &'a [&'a Field]) -> Rows<'a> {
-        Rows { table: self.table, fields, key: &self.key }
+        Rows { table: self.table, own: self.own, fields, key: &self.key }
     }
 
     fn statement(&self, form: Form) -> Statement<'m> {

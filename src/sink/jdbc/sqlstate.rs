@@ -7,6 +7,8 @@ pub const NOT_NULL_VIOLATION: &str = "23502";
 pub const FOREIGN_KEY_VIOLATION: &str = "23503";
 /// An identity column cannot be updated.
 pub const GENERATED_ALWAYS: &str = "428C9";
+/// The table is not there.
+pub const UNDEFINED_TABLE: &str = "42P01";
 /// A statement, an index entry or a row is too large.
 pub const LIMIT_EXCEEDED: &str = "54000";
 

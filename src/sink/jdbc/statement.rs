@@ -49,6 +49,21 @@ impl<'m> Statement<'m> {
         Ok(found)
     }
 
+    /// Runs a query as [`run`](Self::run) does a statement, and returns whether it gave a row.
+    pub async fn finds_any(
+        &self,
+        target: &mut dyn Target,
+        batch_size: usize,
+        mut images: &[&Image<'_>],
+    ) -> Result<bool> {
+        while !images.is_empty() {
+            if !target.query(&self.next_text(batch_size, &mut images)?).await?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Does what this plain `INSERT` does, in the fastest way that the target has.
     pub async fn load(
         &self,

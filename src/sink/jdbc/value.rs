@@ -6,7 +6,7 @@
 use super::reading::{DateTime, Digits};
 use super::types::{digits, holds, string_length};
 use crate::format::{Separator, write_array, write_json, write_plain, write_server_text};
-use crate::model::literal::{self, Decimal};
+use crate::model::literal::{self, ArrayReader, Decimal, Token};
 use crate::model::{ColumnType, Datum, Error, Result, Spelling, Time};
 
 /// How a database takes values.
@@ -50,10 +50,27 @@ impl Codec {
         let is_alike = from.name == to.name
             && from.spelling == to.spelling
             && from.array_delimiter == to.array_delimiter;
-        let is_verbatim = rules.has_source_types && (are_arrays || is_alike && holds(to, from));
+        let is_unbounded = !matches!(
+            to.spelling,
+            Spelling::Integer
+                | Spelling::Numeric
+                | Spelling::Float4
+                | Spelling::Float8
+                | Spelling::Date
+                | Spelling::Time
+                | Spelling::Timestamp
+                | Spelling::TimestampTz
+        ) && string_length(&element(to)).is_none();
+        let is_verbatim =
+            rules.has_source_types && (are_arrays && is_unbounded || is_alike && holds(to, from));
         let is_free_text =
             !is_verbatim || are_arrays || matches!(from.spelling, Spelling::Text | Spelling::Binary);
         Self { rules, from: from.clone(), to: to.clone(), is_verbatim, is_free_text }
+    }
+
+    /// Whether the target stores the value as NULL.
+    pub fn is_null(&self, datum: Datum<'_>) -> bool {
+        datum == Datum::Null || self.rules.empty == Empty::Null && matches!(datum, Datum::Text([]))
     }
 
     /// Appends a field of COPY's text format.
@@ -113,13 +130,36 @@ impl Codec {
     }
 
     fn convert(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let start = out.len();
+        self.convert_any(text, out)?;
+        // Only MySQL itself has this type without the source's others, and it keeps numbers as doubles.
+        if self.to.name == "jsonb"
+            && !self.rules.has_source_types
+            && !json_numbers(&out[start..]).all(fits_double)
+        {
+            return Err(Error::fatal("a number in it would be rounded"));
+        }
+        Ok(())
+    }
+
+    fn check_elements(&self, array: &[u8]) -> Result<()> {
+        let Some(delimiter) = self.to.array_delimiter else { return Ok(()) };
+        let codec = Self::new(self.rules, &element(&self.from), &element(&self.to));
+        let delimiter = self.from.array_delimiter.unwrap_or(delimiter);
+        elements(array, delimiter).iter().try_for_each(|text| codec.convert(text, &mut Vec::new()))
+    }
+
+    fn convert_any(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let spelling = self.from.spelling;
         match self.from.array_delimiter {
             Some(delimiter) if !self.rules.has_source_types || self.to.name.starts_with("json") => {
                 let element = |text: &[u8], out: &mut Vec<u8>| write_json(spelling, Separator::T, text, out);
                 write_array(text, delimiter, out, element).ok_or_else(|| self.invalid())
             }
-            Some(_) => self.write_string(text, out),
+            Some(_) => {
+                self.check_elements(text)?;
+                self.write_string(text, out)
+            }
             None if spelling == Spelling::RawJson => self.convert_json(text, out),
             None => self.convert_scalar(spelling, text, out),
         }
@@ -291,6 +331,39 @@ impl Codec {
     fn invalid(&self) -> Error {
         Error::fatal(format!("it is not a valid {}", self.from.name))
     }
+}
+
+fn element(ty: &ColumnType) -> ColumnType {
+    ColumnType { array_delimiter: None, ..ty.clone() }
+}
+
+/// The elements of an array that are not NULL.
+pub fn elements(array: &[u8], delimiter: u8) -> Vec<Vec<u8>> {
+    let (mut reader, mut found) = (ArrayReader::new(array, delimiter), Vec::new());
+    loop {
+        match reader.token() {
+            Some(Token::Element(text)) => found.push(text.to_vec()),
+            Some(Token::End) | None => return found,
+            Some(_) => {}
+        }
+    }
+}
+
+fn json_numbers(json: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let words = json.split(move |&byte| {
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        in_string || !(byte.is_ascii_digit() || b"+-.eE".contains(&byte))
+    });
+    words.filter(|word| word.iter().any(u8::is_ascii_digit))
+}
+
+fn fits_double(number: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(number);
+    let digits = |text: &[u8]| Decimal::parse(text).map(Digits::of);
+    let is_kept = |double: f64| digits(ryu::Buffer::new().format(double).as_bytes()) == digits(number);
+    text.parse::<i64>().is_ok() || text.parse::<u64>().is_ok() || text.parse().is_ok_and(is_kept)
 }
 
 pub const HAS_NUL: &str = "it has a NUL character";

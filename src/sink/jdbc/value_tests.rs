@@ -103,3 +103,20 @@ fn copy_escapes_what_would_end_a_field() {
     codec.write_copy(Datum::Null, &mut out).unwrap();
     assert_eq!(out, br"a\t\\N\r\n\N");
 }
+
+#[test]
+fn elements_of_arrays_are_not_rounded() {
+    let cents = ColumnType::numeric(9, 2).into_array(b',');
+    assert_eq!(literal(&postgres(), "numeric[]", &cents, "{1.25,NULL}"), "'{1.25,NULL}'");
+    assert_eq!(literal(&postgres(), "numeric[]", &cents, "{{1},{1.255}}"), "it would be rounded");
+    assert_eq!(literal(&postgres(), "float8[]", &ty("float4[]"), "{0.1234567891}"), "it would be rounded");
+}
+
+#[cfg(feature = "mysql")]
+#[test]
+fn mysql_json_gets_only_numbers_that_it_keeps() {
+    let written = |json| literal(&super::dialect::mysql::MySql, "jsonb", &ty("jsonb"), json);
+    let kept = r#"{"a\"0.12345678901234567890": [true, -0.50, 18446744073709551615]}"#;
+    assert_eq!(written(kept), format!("'{kept}'"));
+    assert_eq!(written("[0.12345678901234567890]"), "a number in it would be rounded");
+}

@@ -9,7 +9,10 @@ macro_rules! on_each_target {
 
 mod changes;
 mod delivery;
+mod destinations;
 mod examples;
+mod keys;
+mod migrations;
 mod reloads;
 mod tables;
 mod values;
@@ -21,7 +24,10 @@ pub fn cases() -> Vec<Case> {
     let files = [
         changes::cases,
         delivery::cases,
+        destinations::cases,
         examples::cases,
+        keys::cases,
+        migrations::cases,
         reloads::cases,
         tables::cases,
         values::cases,
@@ -42,6 +48,19 @@ async fn follow(db: &Database, target: &Target, job: &Job, sql: &str) {
     db.execute(sql).await;
     job.catch_up().await;
     target.assert_matches(db, &["t"]).await;
+}
+
+async fn resnapshot(job: &Job) {
+    job.command("resnapshot").args(&["public.t"]).run().await.succeeded();
+}
+
+/// Expects the job to stop, and runs the statements that it asks for.
+async fn obey(target: &Target, job: &Job) -> String {
+    let stopped = job.try_catch_up().await.exited(1);
+    let sql = stopped.stderr.rsplit_once("run the job again: ").and_then(|(_, rest)| rest.rsplit_once(';'));
+    let (sql, _) = sql.unwrap_or_else(|| panic!("{stopped}"));
+    target.execute(sql).await;
+    sql.to_owned()
 }
 
 async fn verify(job: &Job) -> Finished {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
 
-use super::{follow, pair};
+use super::{follow, pair, resnapshot};
 use crate::support::*;
 
 /// Enough rows for a merge to get a connection of its own.
@@ -50,10 +50,6 @@ async fn is_spoilt(target: &Target) -> bool {
     !target.rows("SELECT 1 FROM t WHERE v = 'spoilt'").await.is_empty()
 }
 
-async fn resnapshot(job: &Job) {
-    job.command("resnapshot").args(&["public.t"]).run().await.succeeded();
-}
-
 fn slowly(job: &Job, rows_per_second: u32) -> Job {
     job.clone().env("read_limit.rows_per_second", rows_per_second).source("snapshot.split.size", 500)
 }
@@ -66,7 +62,10 @@ async fn staging_tables(target: &Target) -> Vec<String> {
     let schema = if let Target::MySql(db) = target { &db.name } else { "public" };
     let sql = format!("SELECT table_name FROM information_schema.tables WHERE table_schema = '{schema}'");
     let mut names = target.rows(&sql).await;
-    names.retain(|name| name.starts_with("gauss_cdc_") && name != "gauss_cdc_checkpoint");
+    names.retain(|name| {
+        name.starts_with("gauss_cdc_")
+            && !["gauss_cdc_checkpoint", "gauss_cdc_tables"].contains(&name.as_str())
+    });
     names
 }
 

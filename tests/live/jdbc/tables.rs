@@ -1,6 +1,6 @@
 //! Save modes, schema changes, and `check`.
 
-use super::{follow, pair};
+use super::{follow, obey, pair, resnapshot};
 use crate::support::*;
 
 const COLUMNS: &str = "id int PRIMARY KEY, v varchar(5)";
@@ -11,12 +11,18 @@ pub fn cases() -> Vec<Case> {
         save_modes_that_forbid_are_obeyed,
         added_columns_are_followed,
         other_schema_changes_stop_with_the_ddl_that_lets_the_job_go_on,
-        a_guessed_rename_is_logged_with_its_remedy,
+        a_new_column_never_gets_the_values_of_a_dropped_one,
+        a_rebuilt_table_stops_with_ddl_that_works,
+        a_null_stops_with_ddl_that_works,
+        many_short_strings_fit_in_a_row,
+        check_passes_a_required_column_only_if_it_is_written,
         primary_keys_gives_a_keyless_table_a_key,
     ];
     cases.extend([
         case!(a_job_never_writes_to_a_table_that_it_reads),
         case!(check_names_each_missing_right),
+        case!(check_foresees_foreign_keys_and_alterations),
+        case!(an_identity_column_outside_the_key_is_written).postgres_only(),
         case!(check_knows_which_sinks_hold_a_checkpoint),
         case!(check_names_each_missing_right_on_mysql).needs(MySql::PEER),
     ]);
@@ -109,7 +115,7 @@ async fn other_schema_changes_stop_with_the_ddl_that_lets_the_job_go_on(server: 
     }
 }
 
-async fn a_guessed_rename_is_logged_with_its_remedy(server: Server, to: To) {
+async fn a_new_column_never_gets_the_values_of_a_dropped_one(server: Server, to: To) {
     let (db, target) = pair(&server, to, "id int PRIMARY KEY, a text").await;
     let job = target.job(&db, &["t"], "");
     follow(&db, &target, &job, "INSERT INTO t VALUES (1, 'one')").await;
@@ -117,10 +123,84 @@ async fn a_guessed_rename_is_logged_with_its_remedy(server: Server, to: To) {
     let replace = "ALTER TABLE t DROP COLUMN a, ADD COLUMN b text";
     db.execute(replace).await;
     target.execute(replace).await;
-    job.catch_up().await.logged(&["If a was dropped and b added", "resnapshot"]);
-    job.command("resnapshot").args(&["public.t"]).run().await.succeeded();
+    if job.try_catch_up().await.stderr.contains("resnapshot") {
+        resnapshot(&job).await;
+    }
     job.catch_up().await;
     target.assert_matches(&db, &["t"]).await;
+}
+
+async fn a_rebuilt_table_stops_with_ddl_that_works(server: Server, to: To) {
+    let (db, target) = pair(&server, to, "id int PRIMARY KEY, gone int NOT NULL, day date").await;
+    let job = target.job(&db, &["t"], "");
+    follow(&db, &target, &job, "INSERT INTO t VALUES (1, 1, '2024-03-09')").await;
+    db.create_table("rebuilt", "code text PRIMARY KEY, id int, day int").await;
+    db.execute("INSERT INTO rebuilt VALUES ('a', 1, 9), ('b', 1, 9); DROP TABLE t").await;
+    db.execute("ALTER TABLE rebuilt RENAME TO t").await;
+    obey(&target, &job).await;
+    db.execute("INSERT INTO t VALUES ('c', 2, 2)").await;
+    job.catch_up().await;
+    target.assert_mirrors(&db, "t").await;
+}
+
+async fn a_null_stops_with_ddl_that_works(server: Server, to: To) {
+    let (db, target) = pair(&server, to, "id int PRIMARY KEY, v text NOT NULL").await;
+    let job = target.job(&db, &["t"], "");
+    job.catch_up().await;
+    db.execute("ALTER TABLE t ALTER v DROP NOT NULL").await;
+    db.execute("INSERT INTO t VALUES (1, NULL)").await;
+    obey(&target, &job).await;
+    follow(&db, &target, &job, "INSERT INTO t VALUES (2, 'b')").await;
+}
+
+async fn many_short_strings_fit_in_a_row(server: Server, to: To) {
+    for (count, ty, value) in [(50, "varchar(50)", "repeat('😀', 50)"), (60, "uuid", "md5('a')::uuid")] {
+        let columns = Vec::from_iter((0..count).map(|n| format!("c{n} {ty} DEFAULT {value}")));
+        let (db, target) = pair(&server, to, &format!("id int PRIMARY KEY, {}", columns.join(", "))).await;
+        follow(&db, &target, &target.job(&db, &["t"], "batch_size = 0"), "INSERT INTO t VALUES (1), (2)")
+            .await;
+    }
+}
+
+async fn an_identity_column_outside_the_key_is_written(server: Server) {
+    let columns = "id int PRIMARY KEY, n int GENERATED ALWAYS AS IDENTITY, v text";
+    let (db, target) = pair(&server, To::Same, columns).await;
+    target.execute(&format!("CREATE TABLE t ({columns}); INSERT INTO t (id) VALUES (2)")).await;
+    let job = target.job(&db, &["t"], "");
+    for sql in [
+        "INSERT INTO t (id) VALUES (1), (2)",
+        "UPDATE t SET v = 'a'",
+        "UPDATE t SET n = DEFAULT WHERE id = 1",
+    ] {
+        follow(&db, &target, &job, sql).await;
+    }
+}
+
+async fn check_passes_a_required_column_only_if_it_is_written(server: Server, to: To) {
+    let columns = "id int PRIMARY KEY, v int NOT NULL";
+    let (db, target) = pair(&server, to, columns).await;
+    target.execute(&format!("CREATE TABLE t ({columns})")).await;
+    let job = target.job(&db, &["t"], "").source("schema-changes.enabled", true);
+    job.command("check").run().await.succeeded();
+    target.execute("ALTER TABLE t ADD COLUMN own int NOT NULL").await;
+    assert!(job.command("check").run().await.exited(2).stdout.contains("NOT NULL column own"));
+}
+
+async fn check_foresees_foreign_keys_and_alterations(server: Server) {
+    let (db, target) = pair(&server, To::Same, COLUMNS).await;
+    db.create_table("child", "id int PRIMARY KEY").await;
+    let user = server.create_user("").await.user;
+    target
+        .execute("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE child (id int PRIMARY KEY REFERENCES t)")
+        .await;
+    target
+        .execute(&format!(
+            "GRANT SELECT, INSERT, UPDATE, DELETE ON t, child TO {user}; GRANT ALL ON SCHEMA public TO {user}"
+        ))
+        .await;
+    let job = db.job(&["t", "child"]).sink(target.sink(&format!("user = {user}, schema = public")));
+    let report = job.command("check").run().await.exited(2).stdout;
+    assert!(report.contains("foreign key to public.t") && report.contains("OWNER TO"), "{report}");
 }
 
 async fn primary_keys_gives_a_keyless_table_a_key(server: Server, to: To) {

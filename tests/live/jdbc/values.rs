@@ -178,13 +178,14 @@ async fn a_value_beyond_mysql_is_an_error(server: Server) {
 
 async fn mode_a_takes_an_empty_string_only_on_request(server: Server) {
     let (db, target) = (server.database().await, Target::from(server.database_with("A", "UTF8").await));
-    db.create_table("t", "id int PRIMARY KEY, v text").await;
+    db.create_table("t", "id int PRIMARY KEY, v text NOT NULL").await;
     db.execute("INSERT INTO t VALUES (1, '')").await;
     target.job(&db, &["t"], "").try_catch_up().await.exited(1).logged(&[
         "column v",
         "(id=1)",
         "empty_as_null",
     ]);
+    target.execute("DROP TABLE t").await;
     let job = target.job(&db, &["t"], "empty_as_null = true");
     job.catch_up().await;
     assert_eq!(target.rows("SELECT * FROM t").await, ["1|NULL"]);

@@ -82,9 +82,14 @@ impl Target {
 
     /// Compares tables of integers and strings without the help of `gauss-cdc verify`.
     pub async fn compare(&self, source: &Database, tables: &[&str]) -> Verdict {
+        self.compare_columns(source, tables, "*").await
+    }
+
+    async fn compare_columns(&self, source: &Database, tables: &[&str], columns: &str) -> Verdict {
         let mut verdict = Verdict::default();
         for table in tables {
-            let (sql, mut surplus) = (format!("SELECT * FROM {table}"), HashMap::<_, isize>::new());
+            let mut surplus = HashMap::<_, isize>::new();
+            let sql = format!("SELECT {columns} FROM {table}");
             self.rows(&sql).await.into_iter().for_each(|row| *surplus.entry(row).or_default() += 1);
             rows(source, &sql).await.into_iter().for_each(|row| *surplus.entry(row).or_default() -= 1);
             for (row, count) in surplus {
@@ -95,10 +100,33 @@ impl Target {
         verdict
     }
 
+    /// The names of a table's columns, sorted.
+    pub async fn columns(&self, table: &str) -> Vec<String> {
+        let mut names =
+            self.rows(&columns_of(if let Self::MySql(db) = self { &db.name } else { "public" }, table)).await;
+        names.sort();
+        names
+    }
+
+    /// Expects the table to have the source's columns, in any order, and its rows.
+    pub async fn assert_mirrors(&self, source: &Database, table: &str) {
+        let mut names = source.column(&columns_of("public", table)).await;
+        names.sort();
+        assert_eq!(self.columns(table).await, names);
+        let verdict = self.compare_columns(source, &[table], &names.join(", ")).await;
+        assert!(verdict.is_exact(), "{verdict}");
+    }
+
     pub async fn assert_matches(&self, source: &Database, tables: &[&str]) {
         let verdict = self.compare(source, tables).await;
         assert!(verdict.is_exact(), "{verdict}");
     }
+}
+
+fn columns_of(schema: &str, table: &str) -> String {
+    format!(
+        "SELECT column_name FROM information_schema.columns WHERE table_schema = '{schema}' AND table_name = '{table}'"
+    )
 }
 
 async fn rows(db: &Database, sql: &str) -> Vec<String> {

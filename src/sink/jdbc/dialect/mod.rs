@@ -5,12 +5,13 @@ pub mod mysql;
 pub mod opengauss;
 pub mod postgres;
 
-use super::catalog::{TargetColumn, TargetName};
+use super::catalog::{PrimaryKey, TargetColumn, TargetName, TargetTable};
 use super::form::{Field, Form, Rows, names, slots};
 use super::value::{Codec, ValueRules};
 use crate::model::{ColumnType, Datum, Error, Result, Table};
 
 /// A type of the target.
+#[derive(Clone)]
 pub struct Declared {
     pub sql: String,
     pub ty: ColumnType,
@@ -28,6 +29,10 @@ pub struct Syntax {
     pub temporary_has_schema: bool,
     /// Whether DDL commits the open transaction.
     pub ddl_commits: bool,
+    /// Whether columns' names that differ only in case are the same.
+    pub folds_names: bool,
+    /// Whether a table's [stamp](TargetTable::stamp) lasts as long as the table.
+    pub has_table_ids: bool,
 }
 
 pub trait Dialect: Send + Sync {
@@ -45,7 +50,29 @@ pub trait Dialect: Send + Sync {
     fn declare(&self, table: &Table, key: Option<&[usize]>, column: usize) -> Declared;
 
     /// The clause of `ALTER TABLE` that gives a column another type.
-    fn retype(&self, name: &str, ty: &str) -> String;
+    fn retype(&self, column: &TargetColumn, to: &Declared) -> String;
+
+    /// The same for a column whose values need not be kept, and have been set to NULL.
+    fn retype_blank(&self, column: &TargetColumn, to: &Declared) -> String;
+
+    /// The clause that lets a column be NULL.
+    fn loosen(&self, column: &TargetColumn) -> String;
+
+    /// The clause that takes a column's default away. `None` if a new definition of the column does that.
+    fn drop_default(&self, name: &str) -> Option<String>;
+
+    fn drop_key(&self, key: &PrimaryKey) -> String;
+
+    /// The statement that adds a label to an enum column of the table.
+    fn add_label(&self, table: &str, column: &TargetColumn, label: &str) -> String;
+
+    fn rename_table(&self, from: &TargetName, to: &TargetName) -> String;
+
+    /// Creates a table with no rows and no index, and with these columns of another.
+    fn empty_copy(&self, table: &str, of: &TargetTable, columns: &str) -> String;
+
+    /// A key column in the form in which statements compare it.
+    fn compared(&self, field: &Field) -> String;
 
     /// What follows `DEFAULT` for a column of type `ty`.
     fn default_value(&self, codec: &Codec, ty: &str, value: Datum<'_>) -> Result<String>;
@@ -124,6 +151,11 @@ pub trait Dialect: Send + Sync {
             )));
         }
         Ok(self.identifier(name))
+    }
+
+    /// The table without those that inherit from it.
+    fn own_rows(&self, table: &TargetTable) -> String {
+        format!("{}{}", if table.needs_only { "ONLY " } else { "" }, self.table(&table.name))
     }
 
     fn table(&self, name: &TargetName) -> String {

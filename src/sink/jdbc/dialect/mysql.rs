@@ -1,9 +1,12 @@
 //! MySQL and MariaDB.
 
+use std::collections::BTreeSet;
+
 use super::{Declared, Dialect, Syntax};
 use crate::model::literal::Decimal;
 use crate::model::{ColumnType, Datum, Result, Spelling, Table};
-use crate::sink::jdbc::catalog::TargetColumn;
+use crate::server::quote_literal;
+use crate::sink::jdbc::catalog::{PrimaryKey, TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::form::{Field, Form, Rows, join, names, slot, slots};
 use crate::sink::jdbc::types::string_length;
 use crate::sink::jdbc::value::{Codec, Empty, ValueRules, quote};
@@ -14,6 +17,11 @@ pub const LARGEST_INTEGER: &str = "18446744073709551615";
 /// The limits, in characters of four bytes: on an index entry, and on a row's strings together.
 const KEY_CHARACTERS: u32 = 768;
 const ROW_CHARACTERS: u32 = 15_000;
+
+/// InnoDB keeps half a page of each row in place, of which this leaves some for columns that are added later.
+const PAGE_BYTES: u32 = 7_000;
+/// A string of up to 255 bytes is always kept in place. A longer one takes at most this there.
+const POINTER_BYTES: u32 = 41;
 
 pub struct MySql;
 
@@ -27,6 +35,8 @@ impl Dialect for MySql {
             drop_temporary: "DROP TEMPORARY TABLE",
             temporary_has_schema: true,
             ddl_commits: true,
+            folds_names: true,
+            has_table_ids: false,
         }
     }
 
@@ -55,8 +65,57 @@ impl Dialect for MySql {
         Declared { ty: mysql_type(&sql), sql }
     }
 
-    fn retype(&self, name: &str, ty: &str) -> String {
-        format!("MODIFY COLUMN {name} {ty}")
+    fn retype(&self, column: &TargetColumn, to: &Declared) -> String {
+        let mut clause = format!("MODIFY COLUMN {} {}", self.identifier(&column.name), to.sql);
+        if !column.collation.is_empty()
+            && matches!(&*to.ty.name, "varchar" | "bpchar" | "text" | "enum" | "set")
+        {
+            clause += &format!(" COLLATE {}", column.collation);
+        }
+        clause += if column.is_required { " NOT NULL" } else { " NULL" };
+        if !column.comment.is_empty() {
+            clause += &format!(" COMMENT {}", quote_literal(&column.comment));
+        }
+        clause
+    }
+
+    fn retype_blank(&self, column: &TargetColumn, to: &Declared) -> String {
+        self.retype(column, to)
+    }
+
+    fn loosen(&self, column: &TargetColumn) -> String {
+        let same = Declared { sql: column.declared.clone(), ty: column.ty.clone() };
+        self.retype(&TargetColumn { is_required: false, ..column.clone() }, &same)
+    }
+
+    fn drop_default(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn drop_key(&self, _: &PrimaryKey) -> String {
+        "DROP PRIMARY KEY".to_owned()
+    }
+
+    fn add_label(&self, table: &str, column: &TargetColumn, label: &str) -> String {
+        let listed = column.declared.strip_suffix(')').unwrap_or_default().replace(r"\\", r"\");
+        let longer = Declared { sql: format!("{listed},{})", quote_literal(label)), ty: column.ty.clone() };
+        format!("ALTER TABLE {table} {}", self.retype(column, &longer))
+    }
+
+    fn rename_table(&self, from: &TargetName, to: &TargetName) -> String {
+        format!("RENAME TABLE {} TO {}", self.table(from), self.table(to))
+    }
+
+    fn empty_copy(&self, table: &str, of: &TargetTable, columns: &str) -> String {
+        let collation = if of.collation.is_empty() { "utf8mb4_bin" } else { &of.collation };
+        format!(
+            "CREATE TABLE {table} ENGINE = InnoDB COLLATE = {collation} AS SELECT {columns} FROM {} WHERE 1 = 0",
+            self.table(&of.name)
+        )
+    }
+
+    fn compared(&self, field: &Field) -> String {
+        if is_collated(&field.column) { self.exact(&field.name) } else { field.name.clone() }
     }
 
     /// The large types take a default only as an expression, and a quote in one is garbled.
@@ -143,7 +202,7 @@ impl Dialect for MySql {
     }
 
     /// One statement could not name a temporary table twice.
-    fn insert_missing(&self, Rows { table, fields, key }: Rows<'_>) -> Form {
+    fn insert_missing(&self, Rows { table, fields, key, .. }: Rows<'_>) -> Form {
         let look =
             format!("SET @gauss_cdc_found = EXISTS (SELECT 1 FROM {table} WHERE {})", self.key_equals(key));
         let insert = self.insert_into(table, &names(fields));
@@ -232,6 +291,19 @@ impl Room {
             let long = key.iter().filter(|&&column| is_long(ty(column))).count() as u32;
             return Self::Key(KEY_CHARACTERS.saturating_sub(8 * (key.len() as u32 - long)) / long.max(1));
         }
+        let in_place = |(index, ty): (usize, &ColumnType)| match (string_length(ty), ty.spelling) {
+            (Some(length @ ..64), _) => 4 * length + 1,
+            (_, Spelling::Text | Spelling::Binary | Spelling::RawJson) if key.contains(&index) => {
+                4 * KEY_CHARACTERS / key.len() as u32
+            }
+            (_, Spelling::Text | Spelling::Binary | Spelling::RawJson | Spelling::Numeric) => POINTER_BYTES,
+            _ if ty.array_delimiter.is_some() => POINTER_BYTES,
+            _ => 9,
+        };
+        if table.columns().iter().map(|column| &column.ty).enumerate().map(in_place).sum::<u32>() > PAGE_BYTES
+        {
+            return Self::Row(POINTER_BYTES / 4);
+        }
         let lengths = || table.columns().iter().filter_map(|column| string_length(&column.ty));
         let room = ROW_CHARACTERS - KEY_CHARACTERS;
         let all_fit = lengths().map(u64::from).sum::<u64>() <= room.into();
@@ -300,4 +372,24 @@ pub fn mysql_type(declared: &str) -> ColumnType {
         _ if name.ends_with("blob") || name.ends_with("binary") => ColumnType::new("bytea", -1),
         _ => ColumnType::new(name, -1),
     }
+}
+
+/// The labels of a type such as `enum('a','it''s')`; none for another type.
+pub fn enum_labels(declared: &str) -> BTreeSet<String> {
+    let Some(list) = declared.strip_prefix("enum('").and_then(|list| list.strip_suffix("')")) else {
+        return BTreeSet::new();
+    };
+    let (mut labels, mut label, mut characters) = (BTreeSet::new(), String::new(), list.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            '\'' if characters.next() == Some(',') => {
+                characters.next();
+                labels.insert(std::mem::take(&mut label));
+            }
+            '\\' => label.extend(characters.next().map(|next| if next == 'n' { '\n' } else { next })),
+            _ => label.push(character),
+        }
+    }
+    labels.insert(label);
+    labels
 }

@@ -38,6 +38,6 @@ impl Family for OpenGauss {
             names(rows.fields),
             join(rows.fields, ", ", |field| value(field)),
         );
-        Some(with_values(format!("MERGE INTO {} AS t USING ", rows.table), rows.fields, &rest))
+        Some(with_values(format!("MERGE INTO {} AS t USING ", rows.own), rows.fields, &rest))
     }
 }

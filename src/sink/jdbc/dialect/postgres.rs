@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::{Declared, Dialect, Syntax};
 use crate::model::{ColumnType, Datum, Error, Result, Spelling, Table};
-use crate::server::quote_identifier;
-use crate::sink::jdbc::catalog::TargetColumn;
+use crate::server::{quote_identifier, quote_literal};
+use crate::sink::jdbc::catalog::{PrimaryKey, TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::form::{Field, Form, Rows, join, names, slot};
 use crate::sink::jdbc::value::{Codec, Empty, HAS_NUL, ValueRules, quote};
 
@@ -58,6 +58,8 @@ impl<T: Family> Dialect for T {
             drop_temporary: "DROP TABLE",
             temporary_has_schema: false,
             ddl_commits: false,
+            folds_names: false,
+            has_table_ids: true,
         }
     }
 
@@ -87,8 +89,51 @@ impl<T: Family> Dialect for T {
         declare(self, &table.columns()[column].ty)
     }
 
-    fn retype(&self, name: &str, ty: &str) -> String {
+    fn retype(&self, column: &TargetColumn, to: &Declared) -> String {
+        let (name, ty) = (quote_identifier(&column.name), &to.sql);
         format!("ALTER COLUMN {name} TYPE {ty} USING {name}::{ty}")
+    }
+
+    fn retype_blank(&self, column: &TargetColumn, to: &Declared) -> String {
+        let name = quote_identifier(&column.name);
+        format!("ALTER COLUMN {name} DROP DEFAULT, ALTER COLUMN {name} TYPE {} USING NULL", to.sql)
+    }
+
+    fn loosen(&self, column: &TargetColumn) -> String {
+        format!("ALTER COLUMN {} DROP NOT NULL", quote_identifier(&column.name))
+    }
+
+    fn drop_default(&self, name: &str) -> Option<String> {
+        Some(format!("ALTER COLUMN {name} DROP DEFAULT"))
+    }
+
+    fn drop_key(&self, key: &PrimaryKey) -> String {
+        format!("DROP CONSTRAINT {}", quote_identifier(&key.name))
+    }
+
+    fn add_label(&self, _: &str, column: &TargetColumn, label: &str) -> String {
+        format!(
+            "ALTER TYPE {} ADD VALUE IF NOT EXISTS {}",
+            column.cast.trim_end_matches("[]"),
+            quote_literal(label)
+        )
+    }
+
+    fn rename_table(&self, from: &TargetName, to: &TargetName) -> String {
+        let renamed = self.table(&TargetName { schema: from.schema.clone(), table: to.table.clone() });
+        let rename = format!("ALTER TABLE {} RENAME TO {}", self.table(from), quote_identifier(&to.table));
+        let relocate = format!("ALTER TABLE {renamed} SET SCHEMA {}", quote_identifier(&to.schema));
+        let steps = [(from.table != to.table, rename), (from.schema != to.schema, relocate)];
+        join(steps.into_iter().filter(|(is_needed, _)| *is_needed), "; ", |(_, sql)| sql)
+    }
+
+    fn empty_copy(&self, table: &str, of: &TargetTable, columns: &str) -> String {
+        let select = format!("SELECT {columns} FROM {} WHERE 1 = 0", self.table(&of.name));
+        self.create_indexed("TABLE", table, &[], false, &select)
+    }
+
+    fn compared(&self, field: &Field) -> String {
+        field.name.clone()
     }
 
     fn default_value(&self, codec: &Codec, _: &str, value: Datum<'_>) -> Result<String> {
@@ -142,17 +187,17 @@ impl<T: Family> Dialect for T {
 
     fn update(&self, rows: Rows<'_>) -> Option<Form> {
         let set = rows.assignments(|field| format!("v.{}", field.name))?;
-        let head = format!("UPDATE {} AS t SET {set} FROM ", rows.table);
+        let head = format!("UPDATE {} AS t SET {set} FROM ", rows.own);
         Some(with_values(head, rows.fields, &format!(" WHERE {}", keys_match(rows.key))))
     }
 
-    fn insert_missing(&self, Rows { table, fields, key }: Rows<'_>) -> Form {
-        let missing = format!(" WHERE NOT EXISTS (SELECT 1 FROM {table} AS t WHERE {})", keys_match(key));
+    fn insert_missing(&self, Rows { table, own, fields, key }: Rows<'_>) -> Form {
+        let missing = format!(" WHERE NOT EXISTS (SELECT 1 FROM {own} AS t WHERE {})", keys_match(key));
         with_values(format!("{} SELECT * FROM ", self.insert_into(table, &names(fields))), fields, &missing)
     }
 
     /// As text, one scan serves all images.
-    fn delete_one_each(&self, Rows { table, fields, .. }: Rows<'_>) -> Form {
+    fn delete_one_each(&self, Rows { own: table, fields, .. }: Rows<'_>) -> Form {
         let stored = join(fields, ", ", |field| format!("t.{}", field.name));
         let head = format!(
             "DELETE FROM {table} WHERE (tableoid, ctid) IN (SELECT part, place FROM (\

@@ -11,7 +11,6 @@ use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::merge::Merge;
 use super::stored::StoredChanges;
@@ -19,11 +18,12 @@ use crate::model::{Batch, Change, Error, Result, START_OVER, TableName};
 use crate::server::quote_literal;
 use crate::sink::jdbc::catalog::TargetName;
 use crate::sink::jdbc::checkpoint::CheckpointRow;
+use crate::sink::jdbc::records::digest;
 use crate::sink::jdbc::target::Target;
 
-const VERSION: u32 = 1;
+pub const VERSION: u32 = 1;
 const HEADER: u64 = 0;
-const PLAN: u64 = 1;
+pub const PLAN: u64 = 1;
 const FIRST_CHANGES: u64 = 2;
 
 /// An entry is stored in parts, each well within MySQL's `max_allowed_packet`.
@@ -61,10 +61,6 @@ impl Area {
     }
 }
 
-fn digest(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..8])
-}
-
 #[derive(Serialize, Deserialize)]
 pub struct Header {
     version: u32,
@@ -96,6 +92,16 @@ impl Journal {
     pub fn named(name: &TargetName) -> Option<Self> {
         let table = name.table.strip_suffix(JOURNAL_SUFFIX)?.to_owned();
         Some(Self { stem: TargetName { schema: name.schema.clone(), table }, end: FIRST_CHANGES })
+    }
+
+    /// A journal that belongs to no reload, and so is outside the sink's [`Area`].
+    pub fn of_queue(checkpoint: &CheckpointRow) -> Self {
+        let table = format!("gauss_cdc_queue_{}", digest(checkpoint.id()));
+        Self { stem: TargetName { schema: checkpoint.table().schema.clone(), table }, end: FIRST_CHANGES }
+    }
+
+    pub fn name(&self) -> TargetName {
+        self.with_suffix(JOURNAL_SUFFIX)
     }
 
     pub fn staging(&self) -> TargetName {
@@ -134,21 +140,33 @@ impl Journal {
         if header.version != VERSION {
             return Err(self.unreadable(format_args!("it has version {}", header.version)));
         }
-        let last = target.query(&format!("SELECT max(entry) FROM {}", self.quoted(target))).await?;
+        Ok(Some((header, self.find_end(target).await? >= PLAN)))
+    }
+
+    /// Returns the number of the last entry.
+    pub async fn find_end(&mut self, target: &mut dyn Target) -> Result<u64> {
+        let last =
+            target.query(&format!("SELECT coalesce(max(entry), 0) FROM {}", self.quoted(target))).await?;
         let last: u64 = last.concat().concat().parse().map_err(|error| self.unreadable(error))?;
         self.end = (last + 1).max(FIRST_CHANGES);
-        Ok(Some((header, last >= PLAN)))
+        Ok(last)
     }
 
     pub async fn close(self, target: &mut dyn Target) -> Result<()> {
         target.execute(&format!("DELETE FROM {} WHERE entry = {HEADER}", self.quoted(target))).await.map(drop)
     }
 
-    /// Replaces any earlier plan, with the changes that waited for it.
-    pub async fn plan(&mut self, target: &mut dyn Target, merge: &Merge) -> Result<()> {
+    /// Removes the plan, with the changes that waited for it.
+    pub async fn clear(&mut self, target: &mut dyn Target) -> Result<()> {
         target.execute(&format!("DELETE FROM {} WHERE entry >= {PLAN}", self.quoted(target))).await?;
         self.end = FIRST_CHANGES;
-        self.put(target, PLAN, merge).await
+        Ok(())
+    }
+
+    /// Replaces any earlier plan.
+    pub async fn plan(&mut self, target: &mut dyn Target, plan: &impl Serialize) -> Result<()> {
+        target.execute(&format!("DELETE FROM {} WHERE entry = {PLAN}", self.quoted(target))).await?;
+        self.put(target, PLAN, plan).await
     }
 
     /// The merge, unless it has committed. The open transaction must run it.
@@ -191,7 +209,7 @@ impl Journal {
         Ok(())
     }
 
-    async fn get<T: DeserializeOwned>(&self, target: &mut dyn Target, entry: u64) -> Result<Option<T>> {
+    pub async fn get<T: DeserializeOwned>(&self, target: &mut dyn Target, entry: u64) -> Result<Option<T>> {
         let sql = format!("SELECT body FROM {} WHERE entry = {entry} ORDER BY part", self.quoted(target));
         let json: String = target.query(&sql).await?.into_iter().flatten().collect();
         (!json.is_empty())
@@ -199,7 +217,7 @@ impl Journal {
             .transpose()
     }
 
-    fn unreadable(&self, cause: impl std::fmt::Display) -> Error {
+    pub fn unreadable(&self, cause: impl std::fmt::Display) -> Error {
         let name = self.with_suffix(JOURNAL_SUFFIX);
         Error::fatal(format!(
             "cannot read {name}: {cause}. If another release wrote it, run that one. {START_OVER}"

@@ -11,7 +11,7 @@ use crate::sink::jdbc::catalog::{TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::form::{Field, join};
 use crate::sink::jdbc::mapping::Mapping;
-use crate::sink::jdbc::sqlstate::{GENERATED_ALWAYS, is_about_rows};
+use crate::sink::jdbc::sqlstate::{GENERATED_ALWAYS, UNIQUE_VIOLATION, is_about_rows};
 use crate::sink::jdbc::target::Target;
 
 /// The staging table's name within a statement.
@@ -33,7 +33,7 @@ impl Merge {
         Self {
             from: staging.name.clone(),
             into: mapping.target.name.clone(),
-            columns: staging.columns.iter().cloned().collect(),
+            columns: mapping.fields.iter().map(name).collect(),
             key: mapping.key_fields().filter(|_| mapping.key_is_unique).map(name).collect(),
         }
     }
@@ -58,8 +58,15 @@ impl Merge {
             }
         }
         let into = &self.into;
+        let other_key = table.primary_key.as_ref().filter(|_| self.key.is_empty() && table.unique.len() == 1);
+        let drop_key = other_key.map(|key| target.dialect().drop_key(key));
         outcome.map_err(|error| {
             match error.context(format_args!("cannot put the rows that were read again into {into}")) {
+                error if error.sqlstate() == Some(UNIQUE_VIOLATION) && let Some(clause) = &drop_key => error.advise(format_args!(
+                    "The table's primary key is not the source's key. Run this on the target, then run the job \
+                     again: ALTER TABLE {} {clause};",
+                    target.dialect().table(into)
+                )),
                 error if is_about_rows(&error) => error.advise(
                     "Change the table to accept them, or mend them at the source, and run the job again",
                 ),
@@ -73,6 +80,7 @@ impl Merge {
     /// Lists of statements that each do the whole merge, with the gentlest first.
     fn ways(&self, dialect: &dyn Dialect, target: &TargetTable) -> Vec<Vec<String>> {
         let (table, staged) = (dialect.table(&self.into), format!("{} AS {NEW}", dialect.table(&self.from)));
+        let own_rows = dialect.own_rows(target);
         let stored = || target.columns.iter().filter(|column| !column.is_generated);
         let (fed, own): (Vec<_>, Vec<_>) = stored().partition(|column| self.columns.contains(&column.name));
         let (key, values): (Vec<_>, Vec<_>) =
@@ -86,15 +94,15 @@ impl Merge {
         let insert_all =
             format!("{} SELECT {fed_names} FROM {staged}", dialect.insert_into(&table, &fed_names));
         if key.is_empty() || key.len() < self.key.len() {
-            return vec![vec![format!("DELETE FROM {table}"), insert_all]];
+            return vec![vec![format!("DELETE FROM {own_rows}"), insert_all]];
         }
         // The first test can use the index, and the second tells `a` from `A`, and 1.0 from 1.00.
         let equal = join(&key, " AND ", |column| format!("{table}.{0} = {NEW}.{0}", name(column)));
         let same_key = format!("{equal} AND {}", dialect.same_values(&key, &table, NEW));
         let delete_unless = |kept: &str| {
-            format!("DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM {staged} WHERE {kept})")
+            format!("DELETE FROM {own_rows} WHERE NOT EXISTS (SELECT 1 FROM {staged} WHERE {kept})")
         };
-        let insert = format!("{insert_all} WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})");
+        let insert = format!("{insert_all} WHERE NOT EXISTS (SELECT 1 FROM {own_rows} WHERE {same_key})");
         if values.is_empty() {
             return vec![vec![delete_unless(&same_key), insert]];
         }
@@ -102,7 +110,7 @@ impl Merge {
         let changed = format!("{same_key} AND NOT ({same_values})");
         let set: Vec<_> =
             values.iter().map(|column| (name(column), format!("{NEW}.{}", name(column)))).collect();
-        let update = dialect.update_from(&table, &set, &staged, &changed);
+        let update = dialect.update_from(&own_rows, &set, &staged, &changed);
 
         // This order frees unique values before they are taken, and the reverse suits a foreign key
         // from the table to itself.
@@ -114,7 +122,7 @@ impl Merge {
         let mut lift = vec![delete_unless(&format!("{same_key} AND {same_values}"))];
         if !own.is_empty() {
             let both = format!("{}, {}", list(&format!("{NEW}."), &fed), list(&format!("{table}."), &own));
-            let select = format!("SELECT {both} FROM {table}, {staged} WHERE {changed}");
+            let select = format!("SELECT {both} FROM {own_rows}, {staged} WHERE {changed}");
             lift.insert(0, dialect.create_temporary(LIFTED, &[], &select));
             let all = format!("{fed_names}, {}", list("", &own));
             lift.push(format!("{} SELECT {all} FROM {LIFTED}", dialect.insert_into(&table, &all)));

@@ -20,10 +20,11 @@
 
 mod journal;
 mod merge;
+mod queue;
 mod staging;
 mod stored;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
@@ -33,10 +34,12 @@ use tokio::task::JoinSet;
 pub use self::journal::Journal;
 use self::journal::{Area, Header};
 use self::merge::Merge;
+pub use self::queue::Queue;
 use self::staging::Staging;
-use super::catalog::TargetName;
+use super::catalog::{TargetName, TargetTable};
 use super::checkpoint::CheckpointRow;
 use super::connect::connect;
+use super::form::join;
 use super::link::Link;
 use super::mapping::Mapping;
 use super::sqlstate::is_about_rows;
@@ -109,12 +112,12 @@ impl Reloads {
     }
 
     /// Takes up what earlier sessions left, and returns the tables whose staged rows are gone.
-    pub async fn resume(
+    pub async fn recover(
         &mut self,
         target: &mut dyn Target,
         checkpoint: &CheckpointRow,
-        reloading: &[TableName],
     ) -> Result<Vec<TableName>> {
+        let mut lost = Vec::new();
         self.litter = self.area.tables(target).await?;
         // Without their checkpoint, nothing says which changes the tables hold.
         let journals =
@@ -124,18 +127,62 @@ impl Reloads {
             let (table, names) = (header.table(), journal.tables());
             if is_loaded {
                 self.merging.insert(table, Merging::new(journal, header.target));
-            } else if reloading.contains(&table)
-                && let Some(staging) = Staging::find(target, journal.staging(), &header.target).await?
-            {
+            } else if let Some(staging) = self.find_staging(target, &journal, &header.target).await? {
                 self.loading.insert(table, Loading { staging, journal: Some(journal) });
             } else {
                 journal.close(target).await?;
+                lost.push(table);
                 continue;
             }
             self.litter.retain(|name| !names.contains(name));
         }
-        self.after_commit();
+        Ok(lost)
+    }
+
+    async fn find_staging(
+        &self,
+        server: &mut dyn Target,
+        journal: &Journal,
+        target: &TargetName,
+    ) -> Result<Option<Staging>> {
+        // One that follows its source need not be like its target.
+        let model = if self.options.alters_tables() { &journal.staging() } else { target };
+        Staging::find(server, journal.staging(), model).await
+    }
+
+    /// Keeps only the staged rows of the tables that are `reloading`, and returns those that have none.
+    pub async fn resume(&mut self, link: &mut Link, reloading: &[TableName]) -> Result<Vec<TableName>> {
+        for table in Vec::from_iter(self.loading.keys().filter(|table| !reloading.contains(table)).cloned()) {
+            self.abandon(link, &table).await?;
+        }
         Ok(reloading.iter().filter(|table| !self.loading.contains_key(table)).cloned().collect())
+    }
+
+    /// Stages the table's rows in an empty copy of `target`, which is then free to follow the source.
+    pub async fn begin_in_copy(
+        &mut self,
+        link: &mut Link,
+        table: &TableName,
+        target: &TargetTable,
+    ) -> Result<()> {
+        let (journal, dialect) = (self.area.new_journal(table), Arc::clone(link.target().dialect()));
+        let columns = join(&target.columns, ", ", |column| dialect.identifier(&column.name));
+        let created = async {
+            journal.create(link.outside().await?).await?;
+            link.ddl()
+                .await?
+                .execute(&dialect.empty_copy(&dialect.table(&journal.staging()), target, &columns))
+                .await
+        };
+        created
+            .await
+            .map_err(|error| error.context(format_args!("cannot stage the rows of {}", target.name)))?;
+        journal.begin(link.transaction().await?, &Header::new(table, &target.name)).await?;
+        self.loading.insert(
+            table.clone(),
+            Loading { staging: Staging::named(journal.staging()), journal: Some(journal) },
+        );
+        Ok(())
     }
 
     /// Gives up the table's reload, in whichever state, since a newer one is about to begin.
@@ -190,10 +237,10 @@ impl Reloads {
         Ok(true)
     }
 
-    /// Where the changes of the mapping's table go for now.
+    /// Where the table's changes go for now.
     #[inline]
-    pub fn staging(&mut self, mapping: &Mapping) -> Option<&mut Staging> {
-        self.loading.get_mut(mapping.source.name()).map(|loading| &mut loading.staging)
+    pub fn staging(&mut self, table: &TableName) -> Option<&mut Staging> {
+        self.loading.get_mut(table).map(|loading| &mut loading.staging)
     }
 
     /// Whether the table's changes must wait in its journal.
@@ -213,7 +260,7 @@ impl Reloads {
 
     /// Sends a refused table's changes to its staging table again, if some have come that may end
     /// the collision. Returns the journal that has them.
-    pub async fn reopen(&mut self, server: &mut dyn Target) -> Result<Option<(TableName, Journal)>> {
+    pub async fn reopen(&mut self, server: &mut dyn Target) -> Result<Option<Journal>> {
         let may_pass = |merging: &Merging| {
             merging.refusal().is_some()
                 && !merging.journal.entries().is_empty()
@@ -223,12 +270,12 @@ impl Reloads {
             return Ok(None);
         };
         let (table, journal) = (table.clone(), merging.journal.clone());
-        let Some(staging) = Staging::find(server, journal.staging(), &merging.target).await? else {
+        let Some(staging) = self.find_staging(server, &journal, &merging.target).await? else {
             return Ok(None);
         };
         self.merging.remove(&table);
         self.loading.insert(table.clone(), Loading { staging, journal: Some(journal.clone()) });
-        Ok(Some((table, journal)))
+        Ok(Some(journal))
     }
 
     /// Puts changes of tables that are merging into their journals.
@@ -243,29 +290,35 @@ impl Reloads {
         Ok(())
     }
 
-    /// Ends the reloads of these tables, whose rows have all been written.
-    pub async fn end(&mut self, link: &mut Link, tables: BTreeSet<&TableName>) -> Result<()> {
-        for table in tables {
-            let Some(loading) = self.loading.remove(table) else { continue };
-            let Some(mapping) = loading.staging.destination() else { continue };
-            let (merge, target) = (Merge::new(&loading.staging, &mapping), link.transaction().await?);
-            // A foreign key that is in force ties the table to what this transaction does to others.
-            let may_wait = loading.journal.is_some()
-                && !mapping.target.is_linked
-                && (is_large(target, &mapping.target.name).await?
-                    || is_large(target, &loading.staging.name).await?);
-            match loading.journal {
-                Some(mut journal) if may_wait => {
-                    journal.plan(target, &merge).await?;
-                    self.merging.insert(table.clone(), Merging::new(journal, merge.into));
-                }
-                _ => {
-                    merge.run(target, &mapping.target).await?;
-                    self.release(link, loading).await?;
-                }
+    /// Ends the reload of a table whose rows have all been written. `mapping` is onto its target, which
+    /// with `is_urgent` gets them in the open transaction.
+    pub async fn end(&mut self, link: &mut Link, mapping: &Mapping, is_urgent: bool) -> Result<()> {
+        let table = mapping.source.name();
+        let Some(loading) = self.loading.remove(table) else { return Ok(()) };
+        let (merge, target) = (Merge::new(&loading.staging, mapping), link.transaction().await?);
+        // A foreign key that is in force ties the table to what this transaction does to others.
+        let may_wait = loading.journal.is_some()
+            && !is_urgent
+            && !mapping.target.is_linked
+            && (is_large(target, &mapping.target.name).await?
+                || is_large(target, &loading.staging.name).await?);
+        match loading.journal {
+            Some(mut journal) if may_wait => {
+                journal.clear(target).await?;
+                journal.plan(target, &merge).await?;
+                self.merging.insert(table.clone(), Merging::new(journal, merge.into));
             }
-            link.note_written(&mapping.table);
+            _ => {
+                merge.run(target, &mapping.target).await?;
+                self.release(link, loading).await?;
+            }
         }
+        link.note_written(&mapping.table);
+        Ok(())
+    }
+
+    /// Drops the temporary tables that are no longer needed, once the changes in hand are written.
+    pub async fn drop_spent(&mut self, link: &mut Link) -> Result<()> {
         for name in self.spent.drain(..) {
             let dialect = link.target().dialect();
             let sql = format!("{} {}", dialect.syntax().drop_temporary, dialect.table(&name));
@@ -275,10 +328,10 @@ impl Reloads {
     }
 
     /// Starts what had to wait for the commit.
-    pub fn after_commit(&mut self) {
+    pub fn after_commit(&mut self, is_replica: bool) {
         for Merging { journal, state, .. } in self.merging.values_mut() {
             if matches!(state, MergeState::Planned) {
-                let merge = merge_apart(Arc::clone(&self.options), journal.clone());
+                let merge = merge_apart(Arc::clone(&self.options), journal.clone(), is_replica);
                 *state = MergeState::Running(JoinSet::from_iter([merge]));
             }
         }
@@ -344,13 +397,18 @@ impl Reloads {
 
 /// Drops the tables of every reload of the sink.
 pub async fn forget(target: &mut dyn Target, checkpoint: &CheckpointRow) -> Result<()> {
-    let tables = Area::new(checkpoint).tables(target).await?;
+    let mut tables = Area::new(checkpoint).tables(target).await?;
+    let queue = Journal::of_queue(checkpoint).name();
+    tables.extend(target.describe(&queue).await?.map(|_| queue));
     drop_tables(target, &tables).await
 }
 
 /// Runs the journal's merge on a connection of its own, unless that has been done.
-async fn merge_apart(options: Arc<JdbcSink>, journal: Journal) -> Result<()> {
+async fn merge_apart(options: Arc<JdbcSink>, journal: Journal, is_replica: bool) -> Result<()> {
     let link = &mut Link::open(&options).await?;
+    if is_replica {
+        link.become_replica().await?;
+    }
     let Some(merge) = journal.take_plan(link.transaction().await?).await? else { return Ok(()) };
     let table = describe(link.target(), &merge.into).await?;
     let table = without_foreign_keys(link, table).await?;

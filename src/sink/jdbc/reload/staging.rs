@@ -10,13 +10,13 @@ use crate::model::{Datum, Result};
 use crate::sink::jdbc::catalog::{TargetColumn, TargetName};
 use crate::sink::jdbc::form::{Field, join};
 use crate::sink::jdbc::link::Link;
-use crate::sink::jdbc::mapping::Mapping;
+use crate::sink::jdbc::mapping::{Mapping, Repeats};
 use crate::sink::jdbc::target::Target;
 
 pub struct Staging {
     pub name: TargetName,
     is_temporary: bool,
-    pub columns: BTreeSet<String>,
+    columns: BTreeSet<String>,
     /// The columns of its unique index, if it has one.
     unique: BTreeSet<String>,
     /// The mapping of the latest change onto the target, and the same onto this table.
@@ -24,6 +24,11 @@ pub struct Staging {
 }
 
 impl Staging {
+    /// One whose columns the caller looks after.
+    pub fn named(name: TargetName) -> Self {
+        Self { name, is_temporary: false, columns: BTreeSet::new(), unique: BTreeSet::new(), latest: None }
+    }
+
     pub async fn create(link: &mut Link, name: TargetName, mapping: &Mapping) -> Result<Self> {
         let (staging, sql) = Self::define(name, false, mapping);
         let created = link.alter(&mapping.dialect.table(&staging.name), &sql).await;
@@ -57,7 +62,10 @@ impl Staging {
             return Ok(None);
         };
         let is_kept = |column: &TargetColumn| {
-            target.columns.iter().any(|it| it.name == column.name && it.ty == column.ty)
+            let is_stricter = column.is_required && !staged.is_in_primary_key(&column.name);
+            target
+                .column(&column.name)
+                .is_some_and(|it| it.ty == column.ty && (it.is_required || !is_stricter))
         };
         Ok(staged.columns.iter().all(is_kept).then(|| Self {
             name,
@@ -66,11 +74,6 @@ impl Staging {
             unique: names(staged.unique.iter().flatten().map(|&place| &staged.columns[place])),
             latest: None,
         }))
-    }
-
-    /// The mapping of the latest change onto the target.
-    pub fn destination(&self) -> Option<Arc<Mapping>> {
-        self.latest.as_ref().map(|(mapping, _)| Arc::clone(mapping))
     }
 
     /// Turns a mapping onto the target into one onto this table. Its errors still name the target,
@@ -91,8 +94,19 @@ impl Staging {
             link.alter(&table, &format!("ALTER TABLE {table} {}", clauses.join(", "))).await?;
         }
         let key_is_unique = !self.unique.is_empty() && self.unique == names(key(&mapping));
-        let staged =
-            Arc::new(Mapping { table, key_is_unique, has_other_unique_index: false, ..(*mapping).clone() });
+        let staged = Arc::new(Mapping {
+            own: table.clone(),
+            table,
+            fields: mapping.fields.iter().map(Field::in_copy).collect(),
+            key_is_unique,
+            has_other_unique_index: false,
+            repeats: if mapping.repeats == Repeats::RefusedInStream {
+                Repeats::Refused
+            } else {
+                mapping.repeats
+            },
+            ..(*mapping).clone()
+        });
         self.latest = Some((mapping, Arc::clone(&staged)));
         Ok(staged)
     }

@@ -10,12 +10,13 @@ use crate::model::{
     Table, TableName,
 };
 
-const KINDS: [(char, ChangeKind); 5] = [
+const KINDS: [(char, ChangeKind); 6] = [
     ('I', ChangeKind::Insert),
     ('U', ChangeKind::Update),
     ('D', ChangeKind::Delete),
     ('T', ChangeKind::Truncate),
     ('S', ChangeKind::Schema),
+    ('L', ChangeKind::Loaded),
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +30,9 @@ struct Stretch {
     /// What a shape leaves out of each column: its backfill value, and whether it is metadata.
     extras: Vec<(Option<String>, bool)>,
     changes: Vec<StoredChange>,
+    /// The table before the schema change that the stretch begins with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    previous: Option<([String; 3], Shape)>,
 }
 
 /// Kind, commit time, whether it is of a snapshot, whether it completes a change of key, and the
@@ -39,7 +43,9 @@ struct StoredChange(char, i64, bool, bool, [Option<Vec<Value>>; 2]);
 impl StoredChanges {
     pub fn of(changes: &[Change<'_>]) -> Result<Self> {
         let mut stretches = Vec::new();
-        for changes in changes.chunk_by(|left, right| left.table().serial() == right.table().serial()) {
+        for changes in changes.chunk_by(|left, right| {
+            left.table().serial() == right.table().serial() && right.previous_table().is_none()
+        }) {
             let (table, mut stored) = (changes[0].table(), Vec::new());
             for change in changes {
                 let Some(&(kind, _)) = KINDS.iter().find(|(_, kind)| *kind == change.kind()) else {
@@ -57,8 +63,7 @@ impl StoredChanges {
                 ));
             }
             stretches.push(Stretch {
-                table: [table.name().database(), table.name().schema(), table.name().table()]
-                    .map(str::to_owned),
+                table: parts(table),
                 shape: Shape::of(table),
                 extras: table
                     .columns()
@@ -66,6 +71,7 @@ impl StoredChanges {
                     .map(|column| (column.backfill.clone(), column.is_metadata))
                     .collect(),
                 changes: stored,
+                previous: changes[0].previous_table().map(|table| (parts(table), Shape::of(table))),
             });
         }
         Ok(Self(stretches))
@@ -74,7 +80,10 @@ impl StoredChanges {
     /// `None` if they are damaged.
     pub fn into_batch(self) -> Option<Batch> {
         let mut builder = BatchBuilder::default();
-        for Stretch { table: [database, schema, name], shape, extras, changes } in self.0 {
+        for Stretch { table: [database, schema, name], shape, extras, changes, previous } in self.0 {
+            let mut previous = previous.map(|([database, schema, name], shape)| {
+                Arc::new(shape.to_table(&TableName::new(&database, &schema, &name), None))
+            });
             let bare = shape.to_table(&TableName::new(&database, &schema, &name), None);
             let complete = |(column, (backfill, is_metadata)): (&Column, _)| Column {
                 backfill,
@@ -92,6 +101,9 @@ impl StoredChanges {
                 builder.set_origin(Origin { time, snapshot, ..Origin::default() });
                 let [before, after] = images.map(|values| Some(builder.row(values?.iter().map(datum))));
                 builder.push(kind, &table, 0, before, after);
+                if let Some(previous) = previous.take() {
+                    builder.set_previous_table(Some(&previous));
+                }
                 if is_new_key {
                     builder.mark_key_change(KeyChange::New);
                 }
@@ -99,6 +111,10 @@ impl StoredChanges {
         }
         builder.finish().ok()
     }
+}
+
+fn parts(table: &Table) -> [String; 3] {
+    [table.name().database(), table.name().schema(), table.name().table()].map(str::to_owned)
 }
 
 fn image(row: Row<'_>) -> Result<Vec<Value>> {

@@ -45,11 +45,24 @@ pub trait Target: Send + Sync {
     /// The rows of a short result, with an empty text for NULL.
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>>;
 
-    /// Reads these columns of every row, in no order and in bounded memory.
-    async fn scan(&mut self, table: &TargetName, columns: &[&TargetColumn], visit: Visitor<'_>)
-    -> Result<()>;
+    /// Reads these columns of every row of what follows `FROM`, in no order and in bounded memory.
+    async fn scan(&mut self, table: &str, columns: &[&TargetColumn], visit: Visitor<'_>) -> Result<()>;
 
     async fn describe(&mut self, name: &TargetName) -> Result<Option<TargetTable>>;
+
+    /// The [`stamp`](TargetTable::stamp) of each table that exists.
+    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<String>>>;
+
+    /// Tells this database from others. Not to be asked inside a transaction.
+    async fn identity(&mut self) -> Result<String>;
+
+    /// Fails if the user may not alter the table. Changes nothing.
+    async fn check_alter(&mut self, name: &TargetName) -> Result<()>;
+
+    async fn has_rows(&mut self, table: &TargetTable) -> Result<bool> {
+        let sql = format!("SELECT 1 FROM {} LIMIT 1", self.dialect().own_rows(table));
+        Ok(!self.query(&sql).await?.is_empty())
+    }
 
     /// Creates the table, and its schema if that is missing.
     async fn create_table(&mut self, name: &TargetName, definition: &str) -> Result<()>;

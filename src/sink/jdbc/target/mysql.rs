@@ -11,8 +11,10 @@ use super::{Profile, Target, TargetColumn, TargetName, TargetTable, Visitor};
 use crate::job::{Endpoint, Host, SslMode, TlsOptions};
 use crate::model::{Datum, Error, Result, Spelling};
 use crate::server::quote_literal;
+use crate::sink::jdbc::catalog::{PrimaryKey, Trigger};
 use crate::sink::jdbc::dialect::Dialect;
-use crate::sink::jdbc::dialect::mysql::{MySql, mysql_type};
+use crate::sink::jdbc::dialect::mysql::{MySql, enum_labels, mysql_type};
+use crate::sink::jdbc::form::join;
 use crate::sink::jdbc::sqlstate::LIMIT_EXCEEDED;
 
 /// Strict mode makes a value that does not fit an error. Foreign keys are off, as on MySQL's own
@@ -33,6 +35,7 @@ struct Client {
     profile: Profile,
     largest_statement: usize,
     collation: String,
+    address: String,
 }
 
 pub async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Target>> {
@@ -53,7 +56,8 @@ pub async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Target>> {
     let profile =
         Profile { dialect: Arc::new(MySql), default_schema: endpoint.database.clone(), is_source: false };
     let largest_statement = packet.parse::<usize>().map_err(Error::fatal)?.saturating_sub(2);
-    Ok(Box::new(Client { connection, profile, largest_statement, collation: collation.clone() }))
+    let address = format!("{}:{}", host.name, host.port);
+    Ok(Box::new(Client { connection, profile, largest_statement, collation: collation.clone(), address }))
 }
 
 async fn log_in(endpoint: &Endpoint, host: &Host) -> mysql_async::Result<Conn> {
@@ -123,14 +127,9 @@ impl Target for Client {
         Ok(self.connection.query::<Row, _>(sql).await.map_err(translate)?.iter().map(texts).collect())
     }
 
-    async fn scan(
-        &mut self,
-        table: &TargetName,
-        columns: &[&TargetColumn],
-        visit: Visitor<'_>,
-    ) -> Result<()> {
+    async fn scan(&mut self, table: &str, columns: &[&TargetColumn], visit: Visitor<'_>) -> Result<()> {
         let values: Vec<_> = columns.iter().map(|column| readable(column)).collect();
-        let sql = format!("SELECT {} FROM {}", values.join(", "), MySql.table(table));
+        let sql = format!("SELECT {} FROM {table}", values.join(", "));
         let rows = self.connection.query_iter(sql).await.map_err(translate)?;
         rows.for_each_and_drop(|row: Row| visit(&datums(&row).collect::<Vec<_>>())).await.map_err(translate)
     }
@@ -139,37 +138,97 @@ impl Target for Client {
         let (schema, table) = (quote_literal(&name.schema), quote_literal(&name.table));
         let of_table = format!("WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}");
         let sql = format!(
-            "SELECT ENGINE, (SELECT TRANSACTIONS FROM information_schema.ENGINES e WHERE e.ENGINE = t.ENGINE) \
+            "SELECT ENGINE, (SELECT TRANSACTIONS FROM information_schema.ENGINES e WHERE e.ENGINE = t.ENGINE), \
+               CREATE_TIME, TABLE_COLLATION \
              FROM information_schema.TABLES t {of_table}"
         );
         let Some(row) = self.query(&sql).await?.pop() else { return Ok(None) };
-        let [engine, has_transactions] = fields(&row)?;
+        let [engine, has_transactions, stamp, collation] = fields(&row)?;
         if has_transactions == "NO" {
             return Err(Error::invalid_job(format!(
                 "{name} is stored by {engine}, which has no transactions. Run: ALTER TABLE {} ENGINE = InnoDB;",
                 MySql.table(name)
             )));
         }
-        let mut table = TargetTable { name: name.clone(), ..TargetTable::default() };
+        let (stamp, collation) = (stamp.clone(), collation.clone());
+        let mut table = TargetTable { name: name.clone(), stamp, collation, ..TargetTable::default() };
         let sql = format!(
             "SELECT COLUMN_NAME, COLUMN_TYPE, GENERATION_EXPRESSION, \
-               COALESCE(COLUMN_DEFAULT, 'NULL') <> 'NULL' OR EXTRA <> '' \
+               COALESCE(COLUMN_DEFAULT, 'NULL') <> 'NULL' OR EXTRA <> '', IS_NULLABLE, COLLATION_NAME, COLUMN_COMMENT \
              FROM information_schema.COLUMNS {of_table} ORDER BY ORDINAL_POSITION"
         );
         for row in self.query(&sql).await? {
-            let [name, declared, expression, has_default] = fields(&row)?;
+            let [name, declared, expression, has_default, is_nullable, collation, comment] = fields(&row)?;
             let column = TargetColumn::new(name, mysql_type(declared), declared);
             let (is_generated, is_computed) = (!expression.is_empty(), has_default == "1");
-            table.columns.push(TargetColumn { is_generated, is_computed, ..column });
+            table.columns.push(TargetColumn {
+                is_generated,
+                is_computed,
+                is_required: is_nullable == "NO",
+                collation: collation.clone(),
+                comment: comment.clone(),
+                labels: enum_labels(declared),
+                ..column
+            });
         }
         let sql = format!(
             "SELECT INDEX_NAME, COLUMN_NAME FROM information_schema.STATISTICS {of_table} AND NON_UNIQUE = 0 \
              ORDER BY INDEX_NAME"
         );
         for index in self.query(&sql).await?.chunk_by(|left, right| left.first() == right.first()) {
-            table.unique.push(table.places(index.iter().filter_map(|part| part.last()).map(String::as_str)));
+            let columns = index.iter().filter_map(|part| part.last());
+            table.unique.push(table.places(columns.clone().map(String::as_str)));
+            if let Some(name) = index[0].first().filter(|name| *name == "PRIMARY") {
+                table.primary_key =
+                    Some(PrimaryKey { name: name.clone(), columns: columns.cloned().collect() });
+            }
         }
+        let sql = format!(
+            "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS \
+             WHERE EVENT_OBJECT_SCHEMA = {schema} AND EVENT_OBJECT_TABLE = {}",
+            quote_literal(&name.table)
+        );
+        let trigger = |name| Trigger { name, fires_ordinarily: true, fires_on_replica: true };
+        table.triggers = self.query(&sql).await?.into_iter().flatten().map(trigger).collect();
         Ok(Some(table))
+    }
+
+    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<String>>> {
+        let mut stamps = vec![None; names.len()];
+        // Only a test for equality spares MariaDB a look at every table.
+        for chunk in Vec::from_iter(names.iter().enumerate()).chunks(100) {
+            let sql = join(chunk, " UNION ALL ", |(index, name)| {
+                format!(
+                    "SELECT {index}, CREATE_TIME FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
+                    quote_literal(&name.schema),
+                    quote_literal(&name.table)
+                )
+            });
+            for row in self.query(&sql).await? {
+                let [index, stamp] = fields(&row)?;
+                if let Some(place) = index.parse().ok().and_then(|index: usize| stamps.get_mut(index)) {
+                    *place = Some(stamp.clone());
+                }
+            }
+        }
+        Ok(stamps)
+    }
+
+    /// A server's own ids differ on its replicas, and the address is what a failover keeps.
+    async fn identity(&mut self) -> Result<String> {
+        Ok(self.address.clone())
+    }
+
+    async fn check_alter(&mut self, name: &TargetName) -> Result<()> {
+        // The server checks the right before it looks for the index.
+        let table = MySql.table(name);
+        match self.execute(&format!("ALTER TABLE {table} DROP INDEX gauss_cdc_no_such_index")).await {
+            Err(error) if error.is_retryable() => Err(error),
+            Err(error) if error.to_string().contains("denied") => {
+                Err(error.advise(format_args!("Grant the sink's user ALTER on {table}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn create_table(&mut self, name: &TargetName, definition: &str) -> Result<()> {

@@ -4,7 +4,7 @@ use mysql_async::{DriverError, IoError, ServerError};
 
 use crate::model::Error;
 use crate::sink::jdbc::dialect::mysql::LARGEST_INTEGER;
-use crate::sink::jdbc::sqlstate::{LIMIT_EXCEEDED, NOT_NULL_VIOLATION, UNIQUE_VIOLATION};
+use crate::sink::jdbc::sqlstate::{LIMIT_EXCEEDED, NOT_NULL_VIOLATION, UNDEFINED_TABLE, UNIQUE_VIOLATION};
 
 pub fn translate(error: mysql_async::Error) -> Error {
     match error {
@@ -39,6 +39,7 @@ fn of_server(ServerError { code, message, state }: ServerError) -> Error {
         }
         1062 | 1586 => UNIQUE_VIOLATION,
         1048 | 1364 => NOT_NULL_VIOLATION,
+        1146 => UNDEFINED_TABLE,
         1118 => LIMIT_EXCEEDED,
         // A value that is cut short, outside the column's character set or against a check.
         1265 | 1267 | 1270 | 1366 | 3819 | 3988 => "22000",

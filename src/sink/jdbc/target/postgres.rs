@@ -1,5 +1,6 @@
 //! The connection to PostgreSQL or openGauss, and its catalog.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,9 +10,11 @@ use crate::decode::copy_row;
 use crate::job::{Endpoint, JdbcSink};
 use crate::model::{BatchBuilder, ChangeKind, Column, ColumnType, Error, Result, Table, TableName};
 use crate::server::{self, Connection, Record, quote_identifier, quote_literal};
+use crate::sink::jdbc::catalog::Trigger;
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::dialect::opengauss::OpenGauss;
 use crate::sink::jdbc::dialect::postgres::Postgres;
+use crate::sink::jdbc::form::join;
 use crate::sink::jdbc::value::Empty;
 
 /// A commit must be durable before the source forgets its changes, and the locks of a session whose
@@ -26,6 +29,7 @@ const TYPES: &str = "SELECT typname FROM pg_catalog.pg_type \
 struct Client {
     connection: Connection,
     profile: Profile,
+    table_query: String,
     columns_query: String,
 }
 
@@ -42,24 +46,49 @@ pub async fn connect(endpoint: &Endpoint, options: &JdbcSink) -> Result<Box<dyn 
     };
     let types = connection.query(TYPES, &[]).await?;
     let types = types.iter().filter_map(|record| record.optional(0)).map(str::to_owned).collect();
-    let (dialect, generated, identity): (Arc<dyn Dialect>, _, _) = match connection.dialect() {
+    let (dialect, generated, identity, folds): (Arc<dyn Dialect>, _, _, _) = match connection.dialect() {
         server::Dialect::OpenGauss { .. } => {
             let has_shorter_strings =
                 own.is_mode_a && !source.as_ref().is_some_and(|source| source.is_mode_a);
             let empty = if options.empty_as_null { Empty::Null } else { Empty::Refused };
             let empty = if own.is_mode_a { empty } else { Empty::Kept };
-            (Arc::new(OpenGauss { types, has_shorter_strings, empty }), "d.adgencol = 's'", "false")
+            (
+                Arc::new(OpenGauss { types, has_shorter_strings, empty }),
+                "d.adgencol = 's'",
+                "'n'::text",
+                "c.collname ~ '_ci$'",
+            )
         }
         server::Dialect::Postgres { major } => {
             let generated = if major < 12 { "false" } else { "a.attgenerated <> ''" };
-            (Arc::new(Postgres { types }), generated, "a.attidentity <> ''")
+            let folds = if major < 12 { "false" } else { "NOT c.collisdeterministic" };
+            (Arc::new(Postgres { types }), generated, "a.attidentity", folds)
         }
     };
     let columns_query = include_str!("../../../../sql/target/columns.sql");
-    let columns_query = columns_query.replace("{generated}", generated).replace("{identity}", identity);
+    let columns_query = columns_query
+        .replace("{generated}", generated)
+        .replace("{identity}", identity)
+        .replace("{folds}", folds);
+    let may_get_heirs = matches!(connection.dialect(), server::Dialect::Postgres { .. }).to_string();
+    let table_query =
+        include_str!("../../../../sql/target/table.sql").replace("{may_get_heirs}", &may_get_heirs);
     let is_source = source.is_some_and(|source| source.identity == own.identity);
     let profile = Profile { dialect, is_source, default_schema: own.schema };
-    Ok(Box::new(Client { connection, profile, columns_query }))
+    Ok(Box::new(Client { connection, profile, table_query, columns_query }))
+}
+
+/// The same on a physical standby, and different in any other cluster or database.
+pub async fn identify(connection: &mut Connection) -> Result<String> {
+    let cluster =
+        match connection.query_one("SELECT system_identifier FROM pg_catalog.pg_control_system()", &[]).await
+        {
+            Ok(record) => record.text(0)?.to_owned(),
+            Err(error) if error.is_retryable() => return Err(error),
+            Err(_) => String::new(),
+        };
+    let sql = "SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()";
+    Ok(format!("{cluster}/{}", connection.query_one(sql, &[]).await?.text(0)?))
 }
 
 struct Facts {
@@ -98,23 +127,19 @@ impl Target for Client {
         Ok(records.iter().map(fields).collect())
     }
 
-    async fn scan(
-        &mut self,
-        table: &TargetName,
-        columns: &[&TargetColumn],
-        visit: Visitor<'_>,
-    ) -> Result<()> {
+    async fn scan(&mut self, table: &str, columns: &[&TargetColumn], visit: Visitor<'_>) -> Result<()> {
         let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        scan_copy(&mut self.connection, &self.profile.dialect.table(table), &names, visit).await
+        scan_copy(&mut self.connection, table, &names, visit).await
     }
 
     async fn describe(&mut self, name: &TargetName) -> Result<Option<TargetTable>> {
-        let sql = include_str!("../../../../sql/target/table.sql");
-        let found = self.connection.query(sql, &[&name.schema, &name.table]).await?;
+        let found = self.connection.query(&self.table_query, &[&name.schema, &name.table]).await?;
         let Some(record) = found.first() else { return Ok(None) };
         let (oid, is_referenced) = (record.text(0)?, record.flag(2)?);
         let mut table = TargetTable {
             name: name.clone(),
+            stamp: oid.to_owned(),
+            needs_only: record.flag(5)?,
             can_truncate: record.flag(1)? && !is_referenced,
             is_referenced,
             is_linked: is_referenced || record.flag(3)?,
@@ -128,7 +153,64 @@ impl Target for Client {
         for index in parts.chunk_by(|left, right| left.optional(0) == right.optional(0)) {
             table.unique.push(table.places(index.iter().map(|part| part.optional(1).unwrap_or(""))));
         }
+        for record in
+            self.connection.query(include_str!("../../../../sql/target/attached.sql"), &[oid]).await?
+        {
+            let (name, detail) = (record.text(1)?.to_owned(), record.optional(2).unwrap_or("").to_owned());
+            match record.text(0)? {
+                "key" => {
+                    let key = table.primary_key.get_or_insert_default();
+                    key.name = name;
+                    key.columns.insert(detail);
+                }
+                "trigger" => table.triggers.push(Trigger {
+                    name,
+                    fires_ordinarily: matches!(&*detail, "O" | "A"),
+                    fires_on_replica: matches!(&*detail, "R" | "A"),
+                }),
+                "parent" => table.parents.push(TargetName { schema: name, table: detail }),
+                _ => {
+                    let column = table.columns.iter_mut().find(|column| column.name == name);
+                    column.into_iter().for_each(|column| _ = column.labels.insert(detail.clone()));
+                }
+            }
+        }
         Ok(Some(table))
+    }
+
+    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<String>>> {
+        let sql = format!(
+            "SELECT n.nspname, c.relname, c.oid FROM pg_catalog.pg_class c \
+             JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.relname IN ({})",
+            join(names, ", ", |name| quote_literal(&name.table))
+        );
+        let rows = self.query(&sql).await?;
+        let found: HashMap<_, _> =
+            rows.iter().filter_map(|row| Some(((row.first()?, row.get(1)?), row.get(2)?))).collect();
+        Ok(names.iter().map(|name| found.get(&(&name.schema, &name.table)).map(|&oid| oid.clone())).collect())
+    }
+
+    async fn identity(&mut self) -> Result<String> {
+        identify(&mut self.connection).await
+    }
+
+    async fn check_alter(&mut self, name: &TargetName) -> Result<()> {
+        let is_granted = match self.connection.dialect() {
+            server::Dialect::OpenGauss { .. } => "has_table_privilege(oid, 'ALTER')",
+            server::Dialect::Postgres { .. } => "false",
+        };
+        let table = self.dialect().table(name);
+        let sql = format!(
+            "SELECT pg_has_role(relowner, 'USAGE') OR {is_granted} FROM pg_catalog.pg_class WHERE oid = {}::regclass",
+            quote_literal(&table)
+        );
+        if self.connection.query_one(&sql, &[]).await?.flag(0)? {
+            return Ok(());
+        }
+        let user = quote_identifier(&self.connection.endpoint().user);
+        Err(Error::invalid_job(format!(
+            "the sink's user may not alter it. Run: ALTER TABLE {table} OWNER TO {user};"
+        )))
     }
 
     async fn create_table(&mut self, name: &TargetName, definition: &str) -> Result<()> {
@@ -169,6 +251,9 @@ fn column(record: &Record) -> Result<TargetColumn> {
         cast: record.text(2)?.to_owned(),
         is_generated: record.flag(6)?,
         is_computed: record.flag(7)?,
+        is_required: record.flag(8)?,
+        is_fixed: record.flag(9)?,
+        folds_text: record.flag(10)?,
         ..TargetColumn::new(record.text(0)?, ty, record.text(1)?)
     })
 }

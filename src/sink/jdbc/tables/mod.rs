@@ -1,0 +1,551 @@
+//! Finds, creates and empties the target's tables, as the save modes say.
+
+mod follow;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub use self::follow::needs_ddl;
+use super::catalog::{TargetName, TargetTable};
+use super::dialect::Dialect;
+use super::evolution::Evolution;
+use super::fit::{Brought, is_never_null};
+use super::form::join;
+use super::link::Link;
+use super::mapping::{self, Mapping, Repeats, key_may_repeat, target_name};
+use super::records::{Record, Records};
+use super::target::Target;
+use super::{query, triggers};
+use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
+use crate::model::{Change, ChangeKind, Error, Result, Table, TableName};
+use crate::sink::known_tables::KnownTables;
+
+pub struct Tables {
+    options: Arc<JdbcSink>,
+    pub records: Records,
+    /// Tells the target's database from others.
+    identity: String,
+    /// Whether the save modes act, on what earlier runs have not written to.
+    applies_modes: bool,
+    is_first_run: bool,
+    /// Whether no change comes twice.
+    pub is_exact: bool,
+    earlier_targets: KnownTables<TargetName>,
+    earlier_custom_sql: KnownTables<String>,
+    opened: SystemTime,
+    /// The source's tables as they were at `opened`, and where they go.
+    known: Vec<Arc<Table>>,
+    known_targets: HashMap<TargetName, BTreeSet<TableName>>,
+    targets: HashMap<TargetName, Destination>,
+    /// The targets that the open transaction has written to.
+    written: BTreeSet<TargetName>,
+    /// For each source table, the mapping of its latest change.
+    mappings: HashMap<TableName, Arc<Mapping>>,
+    /// The id of the latest change's table, and its mapping.
+    latest: Option<(u64, Arc<Mapping>)>,
+    /// The tables whose changes are passed over, since they must be read again.
+    stale: BTreeSet<TableName>,
+    custom_sql_done: HashSet<String>,
+    forbid_replay: bool,
+    has_repeating_keys: bool,
+}
+
+struct Destination {
+    table: Arc<TargetTable>,
+    sources: BTreeSet<TableName>,
+    /// Whether this session made the table, or found it made anew.
+    is_new: bool,
+    /// Whether it had no rows when the session first saw it. Asked only if its key may repeat.
+    was_empty: bool,
+    /// Whether the session was a replica when the table's triggers were reported.
+    reported: Option<bool>,
+}
+
+impl Tables {
+    pub async fn open(
+        options: &Arc<JdbcSink>,
+        link: &mut Link,
+        known: &[Arc<Table>],
+        first_run: bool,
+    ) -> Result<Self> {
+        // A mistake in the job must show before a save mode destroys anything.
+        let mut known_targets = HashMap::<_, BTreeSet<_>>::new();
+        for table in known.iter().filter(|_| options.query.is_none()) {
+            mapping::key(options, table)?;
+            known_targets
+                .entry(target_name(options, link.target(), table, known)?)
+                .or_default()
+                .insert(table.name().clone());
+        }
+        Ok(Self {
+            options: Arc::clone(options),
+            records: Records::default(),
+            identity: link.target().identity().await?,
+            applies_modes: first_run,
+            is_first_run: first_run,
+            is_exact: false,
+            earlier_targets: KnownTables::default(),
+            earlier_custom_sql: KnownTables::default(),
+            opened: SystemTime::now(),
+            known: known.to_vec(),
+            known_targets,
+            targets: HashMap::new(),
+            written: BTreeSet::new(),
+            mappings: HashMap::new(),
+            latest: None,
+            stale: BTreeSet::new(),
+            custom_sql_done: HashSet::new(),
+            forbid_replay: false,
+            has_repeating_keys: false,
+        })
+    }
+
+    /// Makes this the first run of every table but these.
+    pub fn recall(&mut self, target: &dyn Target, names: &[TableName]) {
+        self.applies_modes = true;
+        self.earlier_targets =
+            KnownTables::new(names, |table| target_name(&self.options, target, table, &[]).ok());
+        if let DataSaveMode::Custom(template) = &self.options.data_save_mode {
+            self.earlier_custom_sql = KnownTables::new(names, |table| Some(template.fill(table)));
+        }
+    }
+
+    /// Keeps the save modes off a table that joins the job from now on, as they are after a restart.
+    pub fn end_first_run(&mut self) {
+        self.applies_modes = false;
+    }
+
+    /// Takes this to be the table as it is now, and looks at its target again, which the user may
+    /// have altered or dropped before having the table read again.
+    pub async fn refresh(&mut self, link: &mut Link, table: &Arc<Table>) -> Result<()> {
+        let name = self.target_of(link, table)?;
+        if self.targets.contains_key(&name) {
+            self.check_unreplaced(link, &[&name]).await?;
+            self.look_again(link, &name).await?;
+        }
+        self.unmap(table.name());
+        self.known.retain(|known| known.name() != table.name());
+        self.known.push(Arc::clone(table));
+        Ok(())
+    }
+
+    /// Whether a table has been seen that replayed changes could damage, or be refused by.
+    pub fn forbid_replay(&self) -> bool {
+        self.forbid_replay
+    }
+
+    /// Whether a table has been seen where only the absence of replays tells a repeated key from a repeated change.
+    pub fn has_repeating_keys(&self) -> bool {
+        self.has_repeating_keys
+    }
+
+    pub async fn prepare_known(&mut self, link: &mut Link) -> Result<()> {
+        let known = self.known.clone();
+        for table in &known {
+            self.prepare(link, table).await?;
+        }
+        for table in &known {
+            self.run_custom_sql(link, table).await?;
+        }
+        self.report_triggers(link)
+    }
+
+    /// See [`Sink::destinations`](crate::Sink::destinations).
+    pub fn destination(&self, link: &mut Link, table: &Table) -> Option<String> {
+        let name = self.target_of(link, table).ok()?;
+        let stamp = &self.targets.get(&name)?.table.stamp;
+        Some(match () {
+            () if link.target().dialect().syntax().has_table_ids => format!("{}/{stamp}", self.identity),
+            () if self.records.is_stored() => self.records.get(&name).token,
+            () => format!("{}/{name}", self.identity),
+        })
+    }
+
+    pub async fn holds_rows(&mut self, link: &mut Link, table: &Table) -> Result<bool> {
+        let target = self.prepare(link, table).await?;
+        link.target().has_rows(&target).await
+    }
+
+    /// The tables whose target has nothing of what earlier sessions wrote.
+    pub fn with_new_targets(&self) -> impl Iterator<Item = &TableName> {
+        self.targets.values().filter(|target| target.is_new).flat_map(|target| &target.sources)
+    }
+
+    pub fn note_written(&mut self, link: &mut Link, mapping: &Mapping) {
+        link.note_written(&mapping.table);
+        if !self.written.contains(&mapping.target.name) {
+            self.written.insert(mapping.target.name.clone());
+        }
+    }
+
+    /// Rows that went to a table which someone has made anew would make it pass for a whole copy.
+    pub async fn check_written(&mut self, link: &mut Link) -> Result<()> {
+        let written = std::mem::take(&mut self.written);
+        self.check_unreplaced(link, &Vec::from_iter(&written)).await
+    }
+
+    async fn check_unreplaced(&self, link: &mut Link, names: &[&TargetName]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        for (name, stamp) in names.iter().zip(link.target().stamps(names).await?) {
+            if self.targets.get(name).is_some_and(|known| Some(&known.table.stamp) != stamp.as_ref()) {
+                return Err(Error::transient(format!(
+                    "{name} was dropped or redefined while the job was using it"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn target_of(&self, link: &mut Link, table: &Table) -> Result<TargetName> {
+        target_name(&self.options, link.target(), table, &self.known)
+    }
+
+    fn report_triggers(&mut self, link: &Link) -> Result<()> {
+        let is_replica = Some(link.is_replica());
+        for target in self.targets.values_mut().filter(|target| target.reported != is_replica) {
+            target.reported = is_replica;
+            triggers::report(&self.options, link, &target.table)?;
+        }
+        Ok(())
+    }
+
+    /// Reads the catalog after DDL.
+    async fn look_again(&mut self, link: &mut Link, name: &TargetName) -> Result<Arc<TargetTable>> {
+        let described = describe(link.target(), name).await?;
+        let target = Arc::new(without_foreign_keys(link, described).await?);
+        self.targets.entry(name.clone()).and_modify(|known| known.table = Arc::clone(&target));
+        self.records.update(name, |record| record.stamp.clone_from(&target.stamp));
+        Ok(target)
+    }
+
+    pub fn unmap_all(&mut self) {
+        self.mappings.clear();
+        self.latest = None;
+    }
+
+    fn unmap(&mut self, table: &TableName) {
+        self.mappings.remove(table);
+        self.latest = None;
+    }
+
+    /// The mapping for a change, unless [`map`](Self::map) must make one.
+    #[inline]
+    pub fn mapping(&mut self, change: Change<'_>) -> Option<Arc<Mapping>> {
+        let table = change.table();
+        if self.latest.as_ref().is_none_or(|(id, _)| *id != table.serial()) {
+            let mapping = self.mappings.get(table.name())?;
+            let same = |known: &Table| known.columns() == table.columns() && known.key() == table.key();
+            if mapping.source.serial() != table.serial() && !same(&mapping.source) {
+                return None;
+            }
+            self.latest = Some((table.serial(), Arc::clone(mapping)));
+        }
+        self.latest.as_ref().map(|(_, mapping)| Arc::clone(mapping))
+    }
+
+    pub fn is_mapped(&self, table: &Table) -> bool {
+        self.mappings.contains_key(table.name())
+    }
+
+    /// Makes the target ready for a table, or a shape of one, that no change had before. If the change
+    /// begins a reload, `replaced` is the shape of the rows that the target has.
+    pub async fn map(
+        &mut self,
+        link: &mut Link,
+        change: Change<'_>,
+        replaced: Option<&Table>,
+    ) -> Result<Arc<Mapping>> {
+        let table = change.table();
+        let mut target = self.prepare(link, table).await?;
+        self.run_custom_sql(link, table).await?;
+        let (options, dialect) = (Arc::clone(&self.options), Arc::clone(link.target().dialect()));
+        let mapped = self.mappings.get(table.name()).map(|mapping| Arc::clone(&mapping.source));
+        let at_open = self.known.iter().find(|known| known.name() == table.name()).cloned();
+        let evolution = Evolution {
+            options: &options,
+            table,
+            previous: change.previous_table().or(mapped.as_ref()).map(|table| &**table),
+            at_open: at_open.as_deref(),
+            is_announced: change.kind() == ChangeKind::Schema,
+            is_older: !change.is_snapshot() && change.commit_time() < self.opened,
+        };
+        if change.kind() == ChangeKind::Truncate && change.is_snapshot() {
+            evolution.check_reload(
+                &*dialect,
+                &target,
+                self.records.get(&target.name).brought.only_key(),
+                replaced,
+            )?;
+        }
+        if let Some(sql) = evolution.plan(&*dialect, &target)? {
+            tracing::info!("following table {}: {sql}", table.name());
+            let altered = link.alter(&dialect.table(&target.name), &sql).await;
+            altered.map_err(|error| error.context(format_args!("running `{sql}`")))?;
+            target = self.look_again(link, &target.name).await?;
+        }
+        let mapping = self.mapping_onto(link, table, &target, &evolution.places(&target))?;
+        let key = mapping.key_fields().map(|field| field.column.name.clone()).collect();
+        self.records.update(&target.name, |record| record.brought.note_only_key(key));
+        Ok(self.adopt(mapping))
+    }
+
+    fn mapping_onto(
+        &mut self,
+        link: &mut Link,
+        table: &Arc<Table>,
+        target: &Arc<TargetTable>,
+        places: &[Option<usize>],
+    ) -> Result<Mapping> {
+        self.report_triggers(link)?;
+        let key = mapping::key(&self.options, table)?;
+        let repeats = match () {
+            () if !key_may_repeat(&self.options, table, &key, target) => Repeats::Impossible,
+            () if !self.is_exact => Repeats::RefusedInHand,
+            () if self.targets.get(&target.name).is_some_and(|known| !known.was_empty) => {
+                Repeats::RefusedInStream
+            }
+            () => Repeats::Refused,
+        };
+        Ok(Mapping { repeats, ..Mapping::new(link.target().dialect(), table, target, places, key)? })
+    }
+
+    fn adopt(&mut self, mapping: Mapping) -> Arc<Mapping> {
+        let (source, target) = (mapping.source.name(), &mapping.target.name);
+        if !self.is_mapped(&mapping.source) {
+            if !mapping.key.is_empty() && !mapping.key_is_unique {
+                tracing::warn!("{target} has no unique index on the key of {source}, so writing may be slow");
+            }
+            if mapping.repeats == Repeats::RefusedInHand
+                || mapping.repeats == Repeats::RefusedInStream && self.is_first_run
+            {
+                tracing::warn!(
+                    "nothing keeps two rows of {source} from having one key in {target}, and in this run the sink \
+                     cannot always tell. One would overwrite the other: `gauss-cdc verify` shows that"
+                );
+            }
+        }
+        let mapping = Arc::new(mapping);
+        self.mappings.insert(mapping.source.name().clone(), Arc::clone(&mapping));
+        self.latest = None;
+        mapping
+    }
+
+    /// Another of the job's tables that goes to this target.
+    fn other_source(&self, target: &TargetName, source: &TableName) -> Option<&TableName> {
+        let seen = self.targets.get(target).into_iter().flat_map(|known| &known.sources);
+        seen.chain(self.known_targets.get(target).into_iter().flatten()).find(|other| *other != source)
+    }
+
+    /// A truncate must not take the rows of other source tables, or of other jobs, with it.
+    pub async fn check_truncate(&self, link: &mut Link, table: &Table) -> Result<()> {
+        let (source, target) = (table.name(), self.target_of(link, table)?);
+        let start = format!(
+            "table {source} was truncated or is being read again, but {target} also holds the rows of"
+        );
+        let fix = "Give each table a target of its own, or delete this table's rows there yourself and get past a \
+                   truncate with truncate.handling.mode = skip, or past a re-read with `gauss-cdc drop` and a new run";
+        if let Some(other) = self.other_source(&target, source) {
+            return Err(Error::fatal(format!("{start} {other}. {fix}")));
+        }
+        match self.records.look_for_other_writer(link.target(), &target).await? {
+            None => Ok(()),
+            Some((writer, removal)) => Err(Error::fatal(format!(
+                "{start} another job (sink {writer}). {fix}. If that job is gone and its rows may go, run this on \
+                 the target: {removal}"
+            ))),
+        }
+    }
+
+    async fn prepare(&mut self, link: &mut Link, table: &Table) -> Result<Arc<TargetTable>> {
+        let name = self.target_of(link, table)?;
+        let key = mapping::key(&self.options, table)?;
+        let mut destination = match self.targets.remove(&name) {
+            Some(known) => known,
+            None => {
+                let found = self.find_or_create(link, &name, table, &key).await;
+                found.map_err(|error| {
+                    error.context(format_args!("cannot prepare {name} for {}", table.name()))
+                })?
+            }
+        };
+        let (target, sources) = (Arc::clone(&destination.table), &mut destination.sources);
+        self.forbid_replay |= forbids_replay(&self.options, table, &key, &target);
+        self.has_repeating_keys |= key_may_repeat(&self.options, table, &key, &target);
+        if sources.insert(table.name().clone()) && sources.len() == 2 {
+            let both = join(&*sources, " and ", TableName::to_string);
+            tracing::warn!("{both} both go to {name}, where equal keys overwrite each other");
+        }
+        self.targets.insert(name, destination);
+        Ok(target)
+    }
+
+    async fn find_or_create(
+        &mut self,
+        link: &mut Link,
+        name: &TargetName,
+        table: &Table,
+        key: &[usize],
+    ) -> Result<Destination> {
+        let (target, is_created) = self.apply_save_modes(link, name, table, key).await?;
+        let Record { token, stamp, .. } = self.records.get(name);
+        let is_restamped = !token.is_empty() && stamp != target.stamp;
+        let is_asked = is_restamped || key_may_repeat(&self.options, table, key, &target);
+        let was_empty =
+            is_created || is_asked && !link.outside_if_ddl_commits().await?.has_rows(&target).await?;
+        // On MySQL any DDL changes the stamp, but to read into an empty table does no harm.
+        let is_new = is_created || is_restamped && was_empty;
+        self.records.update(name, |record| {
+            if is_new || record.token.is_empty() {
+                record.token = Record::new_token(name);
+            }
+            record.stamp.clone_from(&target.stamp);
+            record.brought.adopt_key(&self.options, table, key, &target);
+        });
+        if let Some(writer) = self.records.other_writer(name) {
+            tracing::warn!(
+                "another job (sink {writer}) writes to {name} too, where equal keys overwrite each other"
+            );
+        }
+        let sources = self.earlier_targets.tables_in(name);
+        Ok(Destination { table: Arc::new(target), sources, is_new, was_empty, reported: None })
+    }
+
+    /// Also returns whether the table was created.
+    async fn apply_save_modes(
+        &mut self,
+        link: &mut Link,
+        name: &TargetName,
+        table: &Table,
+        key: &[usize],
+    ) -> Result<(TargetTable, bool)> {
+        // The open transaction may have added a column.
+        let existing = link.target().describe(name).await?;
+        let is_first = self.applies_modes && !self.earlier_targets.includes(table, name);
+        let recreates = is_first && self.options.schema_save_mode == SchemaSaveMode::Recreate;
+        let existing = match existing {
+            Some(existing) if !recreates => without_foreign_keys(link, existing).await?,
+            _ => {
+                // The open transaction may have renamed a table of this name.
+                let target = match self.options.follows_schema {
+                    true => link.outside_if_ddl_commits().await?,
+                    false => link.outside().await?,
+                };
+                let definition = definition_if_allowed(&self.options, target, name, table, key)?;
+                if existing.is_some() {
+                    target.execute(&format!("DROP TABLE {}", target.dialect().table(name))).await?;
+                }
+                tracing::info!("creating {name}");
+                // The record comes first, since a crash may fall between the two.
+                let brought = Brought::of_new_table(&self.options, &**target.dialect(), table);
+                self.records.update(name, |record| {
+                    (record.brought, record.token) = (brought, Record::new_token(name))
+                });
+                self.records.write(target, std::slice::from_ref(name)).await?;
+                target.create_table(name, &definition).await?;
+                return Ok((describe(target, name).await?, true));
+            }
+        };
+        match self.options.data_save_mode {
+            DataSaveMode::Drop if is_first => {
+                let own = link.target().dialect().own_rows(&existing);
+                link.outside().await?.clear(&own, existing.can_truncate).await?;
+            }
+            DataSaveMode::RequireEmpty if is_first => require_empty(link.outside().await?, &existing).await?,
+            _ => {}
+        }
+        Ok((existing, false))
+    }
+
+    async fn run_custom_sql(&mut self, link: &mut Link, table: &Table) -> Result<()> {
+        if let DataSaveMode::Custom(template) = &self.options.data_save_mode
+            && self.applies_modes
+            && !self.earlier_custom_sql.includes(table, &template.fill(&Table::named(table.name())))
+        {
+            let sql = query::fill(template, table)?;
+            if !self.custom_sql_done.contains(&sql) {
+                link.outside()
+                    .await?
+                    .execute(&sql)
+                    .await
+                    .map_err(|error| error.context("custom_sql failed"))?;
+                self.custom_sql_done.insert(sql);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether replayed changes could damage the table, or be refused by it.
+pub fn forbids_replay(options: &JdbcSink, table: &Table, key: &[usize], target: &TargetTable) -> bool {
+    let places = mapping::places(options, table, target);
+    let (_, has_other_unique_index) = target.uniqueness(key.iter().filter_map(|&column| places[column]));
+    key.is_empty() || has_other_unique_index || target.is_linked
+}
+
+/// The definition of a table that is to be created.
+pub fn definition_if_allowed(
+    options: &JdbcSink,
+    target: &dyn Target,
+    name: &TargetName,
+    table: &Table,
+    key: &[usize],
+) -> Result<String> {
+    let definition = definition(&**target.dialect(), options, table, key)?;
+    match options.schema_save_mode {
+        SchemaSaveMode::Create | SchemaSaveMode::Recreate => Ok(definition),
+        SchemaSaveMode::Require | SchemaSaveMode::Ignore => Err(Error::invalid_job(format!(
+            "it does not exist, and schema_save_mode forbids creating it. Run: CREATE TABLE {} ({definition});",
+            target.dialect().table(name)
+        ))),
+    }
+}
+
+/// What stands between the parentheses of `CREATE TABLE`.
+fn definition(dialect: &dyn Dialect, options: &JdbcSink, table: &Table, key: &[usize]) -> Result<String> {
+    let (mut names, mut parts) = (Vec::new(), Vec::new());
+    for (index, column) in table.columns().iter().enumerate() {
+        let name = dialect.new_identifier(&options.case.apply(&column.name))?;
+        let declared = dialect.declare(table, Some(key), index);
+        let required = if is_never_null(dialect, column) || key.contains(&index) { " NOT NULL" } else { "" };
+        parts.push(format!("{name} {}{required}", declared.sql));
+        names.push(name);
+    }
+    if options.create_key && !key.is_empty() {
+        parts.push(format!("PRIMARY KEY ({})", join(key, ", ", |&column| names[column].clone())));
+    }
+    Ok(parts.join(", "))
+}
+
+pub async fn require_empty(target: &mut dyn Target, table: &TargetTable) -> Result<()> {
+    if !target.has_rows(table).await? {
+        return Ok(());
+    }
+    Err(Error::invalid_job(
+        "it holds rows, and data_save_mode is ERROR_WHEN_DATA_EXISTS. Empty it, or choose another mode",
+    ))
+}
+
+/// The table as the sink's session sees it, with its foreign keys suspended if they can be.
+pub async fn without_foreign_keys(link: &mut Link, table: TargetTable) -> Result<TargetTable> {
+    if table.is_linked && link.become_replica().await? {
+        return Ok(TargetTable { is_linked: false, is_referenced: false, cascades: false, ..table });
+    }
+    if table.cascades {
+        return Err(Error::invalid_job(
+            "a foreign key to it has an ON DELETE action, which a change of key would set off on rows that the \
+             source keeps. Drop that foreign key, or as an administrator run ALTER ROLE … SET \
+             session_replication_role = replica for the sink's user, and leave fire_triggers = true out",
+        ));
+    }
+    Ok(table)
+}
+
+pub async fn describe(target: &mut dyn Target, name: &TargetName) -> Result<TargetTable> {
+    target
+        .describe(name)
+        .await?
+        .ok_or_else(|| Error::transient(format!("{name} was dropped while the job was using it")))
+}
