@@ -9,6 +9,7 @@ pub fn cases() -> Vec<Case> {
         a_reload_brings_any_shape_and_key,
         a_large_table_is_refitted,
         a_crash_at_any_step_is_safe,
+        an_empty_table_that_was_altered_before_a_crash_is_the_same_table,
         a_renamed_table_keeps_its_target,
         dropped_columns_can_be_kept,
         the_targets_own_constraints_make_room,
@@ -113,6 +114,19 @@ async fn a_crash_at_any_step_is_safe(server: Server, to: To) {
             target.assert_mirrors(&db, table).await;
         }
     }
+}
+
+async fn an_empty_table_that_was_altered_before_a_crash_is_the_same_table(server: Server, to: To) {
+    let (db, target, job) = following(&server, to, "").await;
+    db.execute("DELETE FROM t").await;
+    job.catch_up().await;
+    db.execute("ALTER TABLE t ADD c int; INSERT INTO t VALUES (1, 'a', 'b', 1)").await;
+    assert!(job.command("run").env("GAUSS_CDC_FAIL_POINT", "jdbc-after-ddl:1").run().await.crashed());
+    db.wait_until_released(&job.slot).await;
+    // MySQL's stamp is a time in seconds, which the DDL need not have changed.
+    target.execute(r#"UPDATE gauss_cdc_tables SET body = replace(body, '"stamp":"20', '"stamp":"19')"#).await;
+    job.catch_up().await;
+    target.assert_mirrors(&db, "t").await;
 }
 
 async fn a_renamed_table_keeps_its_target(server: Server, to: To) {

@@ -31,6 +31,8 @@ pub struct Tables {
     is_first_run: bool,
     /// Whether no change comes twice.
     pub is_exact: bool,
+    /// Whether what an earlier session left in the queue is being applied, whose DDL may have run.
+    is_recovering: bool,
     earlier_targets: KnownTables<TargetName>,
     earlier_custom_sql: KnownTables<String>,
     opened: SystemTime,
@@ -85,6 +87,7 @@ impl Tables {
             applies_modes: first_run,
             is_first_run: first_run,
             is_exact: false,
+            is_recovering: true,
             earlier_targets: KnownTables::default(),
             earlier_custom_sql: KnownTables::default(),
             opened: SystemTime::now(),
@@ -141,6 +144,7 @@ impl Tables {
     }
 
     pub async fn prepare_known(&mut self, link: &mut Link) -> Result<()> {
+        self.is_recovering = false;
         let known = self.known.clone();
         for table in &known {
             self.prepare(link, table).await?;
@@ -391,12 +395,12 @@ impl Tables {
     ) -> Result<Destination> {
         let (target, is_created) = self.apply_save_modes(link, name, table, key).await?;
         let Record { token, stamp, .. } = self.records.get(name);
-        let is_restamped = !token.is_empty() && stamp != target.stamp;
+        let is_restamped = !self.is_recovering && !token.is_empty() && stamp != target.stamp;
         let is_asked = is_restamped || key_may_repeat(&self.options, table, key, &target);
         let was_empty =
             is_created || is_asked && !link.outside_if_ddl_commits().await?.has_rows(&target).await?;
         // On MySQL any DDL changes the stamp, but to read into an empty table does no harm.
-        let is_new = is_created || is_restamped && was_empty;
+        let is_new = !self.is_recovering && is_created || is_restamped && was_empty;
         self.records.update(name, |record| {
             if is_new || record.token.is_empty() {
                 record.token = Record::new_token(name);
