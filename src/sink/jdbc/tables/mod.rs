@@ -344,8 +344,8 @@ impl Tables {
     }
 
     /// A truncate must not take the rows of other source tables, or of other jobs, with it.
-    pub async fn check_truncate(&self, link: &mut Link, table: &Table) -> Result<()> {
-        let (source, target) = (table.name(), self.target_of(link, table)?);
+    pub async fn check_truncate(&mut self, link: &mut Link, table: &Table) -> Result<()> {
+        let (source, target) = (table.name(), self.prepare(link, table).await?.name.clone());
         let start = format!(
             "table {source} was truncated or is being read again, but {target} also holds the rows of"
         );
