@@ -13,10 +13,11 @@ WITH RECURSIVE parts(whole, part) AS (
     UNION
     SELECT u.relation, u.attribute, p.part FROM used u JOIN parts p ON p.whole = u.kind
 )
-SELECT u.relation, u.attribute, e.oid, e.enumlabel::text, e.xmin::text
+SELECT u.relation, u.attribute, e.oid, e.enumlabel::text, e.xmin::text, u.kind
 FROM used u JOIN pg_catalog.pg_enum e ON e.enumtypid = u.kind
 UNION ALL
-SELECT u.relation, u.attribute, u.kind, string_agg(a.attnum::text || ':' || a.atttypid::text, ' ' ORDER BY a.attnum), '0'
+SELECT u.relation, u.attribute, u.kind, string_agg(a.attnum::text || ':' || a.atttypid::text, ' ' ORDER BY a.attnum), '0',
+       0::oid
 FROM used u JOIN pg_catalog.pg_type t ON t.oid = u.kind
 JOIN pg_catalog.pg_attribute a ON a.attrelid = t.typrelid AND a.attnum > 0
 GROUP BY u.relation, u.attribute, u.kind

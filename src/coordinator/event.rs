@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{
-    BlindSpots, Chunk, Cut, Edge, Evidence, Key, KeyRange, LastCommit, Owner, SplitKey, Transaction,
+    BlindSpots, Chunk, Cut, Edge, Evidence, Harm, Key, KeyRange, LastCommit, Owner, SplitKey, Transaction,
 };
 use crate::model::{Batch, Capabilities, Lsn, Table, TableName};
 
@@ -72,6 +72,7 @@ pub enum Event {
     /// transaction's changes, and before a position past it.
     Gap {
         table: TableName,
+        harm: Harm,
         transaction: Transaction,
     },
     /// Answers [`Decision::Locate`]: for each lookup and each of its keys, the index of an edge.

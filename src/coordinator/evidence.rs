@@ -59,6 +59,9 @@ pub struct Store {
     pub version: u64,
     /// The version of a partition's link to its root.
     pub link: u64,
+    /// As [`Evidence::name`], for a partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<u64>,
 }
 
 /// What the stream of one table may be silent about.
@@ -123,7 +126,8 @@ impl Evidence {
                 "is in a publication that was altered, so changes may have been missed".into(),
             ));
         }
-        let renamed = self.name.zip(new.name).is_some_and(|(old, new)| differs(old, new));
+        let names = self.stores.iter().filter_map(|(oid, old)| old.name.zip(new.stores.get(oid)?.name));
+        let renamed = names.chain(self.name.zip(new.name)).any(|(old, new)| differs(old, new));
         let values =
             self.changed_column(new).or_else(|| self.moved_rows(new, blind, filled)).map(Harm::Values);
         let unproven = match () {

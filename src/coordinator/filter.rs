@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::keys::RowKey;
 use super::rules::Rule;
 use super::table::{Coverage, Verdict};
-use super::{Coordinator, Decision, Edge, Key, LastCommit, Lookup, Progress, SplitKey, Transaction};
+use super::{Coordinator, Decision, Edge, Harm, Key, LastCommit, Lookup, Progress, SplitKey, Transaction};
 use crate::model::{Batch, BatchBuilder, Change, ChangeKind, KeyChange, Lsn, Result, Row, TableName};
 
 /// A change, or the half of it that is owed.
@@ -113,21 +113,16 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Has each sink that lacks the transaction read the table again.
-    pub(super) fn note_gap(&mut self, name: &TableName, transaction: Transaction) {
-        let mut is_lacked = false;
+    /// Harms each sink that lacks the transaction.
+    pub(super) fn note_gap(&mut self, name: &TableName, harm: &Harm, transaction: Transaction) {
         for sink in 0..self.progress.len() {
             let progress = &self.progress[sink];
             let lacks = progress.table(name).is_some_and(|entry| entry.state.may_lack(transaction));
             if lacks && progress.position <= Some(transaction.commit) && Rule::RereadAfterGap.holds() {
-                self.start_over(sink, name);
-                is_lacked = true;
+                self.suffer(sink, name, harm);
             }
         }
-        if is_lacked {
-            self.output
-                .warn(format!("a partition of {name} was truncated, so it is read again, behind a truncate"));
-        }
+        self.stop_for_stale_copies();
         if self.rereads.is_reading(name) {
             self.restart_read(name);
         }
@@ -187,13 +182,13 @@ impl Coordinator {
                 continue;
             };
             let Some(kind) = kind else { continue };
-            if self.capabilities[sink].keeps_copy
-                && let Some(harm) =
-                    self.harm_of_step(sink, shown.insert(name, &**change.table()), change.table())
+            if let Some(harm) = self.harm_of_step(sink, shown.insert(name, &**change.table()), change.table())
             {
                 self.suffer(sink, name, &harm);
                 self.stop_for_stale_copies();
-                continue;
+                if self.progress[sink].table(name).is_some_and(|entry| entry.state.is_blank()) {
+                    continue;
+                }
             }
             owed.push((kind, change));
             if let Some(entry) = self.progress[sink].table_mut(name).filter(|_| kind == ChangeKind::Truncate)

@@ -53,7 +53,7 @@ pub use cut::{Cut, Transaction};
 pub use event::{
     Catalog, ChunkRows, Decision, Destination, Event, Lookup, Policy, ReadId, Scope, TableFacts, TableRead,
 };
-pub use evidence::{Attribute, BlindSpots, Evidence, Store};
+pub use evidence::{Attribute, BlindSpots, Evidence, Harm, Store};
 use filter::Places;
 pub use keys::{Chunk, Edge, Key, KeyColumn, KeyRange, SplitKey};
 use output::Output;
@@ -181,7 +181,7 @@ impl Coordinator {
                 self.progress.iter_mut().for_each(|sink| sink.refusal = Some(cause.clone()));
                 self.output.push(Decision::Checkpoint(Scope::All));
             }
-            Event::Gap { table, transaction } => self.note_gap(&table, transaction),
+            Event::Gap { table, harm, transaction } => self.note_gap(&table, &harm, transaction),
             Event::WritersEnded(read) => self.rereads.writers_ended(read),
             Event::CutTaken { read, cut, time, table } => self.begin_read(read, cut, time, table)?,
             Event::Rows { read, batch, covers, horizon } => {

@@ -52,19 +52,20 @@ impl Coordinator {
             }
             return self.start_over(sink, name);
         }
+        let is_news = entry.doubt.is_none();
         entry.doubt.get_or_insert_with(|| cause.to_owned());
         self.tables.get(name).into_iter().for_each(|facts| entry.rest_on(&facts.evidence));
         self.output.push(Decision::Report(name.clone()));
         if sink_can.keeps_copy {
             entry.state = TableState::Stale;
-        } else {
+        } else if is_news {
             self.output.warn(format!(
                 "{name} {cause}. What was delivered of it is stale, and its changes go on. {MEND}"
             ));
         }
     }
 
-    /// The harm of giving a copy a streamed change of `table`, after one of `previous` in the same batch.
+    /// The harm of giving a sink a streamed change of `table`, after one of `previous` in the same batch.
     pub(super) fn harm_of_step(&self, sink: usize, previous: Option<&Table>, table: &Table) -> Option<Harm> {
         let entry = self.progress[sink].table(table.name()).filter(|entry| entry.is_current)?;
         let latest = self.tables.get(table.name()).map_or(table, |facts| &facts.table);
@@ -155,9 +156,7 @@ impl Coordinator {
             .evidence
             .as_ref()
             .and_then(|old| old.harm_of_rewrite(&facts.evidence, facts.blind_spots, entry.truncated));
-        if let Some(previous) =
-            previous.as_ref().filter(|_| self.capabilities[sink].keeps_copy && entry.is_current)
-        {
+        if let Some(previous) = previous.as_ref().filter(|_| entry.is_current) {
             harm = harm.or_else(|| shapes::harm(previous, &facts.table, &facts.table));
         }
         let known = entry.evidence.as_ref().map_or(u32::MAX, |old| old.attributes);

@@ -1,4 +1,4 @@
-//! Whether a copy can follow a table from one shape to the next by adding, dropping and renaming columns.
+//! Whether a sink can follow a table from one shape to the next by adding, dropping and renaming columns.
 
 use super::evidence::{Harm, reused_name};
 use crate::model::{Column, Table};

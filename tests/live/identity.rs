@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// DDL that changes rows without streaming them, and the words that tell of it.
-const CHANGES_OF_VALUES: [(&str, &str); 7] = [
+const CHANGES_OF_VALUES: [(&str, &str); 10] = [
     (
         "ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b",
         "taken the name of another",
@@ -14,13 +14,25 @@ const CHANGES_OF_VALUES: [(&str, &str); 7] = [
     ("ALTER TABLE t ALTER b TYPE int USING length(b)", "column b whose type was changed"),
     ("ALTER TABLE t ADD c int DEFAULT (random() * 9)::int", "new column c"),
     ("ALTER TABLE t ADD c int DEFAULT 5\nVACUUM FULL t", "new column c"),
+    (
+        "ALTER TYPE mood ADD VALUE 'new'\nUPDATE t SET m = 'new' WHERE id = 1\nALTER TYPE mood RENAME VALUE 'new' TO 'newer'",
+        "enum",
+    ),
+    (
+        "ALTER TABLE t ADD c text; UPDATE t SET c = 'c' WHERE id = 1; ALTER TABLE t DROP c; ALTER TABLE t ADD c text",
+        "column c",
+    ),
+    (
+        "ALTER TABLE t ADD c text; UPDATE t SET c = 'c' WHERE id = 1; ALTER TABLE t RENAME c TO d; ALTER TABLE t ADD c text",
+        "column c",
+    ),
 ];
 
 /// DDL that calls for no new read, each with and without the others.
 const HARMLESS: [&str; 7] = [
     "ALTER TABLE t ADD c int NOT NULL DEFAULT 5",
     "ALTER TABLE t RENAME a TO renamed",
-    "ALTER TABLE t ALTER b TYPE varchar(80)",
+    "ALTER TABLE t ALTER w TYPE varchar(80)",
     "CREATE INDEX t_b ON t (b)",
     "VACUUM FULL t",
     "CLUSTER t USING t_b",
@@ -58,7 +70,7 @@ pub fn cases() -> Vec<Case> {
 async fn shop(server: &Server) -> Database {
     let db = server.database().await;
     db.execute("CREATE TYPE mood AS ENUM ('calm')").await;
-    db.create_table("t", "id int PRIMARY KEY, a text, b varchar(40), m mood").await;
+    db.create_table("t", "id int PRIMARY KEY, a text, b text, m mood, w varchar(40)").await;
     db.execute("INSERT INTO t VALUES (1, 'a', 'b', 'calm'), (2, 'aa', 'bb', NULL)").await;
     db
 }
@@ -100,7 +112,10 @@ async fn other_sinks_are_warned_and_the_table_shows_as_stale(server: Server) {
         job.catch_up().await;
         execute_each(&db, ddl).await;
         db.execute("DELETE FROM t WHERE id = 2").await;
-        assert_eq!(job.catch_up().await.logged(&[words, "stale"]).line_count, 1, "{ddl}");
+        assert!(
+            job.catch_up().await.logged(&[words, "stale"]).changes().last().unwrap().starts_with("-D"),
+            "{ddl}"
+        );
         assert!(job.command("status").run().await.succeeded().stdout.contains(words), "{ddl}");
 
         let followed = job.clone().source("schema-changes.enabled", true).catch_up().await;
@@ -138,7 +153,10 @@ async fn a_hidden_column_stays_hidden_under_any_name(server: Server, plugin: &st
         process.finish().await.exited(1).logged(&["column b", "column y", "column.exclude.list"]).stdout;
     output += &job.try_catch_up().await.exited(1).stdout;
     db.execute("ALTER TABLE t RENAME y TO z").await;
-    output += &job.source("column.exclude.list", "public.t.z").catch_up().await.stdout;
+    let job = job.source("column.exclude.list", "public.t.z");
+    output += &job.catch_up().await.stdout;
+    db.execute("ALTER TABLE t RENAME z TO c; UPDATE t SET a = 'again'; ALTER TABLE t DROP c; ALTER TABLE t ADD c text").await;
+    output += &job.catch_up().await.stdout;
     assert!(output.contains("later") && !output.contains("secret"), "{output}");
 }
 
@@ -255,6 +273,9 @@ async fn only_a_partition_that_moves_rows_calls_for_a_read(server: Server) {
         ("3", format!("{create}; {insert}; {attach}"), true),
         ("4", format!("{create}\n{insert}\n{attach}"), true),
         ("4", format!("ALTER TABLE t DETACH PARTITION p@\nDELETE FROM p@\n{attach}"), true),
+        ("5", format!("{create}\n{insert}\n{attach}\nUPDATE p@ SET id = id"), true),
+        ("6", "CREATE TABLE p@ PARTITION OF t FOR VALUES IN (@); ALTER TABLE p@ REPLICA IDENTITY FULL\nINSERT INTO p@ VALUES (@)\nUPDATE p@ SET id = id".to_owned(), false),
+        ("6", "ALTER TABLE p@ REPLICA IDENTITY DEFAULT\nUPDATE p@ SET id = id\nALTER TABLE p@ REPLICA IDENTITY FULL".to_owned(), true),
         ("1", "DROP TABLE p@".to_owned(), true),
     ] {
         execute_each(&db, &statements.replace('@', id)).await;

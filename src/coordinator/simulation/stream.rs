@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::database::{Statement, Write, image, name, number};
 use super::host::{End, Host, Outcome};
 use super::snapshot::{after, copy, rows_within};
-use crate::coordinator::{Decision, Event, KeyRange, ReadId, Transaction};
+use crate::coordinator::{Decision, Event, Harm, KeyRange, ReadId, Transaction};
 use crate::model::{Batch, BatchBuilder, ChangeKind, KeyChange, Lsn, Origin};
 
 #[derive(Default)]
@@ -142,7 +142,10 @@ impl Host {
         if !stream.gaps.is_empty() {
             self.flush(stream)?;
             for table in std::mem::take(&mut stream.gaps) {
-                self.report(stream, Event::Gap { table: name(table), transaction })?;
+                self.report(
+                    stream,
+                    Event::Gap { table: name(table), harm: Harm::Gap(String::new()), transaction },
+                )?;
             }
         }
         (stream.commit, stream.statement, stream.position) = (stream.commit + 1, 0, end);

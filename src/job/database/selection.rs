@@ -137,6 +137,10 @@ impl ColumnSelection {
         Ok(self.matching(table, column)?.is_empty() != self.includes)
     }
 
+    pub fn has_list(&self) -> bool {
+        !self.written.is_empty()
+    }
+
     fn matching(&self, table: &TableName, column: &str) -> Result<Vec<usize>> {
         if self.written.is_empty() {
             return Ok(Vec::new());

@@ -21,6 +21,8 @@ pub struct Traces {
     pub stores: BTreeMap<u32, Store>,
     /// For each attribute, the entries of [`Evidence::types`](crate::coordinator::Evidence::types).
     pub types: Vec<(u32, u32, (u32, u64))>,
+    /// For each attribute that is an enum, a digest of each label.
+    pub labels: BTreeMap<u32, HashSet<u32>>,
     pub name: u64,
     pub publication: Option<(u64, u32)>,
 }
@@ -50,11 +52,11 @@ impl Traces {
         for record in connection.query(include_str!("../../../sql/catalog/spellings.sql"), &[&oids]).await? {
             let spelling =
                 (crc32fast::hash(record.optional(3).unwrap_or_default().as_bytes()), record.parse(4)?);
-            found.entry(record.parse(0)?).or_default().types.push((
-                record.parse(1)?,
-                record.parse(2)?,
-                spelling,
-            ));
+            let (traces, id) = (found.entry(record.parse(0)?).or_default(), record.parse(1)?);
+            traces.types.push((id, record.parse(2)?, spelling));
+            if traces.attributes.get(&id).map(|it| it.ty) == optional(&record, 5)? {
+                traces.labels.entry(id).or_default().insert(spelling.0);
+            }
         }
 
         let schema_entry = match dialect {
@@ -84,7 +86,7 @@ impl Traces {
         }
         for record in &stores {
             let (file, toast, version) = (record.parse(2)?, record.parse(3)?, record.parse(4)?);
-            let store = Store { file, toast, version, link: optional(record, 5)?.unwrap_or(0) };
+            let store = Store { file, toast, version, name: None, link: optional(record, 5)?.unwrap_or(0) };
             found.entry(record.parse(0)?).or_default().stores.insert(record.parse(1)?, store);
         }
         Ok(found)
@@ -176,7 +178,7 @@ pub async fn wait_until_visible(connection: &mut Connection, xid: u64) -> Result
     Ok(())
 }
 
-/// Whether a partition of PostgreSQL has a row that is older than one of these `links` to its root.
+/// Whether a partition of PostgreSQL may have had rows before one of these `links` to its root was made.
 pub async fn came_with_rows(connection: &mut Connection, partition: &Listed, links: &[u32]) -> Result<bool> {
     const INSUFFICIENT_PRIVILEGE: &str = "42501";
     const UNDEFINED_TABLE: &str = "42P01";
@@ -184,9 +186,14 @@ pub async fn came_with_rows(connection: &mut Connection, partition: &Listed, lin
         "pg_catalog.pg_inherits i WHERE i.inhrelid = ANY ('{}'::oid[])",
         oid_array(links.iter().copied())
     );
+    let (table, oid) = (partition.target(), partition.oid);
+    // An update hides a row's age, but leaves its first place empty. ATTACH writes every attribute anew.
     let probe = format!(
-        "SELECT 1 FROM {} r, {links} AND (age(r.xmin) > age(i.xmin) OR r.xmin = i.xmin AND r.cmin::text::bigint < i.cmin::text::bigint) LIMIT 1",
-        partition.target(),
+        "(SELECT 1 FROM {table} r, {links} \
+          AND (age(r.xmin) > age(i.xmin) OR r.xmin = i.xmin AND r.cmin::text::bigint < i.cmin::text::bigint) LIMIT 1) \
+         UNION ALL SELECT 1 WHERE pg_catalog.pg_relation_size({oid}) > 0 AND NOT EXISTS (SELECT 1 FROM {table} WHERE ctid = '(0,1)') \
+         AND NOT EXISTS (SELECT 1 FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.typrelid = a.attrelid \
+                         WHERE a.attrelid = {oid} AND a.attnum > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin)"
     );
     let found = match connection.query(&probe, &[]).await {
         // Without a grant of its own, it is taken for empty if it was attached by the transaction that made it.

@@ -1,6 +1,6 @@
 //! Puts together what the catalog shows of each table, for the coordinator to compare over time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::capture::Captured;
@@ -14,19 +14,27 @@ use crate::server::{Connection, Dialect};
 
 const TEXT_OID: u32 = 25;
 
-/// The evidence of each of the survey's tables, by OID.
+/// For each column that is an enum, by id, a digest of each label.
+pub type Labels = BTreeMap<u32, HashSet<u32>>;
+
+/// The evidence and the labels of each of the survey's tables, by OID.
 pub async fn gather(
     connection: &mut Connection,
     source: &DatabaseSource,
     survey: &Survey,
-) -> Result<HashMap<u32, Arc<Evidence>>> {
+) -> Result<HashMap<u32, (Arc<Evidence>, Labels)>> {
     let tables: Vec<_> = survey.tables.iter().map(|table| table.listed.oid).collect();
     let partitions: Vec<_> = survey.tables.iter().flat_map(|table| survey.descendants(table)).collect();
     let traces = Traces::read(connection, &tables, &partitions, survey.publication_name.as_deref()).await?;
-    let each = survey
-        .tables
-        .iter()
-        .filter_map(|table| Some((table.listed.oid, Arc::new(evidence(source, survey, table, &traces)?))));
+    let each = survey.tables.iter().filter_map(|table| {
+        Some((
+            table.listed.oid,
+            (
+                Arc::new(evidence(source, survey, table, &traces)?),
+                traces.get(&table.listed.oid)?.labels.clone(),
+            ),
+        ))
+    });
     Ok(each.collect())
 }
 
@@ -57,6 +65,7 @@ fn evidence(
             let linked = |oid| {
                 Some(Store {
                     link: survey.links(table, oid).filter_map(store).map(|it| it.link).sum(),
+                    name: (source.plugin != Plugin::Pgoutput).then_some(all.get(&oid)?.name),
                     ..store(oid)?.clone()
                 })
             };

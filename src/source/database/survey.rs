@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::capture::{self, Captured, Selected};
-use super::evidence;
+use super::evidence::{self, Labels};
 use crate::coordinator::{Evidence, TableFacts};
 use crate::decode::{Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
@@ -28,7 +28,7 @@ pub struct Survey {
     pub selected: Vec<Selected>,
     pub tables: Vec<Arc<Captured>>,
     /// By OID.
-    evidence: HashMap<u32, Arc<Evidence>>,
+    evidence: HashMap<u32, (Arc<Evidence>, Labels)>,
     pub stamps: Stamps,
     /// Each partition's.
     parents: HashMap<u32, u32>,
@@ -109,10 +109,16 @@ impl Survey {
         connection: &mut Connection,
         source: &DatabaseSource,
     ) -> Result<()> {
-        for (oid, now) in evidence::gather(connection, source, self).await? {
-            self.evidence.entry(oid).and_modify(|known| Arc::make_mut(known).publication = now.publication);
+        for (oid, (now, _)) in evidence::gather(connection, source, self).await? {
+            self.evidence
+                .entry(oid)
+                .and_modify(|(known, _)| Arc::make_mut(known).publication = now.publication);
         }
         Ok(())
+    }
+
+    pub fn labels(&self, table: &Captured) -> Labels {
+        self.evidence.get(&table.listed.oid).map(|(_, labels)| labels.clone()).unwrap_or_default()
     }
 
     /// A partition of PostgreSQL, and those above it, short of the table.
@@ -139,7 +145,7 @@ impl Survey {
             is_named: named.contains(table.name()),
             is_published: self.is_published(table),
             membership: self.publication.as_ref().and_then(|it| it.members.get(&table.listed.oid).copied()),
-            evidence: self.evidence.get(&table.listed.oid).cloned().unwrap_or_default(),
+            evidence: self.evidence.get(&table.listed.oid).map(|(it, _)| Arc::clone(it)).unwrap_or_default(),
             blind_spots: evidence::blind_spots(source, connection.dialect(), self, table),
             ..table.facts(connection)
         });

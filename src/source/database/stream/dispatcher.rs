@@ -1,13 +1,15 @@
 //! Turns decoded changes, surveys and the reads' news into the coordinator's events, and carries out what it decides.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::task::{JoinError, JoinSet};
 
+use super::mapping::Route;
 use super::proof::Proof;
 use super::router::Router;
 use super::transaction::TransactionBuilder;
-use crate::coordinator::{Decision, Event, LastCommit, Owner};
+use crate::coordinator::{Decision, Event, Harm, LastCommit, Owner};
 use crate::decode::{Commit, Relation, RowChange};
 use crate::job::TruncateMode;
 use crate::model::{Batch, Error, Lsn, Result, TableName};
@@ -37,7 +39,7 @@ pub struct Dispatcher<'a, 'b> {
     owner: Owner,
     router: Router<'a>,
     /// The tables to which the open transaction did something that the stream cannot express.
-    gaps: Vec<TableName>,
+    gaps: BTreeMap<TableName, Harm>,
     /// Earlier commits are streamed only for the proof.
     start: Lsn,
 }
@@ -57,7 +59,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             rereads: Rereads::new(driver),
             position: proof.start().map_or(start, |from| from.min(start)),
             publishing: JoinSet::new(),
-            gaps: Vec::new(),
+            gaps: BTreeMap::new(),
             confirmable: None,
             is_torn: false,
             driver,
@@ -180,24 +182,43 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
     #[inline]
     pub async fn row(&mut self, change: &RowChange<'_>) -> Result<()> {
         let ordinal = self.transaction.count()?;
-        if self.router.known(change.relation).is_none() {
+        let is_new = |route: &Route| change.new.is_some_and(|row| route.has_unknown_label(row));
+        let is_in_doubt = self.router.known(change.relation).is_none_or(|route| route.is_some_and(is_new));
+        if is_in_doubt {
             Box::pin(self.learn(change.relation)).await?;
         }
-        let (Driver { connection, coordinator, .. }, origin) = (&mut *self.driver, self.transaction.origin());
+        let (Driver { source, connection, coordinator, .. }, origin) =
+            (&mut *self.driver, self.transaction.origin());
         let is_wanted = |name| {
-            origin.commit >= self.start.0 && coordinator.wants(name, origin) && !self.gaps.contains(name)
+            origin.commit >= self.start.0 && coordinator.wants(name, origin) && !is_gap(self.gaps.get(name))
         };
-        match self.router.known(change.relation).flatten().filter(|route| is_wanted(route.table.name())) {
-            Some(route) => self.transaction.row(connection, route, change, ordinal).await,
-            None => Ok(()),
+        let Some(route) =
+            self.router.known(change.relation).flatten().filter(|route| is_wanted(route.table.name()))
+        else {
+            return Ok(());
+        };
+        let is_mended = || route.captured.as_ref().is_some_and(|now| now.identity_columns.is_none());
+        if source.follows_schema && self.transaction.lacks_identity(route, change) && is_mended() {
+            self.gaps.insert(
+                route.table.name().clone(),
+                Harm::Gap("did not log old rows whole for a while".into()),
+            );
+            return Ok(());
         }
+        if is_in_doubt && is_new(route) {
+            self.gaps.insert(
+                route.table.name().clone(),
+                Harm::Values("has an enum value that was renamed".into()),
+            );
+        }
+        self.transaction.row(connection, route, change, ordinal).await
     }
 
     fn wants(&self, name: &TableName) -> bool {
         let origin = self.transaction.origin();
         origin.commit >= self.start.0
             && self.driver.coordinator.wants(name, origin)
-            && !self.gaps.contains(name)
+            && !is_gap(self.gaps.get(name))
     }
 
     /// Finds the relation's route, unless its table is not wanted just now. A plugin describes a relation
@@ -214,7 +235,9 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             let news = News::gather(connection, source, memory.tables.as_ref(), Vec::new()).await?;
             self.admit(news).await?;
         }
-        if self.router.owner(relation).is_none_or(|name| self.wants(name)) {
+        if self.router.known(relation).is_none()
+            && self.router.owner(relation).is_none_or(|name| self.wants(name))
+        {
             self.router.learn(&mut self.driver.connection, relation).await?;
         }
         Ok(())
@@ -244,7 +267,9 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
                 TruncateMode::Include if self.router.empties(name, relations) => {
                     self.transaction.truncate(&table, ordinal)
                 }
-                TruncateMode::Include => self.gaps.push(name.clone()),
+                TruncateMode::Include => {
+                    _ = self.gaps.insert(name.clone(), Harm::Gap("has a partition that was truncated".into()))
+                }
                 TruncateMode::Skip => {
                     tracing::warn!(
                         "{name} was truncated; as truncate.handling.mode is skip, the sinks keep its rows"
@@ -263,8 +288,8 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
 
     async fn report_gaps(&mut self) -> Result<()> {
         self.flush().await?;
-        for table in std::mem::take(&mut self.gaps) {
-            self.handle(Event::Gap { table, transaction: self.transaction.origin().into() }).await?;
+        for (table, harm) in std::mem::take(&mut self.gaps) {
+            self.handle(Event::Gap { table, harm, transaction: self.transaction.origin().into() }).await?;
         }
         Ok(())
     }
@@ -286,4 +311,9 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         self.is_torn = false;
         Ok(())
     }
+}
+
+/// After a gap the table's changes are of no use, since it is read again.
+fn is_gap(harm: Option<&Harm>) -> bool {
+    matches!(harm, Some(Harm::Gap(_)))
 }

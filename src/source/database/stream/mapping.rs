@@ -3,7 +3,7 @@
 //! The stream is the authority on names and types. The catalog, which may be ahead of it or behind,
 //! adds what the stream does not tell: the key, generated columns, ids and whether NULL is allowed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::column_ids;
@@ -14,6 +14,7 @@ use crate::model::{Column, ColumnType, Datum, Result, Table, TableName};
 use crate::server::Connection;
 use crate::server::catalog::{self, Listed, TypeCatalog};
 use crate::source::database::capture::Captured;
+use crate::source::database::evidence::Labels;
 
 /// How the changes of one relation become those of a table.
 #[derive(Clone)]
@@ -27,9 +28,18 @@ pub struct Route {
     unlogged: Vec<bool>,
     /// Whether an update that comes without an old image has kept its key.
     pub logs_key: bool,
+    /// The columns that are enums, each with a digest of each label that it has now.
+    enums: Vec<(usize, HashSet<u32>)>,
 }
 
 impl Route {
+    /// Whether the row has a label that the catalog lacks: it was added, or added and renamed.
+    #[inline]
+    pub fn has_unknown_label(&self, tuple: Tuple<'_>) -> bool {
+        let is_unknown = |(column, labels): &(usize, HashSet<u32>)| matches!(self.value(tuple, *column), Datum::Text(text) if !labels.contains(&crc32fast::hash(text)));
+        self.enums.iter().any(is_unknown)
+    }
+
     #[inline]
     pub fn value<'a>(&self, tuple: Tuple<'a>, column: usize) -> Datum<'a> {
         tuple.get(self.places[column])
@@ -57,8 +67,9 @@ pub struct TableMapper {
     existed: Option<u32>,
     /// The ids of the columns that the job leaves out, or did when the sinks last saw the table.
     hidden: BTreeSet<u32>,
-    /// The names of those that it captures, or did.
+    /// The names of those that it captured then.
     shown: BTreeSet<String>,
+    labels: Labels,
     /// The key as the sinks last saw it.
     key: Vec<String>,
 }
@@ -74,6 +85,7 @@ impl TableMapper {
             existed: None,
             hidden: BTreeSet::new(),
             shown: BTreeSet::new(),
+            labels: Labels::new(),
             key: entry.key.clone(),
         }
     }
@@ -92,15 +104,12 @@ impl TableMapper {
         self.captured.as_ref()
     }
 
-    pub fn describe(&mut self, captured: Arc<Captured>) {
+    pub fn describe(&mut self, captured: Arc<Captured>, labels: Labels) {
+        self.labels = labels;
         for column in captured.description.columns.iter().map(|info| &info.column) {
-            match (column.id, captured.table.column_index(&column.name)) {
-                (Some(id), None) => _ = self.hidden.insert(id),
-                (id, _) => {
-                    self.hidden.retain(|&hidden| Some(hidden) != id);
-                    self.shown.insert(column.name.clone());
-                }
-            }
+            let Some(id) = column.id else { continue };
+            let is_hidden = captured.table.column_index(&column.name).is_none();
+            _ = if is_hidden { self.hidden.insert(id) } else { self.hidden.remove(&id) };
         }
         self.current.get_or_insert_with(|| Arc::clone(&captured.table));
         (self.oid, self.captured) = (captured.listed.oid, Some(captured));
@@ -131,10 +140,13 @@ impl TableMapper {
 
         let mut columns = self.columns(relation, &streamed);
         self.identify(connection, source, relation, &mut columns).await?;
-        // Under an earlier name a hidden column may have matched no list.
+        // Under another name a column may have matched the list, so one that is gone must have been known.
+        let is_live =
+            |id| self.captured.iter().flat_map(|it| it.table.columns()).any(|now| now.id == Some(id));
         columns.retain(|column| match column.id {
-            Some(id) => !self.hidden.contains(&id),
-            None => self.hidden.is_empty() || self.shown.contains(&column.name),
+            Some(id) if self.hidden.contains(&id) => false,
+            Some(id) if is_live(id) => true,
+            _ => !source.columns.has_list() || self.shown.contains(&column.name),
         });
         for column in &mut columns {
             let mut now = self.captured.iter().flat_map(|captured| captured.table.columns());
@@ -153,7 +165,18 @@ impl TableMapper {
                 captured.identity_columns.as_ref().is_none_or(|logged| logged.contains(&column.name))
             }
         };
+        let labels = |(index, column): (_, &Column)| {
+            let now = self
+                .captured
+                .as_ref()?
+                .table
+                .columns()
+                .iter()
+                .find(|now| now.id == column.id && now.ty == column.ty)?;
+            Some((index, self.labels.get(&now.id?)?.clone()))
+        };
         Ok(Route {
+            enums: table.columns().iter().enumerate().filter_map(labels).collect(),
             places: table.columns().iter().map(place).collect(),
             unlogged: table
                 .columns()

@@ -61,7 +61,10 @@ impl<'a> Router<'a> {
             }
         }
         for table in &survey.tables {
-            mappers.get_mut(table.name()).into_iter().for_each(|mapper| mapper.describe(Arc::clone(table)));
+            mappers
+                .get_mut(table.name())
+                .into_iter()
+                .for_each(|mapper| mapper.describe(Arc::clone(table), survey.labels(table)));
             let ids = table.partitions.iter().chain([&table.listed]).flat_map(RelationId::both);
             owners.extend(ids.map(|id| (id, table.name().clone())));
         }

@@ -114,8 +114,7 @@ impl TransactionBuilder {
             return Ok(());
         }
 
-        let is_key_only =
-            change.old.is_none() || columns().any(|column| images.before(column) == Datum::Absent);
+        let is_key_only = images.is_key_only();
         if is_key_only {
             self.check_identity(&images)?;
         }
@@ -159,6 +158,12 @@ impl TransactionBuilder {
         }
     }
 
+    /// Whether the server logged too little of the change's old row.
+    pub fn lacks_identity(&self, route: &Route, change: &RowChange<'_>) -> bool {
+        let images = Images { route, old: change.old, new: change.new };
+        change.kind != ChangeKind::Insert && images.is_key_only() && self.check_identity(&images).is_err()
+    }
+
     fn check_identity(&self, images: &Images<'_>) -> Result<()> {
         let Route { table, logs_key, .. } = images.route;
         let has_key = !table.key().is_empty()
@@ -199,6 +204,12 @@ pub struct Images<'a> {
 }
 
 impl<'a> Images<'a> {
+    #[inline]
+    fn is_key_only(&self) -> bool {
+        self.old.is_none()
+            || (0..self.route.table.columns().len()).any(|column| self.before(column) == Datum::Absent)
+    }
+
     /// The server sends no old image when it logs only the key, and that has not changed.
     #[inline]
     pub fn before(&self, column: usize) -> Datum<'a> {
