@@ -55,7 +55,7 @@ impl Coordinator {
             if let Some((old, new)) = evidence.revealed(&facts.evidence).find(is_renamed) {
                 return Err(Error::fatal(format!(
                     "column {old} of {old_table} is left out of the job, but it is now column {new} of {table}, which is not. \
-                     Leave out the new name as well, with column.exclude.list. To deliver its values, run `gauss-cdc resnapshot` for {table}"
+                     Change the column list so that it leaves out the new name. To deliver its values, run `gauss-cdc resnapshot` for {table}"
                 )));
             }
         }

@@ -30,7 +30,14 @@ pub fn harm(old: &Table, new: &Table, latest: &Table) -> Option<Harm> {
         None => removed.iter().any(|old| old.id().is_none()) || column.id() < last_id(old),
     };
     reuse(old, new, u32::MAX).or_else(|| {
-        let name = new.columns().iter().find(|column| in_doubt(column))?.name();
+        let returns =
+            |old: &&Column| old.id().is_some() && latest.columns().iter().any(|now| now.id() == old.id());
+        let name = new
+            .columns()
+            .iter()
+            .find(|column| in_doubt(column))
+            .or(removed.iter().copied().find(returns))?
+            .name();
         Some(Harm::Values(format!(
             "has a column {name} whose type was changed, or whose history cannot be told"
         )))
@@ -68,6 +75,7 @@ mod tests {
             ("renamed, or replaced", "k1 a_", "k1 b3", "k1 b3", false),
             ("added, perhaps under an earlier name", "k1", "k1 x_", "k1 y3", false),
             ("back after a time without it", "k1 b3", "k1 a2 b3", "k1 a2 b3", false),
+            ("left out for a while", "k1 a2", "k1", "k1 a2", false),
             ("retyped", "k1 a2", "k1 a2!", "k1 a2", false),
         ] {
             assert_eq!(harm(&table(old), &table(new), &table(latest)).is_none(), can_follow, "{why}");

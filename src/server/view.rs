@@ -45,7 +45,8 @@ impl View {
         let mut connection = Connection::open(endpoint).await?;
         let opengauss = connection.dialect().is_opengauss();
         let export = if opengauss { EXPORT_WITH_CSN } else { "SELECT pg_catalog.pg_export_snapshot()" };
-        let statements = format!("{}; {export}; SAVEPOINT unlocked", begin(connection.dialect(), adopt));
+        let statements =
+            format!("{}; {export}; SAVEPOINT unlocked", Self::begin(connection.dialect(), adopt));
         let record = connection.query_one(&statements, &[]).await?;
         let csn = opengauss.then(|| exported_csn(&record));
         let snapshot = SharedSnapshot { name: record.text(0)?.to_owned(), csn: csn.transpose()? };
@@ -56,10 +57,27 @@ impl View {
     pub async fn take(mut connection: Connection) -> Result<(Self, Cut)> {
         let opengauss = connection.dialect().is_opengauss();
         let ask = if opengauss { EXPORT_WITH_CSN } else { "SELECT pg_catalog.txid_current_snapshot()" };
-        let statements = format!("{}; {ask}; SAVEPOINT unlocked", begin(connection.dialect(), None));
+        let statements = format!("{}; {ask}; SAVEPOINT unlocked", Self::begin(connection.dialect(), None));
         let record = connection.query_one(&statements, &[]).await?;
         let cut = if opengauss { Cut::Csn(exported_csn(&record)?) } else { running_cut(record.text(0)?)? };
         Ok((Self { connection }, cut))
+    }
+
+    /// The statements that begin a read-only transaction under one snapshot, which may be an exported one.
+    pub fn begin(dialect: Dialect, snapshot: Option<&str>) -> String {
+        let adopt = snapshot.map(|name| format!("; SET TRANSACTION SNAPSHOT {}", quote_literal(name)));
+        // With row security off, a policy is an error instead of hiding rows. Compiling a chunk's
+        // query, or starting workers for it, takes longer than running it.
+        let settings = match dialect {
+            Dialect::OpenGauss { .. } => "",
+            Dialect::Postgres { major: ..11 } => {
+                "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0"
+            }
+            Dialect::Postgres { .. } => {
+                "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off"
+            }
+        };
+        format!("{BEGIN}{}{settings}", adopt.unwrap_or_default())
     }
 
     pub async fn end(mut self) -> Result<Connection> {
@@ -68,7 +86,8 @@ impl View {
 
     pub async fn join(endpoint: &Endpoint, snapshot: &SharedSnapshot) -> Result<Self> {
         let mut connection = Connection::open(endpoint).await?;
-        let statements = format!("{}; SAVEPOINT unlocked", begin(connection.dialect(), Some(&snapshot.name)));
+        let statements =
+            format!("{}; SAVEPOINT unlocked", Self::begin(connection.dialect(), Some(&snapshot.name)));
         // The usual cause of a refusal is that the exporting session has ended.
         connection
             .execute(&statements)
@@ -160,22 +179,6 @@ fn running_cut(snapshot: &str) -> Result<Cut> {
         Some([next, running @ ..]) => Ok(Cut::Xids { next: *next, running: running.to_vec() }),
         _ => Err(Error::fatal(format!("the server described a snapshot as {snapshot:?}"))),
     }
-}
-
-fn begin(dialect: Dialect, snapshot: Option<&str>) -> String {
-    let adopt = snapshot.map(|name| format!("; SET TRANSACTION SNAPSHOT {}", quote_literal(name)));
-    // With row security off, a policy is an error instead of hiding rows. Compiling a chunk's
-    // query, or starting workers for it, takes longer than running it.
-    let settings = match dialect {
-        Dialect::OpenGauss { .. } => "",
-        Dialect::Postgres { major: ..11 } => {
-            "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0"
-        }
-        Dialect::Postgres { .. } => {
-            "; SET LOCAL row_security = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off"
-        }
-    };
-    format!("{BEGIN}{}{settings}", adopt.unwrap_or_default())
 }
 
 /// The relations that hold a table's rows.

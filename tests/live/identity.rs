@@ -52,6 +52,8 @@ pub fn cases() -> Vec<Case> {
         case!(only_a_partition_that_moves_rows_calls_for_a_read).postgres_only().since_postgres(13),
         case!(a_sink_keeps_its_checkpoint_wherever_it_stands_in_the_job),
         case!(a_new_destination_is_filled_and_a_full_one_refused),
+        case!(a_renamed_table_takes_no_ones_place),
+        case!(a_rebuilt_table_waits_for_its_replica_identity),
         case!(dropped_tables_leave_the_checkpoint),
         case!(a_restore_is_refused_until_every_table_is_read_again, "short").postgres_only().alone(),
         case!(a_restore_is_refused_until_every_table_is_read_again, "past").postgres_only().alone(),
@@ -149,8 +151,7 @@ async fn a_hidden_column_stays_hidden_under_any_name(server: Server, plugin: &st
     db.execute("ALTER TABLE t RENAME b TO x; INSERT INTO t VALUES (3, 'seen', 'secret'); ALTER TABLE t RENAME x TO b").await;
     process.wait_for_output("seen").await;
     db.execute("ALTER TABLE t RENAME b TO y; INSERT INTO t VALUES (4, 'later', 'secret')").await;
-    let mut output =
-        process.finish().await.exited(1).logged(&["column b", "column y", "column.exclude.list"]).stdout;
+    let mut output = process.finish().await.exited(1).logged(&["column b", "column y", "column list"]).stdout;
     output += &job.try_catch_up().await.exited(1).stdout;
     db.execute("ALTER TABLE t RENAME y TO z").await;
     let job = job.source("column.exclude.list", "public.t.z");
@@ -317,6 +318,38 @@ async fn a_new_destination_is_filled_and_a_full_one_refused(server: Server) {
     resnapshot(&to(&old), "public.t").await;
     to(&old).catch_up().await;
     old.assert_matches(&db, &["t"]).await;
+}
+
+fn following(db: &Database, target: &Target) -> Job {
+    let job = target.job(db, &[], "").source("table-pattern", format!(r"{}\.public\..", db.name));
+    job.source("schema-changes.enabled", true)
+}
+
+async fn a_renamed_table_takes_no_ones_place(server: Server) {
+    let (db, target) = (server.database().await, Target::new(&server, To::Same).await);
+    db.create_numbered("t", 2).await;
+    let job = following(&db, &target);
+    job.catch_up().await;
+    target.execute("CREATE TABLE u (id int PRIMARY KEY, v text); INSERT INTO u VALUES (99, 'theirs')").await;
+    db.execute("ALTER TABLE t RENAME TO u").await;
+    job.try_catch_up().await.exited(1).logged(&["of its own, with rows"]);
+    target.execute("ALTER TABLE u RENAME TO theirs").await;
+    assert!(!job.catch_up().await.stderr.contains("reading the snapshot"));
+    target.assert_matches(&db, &["u"]).await;
+    assert_eq!(target.rows("SELECT v FROM theirs").await, ["theirs"]);
+}
+
+async fn a_rebuilt_table_waits_for_its_replica_identity(server: Server) {
+    let (db, target) = (server.database().await, Target::new(&server, To::Same).await);
+    db.create_numbered("t", 2).await;
+    let job = following(&db, &target);
+    job.catch_up().await;
+    db.execute("CREATE TABLE new AS SELECT id + 1 AS id FROM t; DROP TABLE t; ALTER TABLE new RENAME TO t")
+        .await;
+    job.catch_up().await.logged(&["joins the job once this is fixed"]);
+    db.execute("ALTER TABLE t REPLICA IDENTITY FULL").await;
+    job.catch_up().await;
+    target.assert_matches(&db, &["t"]).await;
 }
 
 async fn dropped_tables_leave_the_checkpoint(server: Server) {

@@ -100,7 +100,7 @@ fn what_cannot_be_honoured_is_refused_or_warned_of() {
         ("connection_check_timeout_sec = 1, connect.timeout.ms = 1", "are both given"),
         ("properties { currentSchema = a }", "name the schema"),
         ("properties { verifyServerCertificate = true }", "give TLS settings in `url`"),
-        ("batch_size = 0", "must be a number from 1"),
+        ("batch_size = -1", "must be a number from 0"),
         ("properties { sslmode = verify-full }", "give TLS settings in `url`"),
     ] {
         assert_refused(&job(&format!("{POSTGRES}, {options}")), expected);

@@ -108,7 +108,7 @@ pub(super) fn expressions(dialect: Dialect) -> [(&'static str, &'static str); 6]
             "pg_catalog.row_security_active(c.oid)",
             "c.relkind = 'p'",
             if major >= 12 { "a.attgenerated <> ''" } else { "false" },
-            if major >= 11 { "pg_catalog.array_to_string(a.attmissingval, '')" } else { "NULL" },
+            if major >= 11 { include_str!("../../../sql/catalog/backfill.sql") } else { "NULL" },
             if major >= 11 { "i.indnkeyatts" } else { "i.indnatts" },
         ),
     };

@@ -120,7 +120,7 @@ impl<'a> Driver<'a> {
         let mut tables = survey.facts(self.source, &self.connection);
         self.probe_new_partitions(survey, &mut tables).await?;
 
-        self.memory.tables.get_or_insert_default().extend(names().cloned());
+        self.memory.tables.get_or_insert_default().extend(survey.tables.iter().map(|table| table.listed.oid));
         self.reports = names().cloned().zip(0..).collect();
         self.control.activity.update(|report| {
             let mut known: HashMap<_, _> =

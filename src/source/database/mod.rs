@@ -46,7 +46,7 @@ use tokio::sync::mpsc;
 use super::{Control, Finding, Outlet, Source};
 use crate::coordinator::{Coordinator, Progress};
 use crate::job::DatabaseSource;
-use crate::model::{Result, TableName};
+use crate::model::Result;
 use crate::server::Connection;
 
 /// Runs a [`DatabaseSource`].
@@ -63,8 +63,8 @@ pub struct Database<'a> {
 /// What outlives an attempt. Correctness depends on none of it.
 #[derive(Default)]
 struct Memory {
-    /// The tables captured since the job started; `None` until it has passed its checks.
-    tables: Option<HashSet<TableName>>,
+    /// The OIDs of the tables captured since the job started; `None` until it has passed its checks.
+    tables: Option<HashSet<u32>>,
     warned: HashSet<Finding>,
     /// The server's process that last streamed to us.
     walsender: Option<u64>,

@@ -15,7 +15,7 @@ use super::requests::{Request, Requests};
 use super::survey::Survey;
 use super::{capture, generated, preflight};
 use crate::job::{DatabaseSource, Endpoint, StartupMode};
-use crate::model::{Result, TableName};
+use crate::model::Result;
 use crate::server::catalog::{self, Stamps, TypeCatalog};
 use crate::server::{Connection, Publication};
 use crate::source::{Control, Finding};
@@ -37,11 +37,11 @@ pub struct News {
 }
 
 impl News {
-    /// `known` are the tables that the job has captured so far.
+    /// `known` are the OIDs of the tables that the job has captured so far.
     pub async fn gather(
         connection: &mut Connection,
         source: &DatabaseSource,
-        known: Option<&HashSet<TableName>>,
+        known: Option<&HashSet<u32>>,
         requests: Vec<Request>,
     ) -> Result<Self> {
         let mut survey = Survey::take(connection, &mut TypeCatalog::default(), source).await?;
@@ -70,7 +70,7 @@ impl Monitor {
         source: &DatabaseSource,
         endpoint: &Endpoint,
         survey: &Arc<Survey>,
-        known: HashSet<TableName>,
+        known: HashSet<u32>,
         control: &Control,
     ) -> Self {
         let shared = Arc::<Shared>::default();
@@ -111,7 +111,7 @@ struct Watch {
     requests: Requests,
     shared: Arc<Shared>,
     last: Arc<Survey>,
-    known: HashSet<TableName>,
+    known: HashSet<u32>,
     /// One was asked for, and has not succeeded yet.
     owes_survey: bool,
 }
@@ -174,7 +174,7 @@ impl Watch {
         let news = News::gather(connection, &self.source, Some(&self.known), requests).await?;
         if has_news || news.survey.tables.len() > last.tables.len() {
             (self.last, self.owes_survey) = (Arc::clone(&news.survey), false);
-            self.known.extend(news.survey.tables.iter().map(|table| table.name().clone()));
+            self.known.extend(news.survey.tables.iter().map(|table| table.listed.oid));
             *self.shared.news() = Some(news);
             self.shared.has_news.notify_one();
         }

@@ -9,18 +9,17 @@ use super::survey::Survey;
 use crate::coordinator::Progress;
 use crate::decode::{Charset, Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
-use crate::model::TableName;
 use crate::server::catalog::{Listed, Storage};
 use crate::server::{Connection, Dialect, quote_identifier};
 use crate::source::Finding;
 
-/// The tables that a running job has captured so far; `None` while it starts.
-pub type Running<'a> = Option<&'a HashSet<TableName>>;
+/// The OIDs of the tables that a running job has captured so far; `None` while it starts.
+pub type Running<'a> = Option<&'a HashSet<u32>>;
 
-/// The tables that these checkpoints know; `None` before the job's first run.
-pub fn known_tables(sinks: &[Progress]) -> Option<HashSet<TableName>> {
+/// The OIDs of the tables that these checkpoints know; `None` before the job's first run.
+pub fn known_tables(sinks: &[Progress]) -> Option<HashSet<u32>> {
     let has_run = sinks.iter().any(|sink| sink.owner.is_some());
-    has_run.then(|| sinks.iter().flat_map(Progress::tables).map(|(name, _)| name).collect())
+    has_run.then(|| sinks.iter().flat_map(Progress::tables).map(|(_, entry)| entry.oid).collect())
 }
 
 /// Returns all that is wrong. Once the job is running, a new table that is not ready is left out of
@@ -42,7 +41,7 @@ pub fn inspect_start(
     source: &DatabaseSource,
     connection: &Connection,
     survey: &mut Survey,
-    known: Option<&HashSet<TableName>>,
+    known: Option<&HashSet<u32>>,
 ) -> Vec<Finding> {
     let absence = if survey.slot.is_some() { Absence::FailsIfNamed } else { Absence::Fails };
     inspect_with(source, connection, survey, known, absence)
@@ -52,14 +51,14 @@ fn inspect_with(
     source: &DatabaseSource,
     connection: &Connection,
     survey: &mut Survey,
-    known: Option<&HashSet<TableName>>,
+    known: Option<&HashSet<u32>>,
     absence: Absence,
 ) -> Vec<Finding> {
     let mut of_tables = Vec::new();
     let mut ready = Vec::new();
     let is_pattern = source.tables.named().is_empty();
     for table in &survey.tables {
-        let is_new = known.is_none_or(|known| !known.contains(table.name()));
+        let is_new = known.is_none_or(|known| !known.contains(&table.listed.oid));
         let may_wait = is_new && is_pattern && known.is_some();
         let findings = of_table(source, connection.dialect(), survey, table, !is_new);
         match findings.iter().find(|finding| may_wait && finding.is_error()) {

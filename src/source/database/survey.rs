@@ -13,7 +13,7 @@ use crate::model::{Error, Result};
 use crate::server::catalog::{
     self, Listed, ParallelDisplay, Settings, Stamps, Storage, TypeCatalog, Visibility,
 };
-use crate::server::{Connection, Publication, Slot};
+use crate::server::{Connection, Publication, Slot, View};
 
 /// What SeaTunnel's slots are read with, unless their job said otherwise.
 const SEATUNNEL_PUBLICATION: &str = "dbz_publication";
@@ -65,7 +65,7 @@ impl Survey {
             without_identity: Vec::new(),
             parallel_display: None,
         };
-        connection.execute("START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY").await?;
+        connection.execute(&View::begin(connection.dialect(), None)).await?;
         let outcome = survey.read_catalog(connection, types, source, streams).await;
         if !outcome.as_ref().is_err_and(Error::is_retryable) {
             connection.execute("ROLLBACK").await?;

@@ -333,12 +333,13 @@ impl Schema {
             ],
             (_, false) => vec![format!("TRUNCATE part{old}")],
             (0 | 1, true) => {
-                vec![format!("ALTER TABLE {root} ADD PARTITION part{new} VALUES LESS THAN ({new} + 1)")]
+                vec![format!("ALTER TABLE {root} ADD PARTITION part{new} VALUES LESS THAN ({})", new + 1)]
             }
             (2, true) => vec![format!("ALTER TABLE {root} DROP PARTITION part{old} UPDATE GLOBAL INDEX")],
             (3, true) => vec![
                 format!(
-                    "CREATE TABLE spare (LIKE {root} INCLUDING DEFAULTS INCLUDING INDEXES); INSERT INTO spare VALUES {old_row}"
+                    "CREATE TABLE spare ({}); INSERT INTO spare VALUES {old_row}",
+                    Table { constraint: "spare_key".into(), ..table.clone() }.definition()
                 ),
                 // The server refuses tables whose columns have different pasts.
                 format!(

@@ -3,6 +3,8 @@
 //! Only `INSERT`, `UPDATE` and `DELETE` are used: a truncate would show as empty to older snapshots,
 //! and a swap of names would lose all that is attached to the table.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::staging::Staging;
@@ -11,7 +13,7 @@ use crate::sink::jdbc::catalog::{TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::form::{Field, join};
 use crate::sink::jdbc::mapping::Mapping;
-use crate::sink::jdbc::sqlstate::{GENERATED_ALWAYS, UNIQUE_VIOLATION, is_about_rows};
+use crate::sink::jdbc::sqlstate::{GENERATED_ALWAYS, NOT_NULL_VIOLATION, UNIQUE_VIOLATION, is_about_rows};
 use crate::sink::jdbc::target::Target;
 
 /// The staging table's name within a statement.
@@ -58,6 +60,21 @@ impl Merge {
             }
         }
         let into = &self.into;
+        let mut loosen = Vec::new();
+        if outcome.as_ref().is_err_and(|error| error.sqlstate() == Some(NOT_NULL_VIOLATION)) {
+            let dialect = Arc::clone(target.dialect());
+            for column in table.columns.iter().filter(|it| it.is_required && self.columns.contains(&it.name))
+            {
+                let (from, name) = (dialect.table(&self.from), dialect.identifier(&column.name));
+                if !target
+                    .query(&format!("SELECT 1 FROM {from} WHERE {name} IS NULL LIMIT 1"))
+                    .await?
+                    .is_empty()
+                {
+                    loosen.push(format!("ALTER TABLE {} {};", dialect.table(into), dialect.loosen(column)));
+                }
+            }
+        }
         let other_key = table.primary_key.as_ref().filter(|_| self.key.is_empty() && table.unique.len() == 1);
         let drop_key = other_key.map(|key| target.dialect().drop_key(key));
         outcome.map_err(|error| {
@@ -67,6 +84,9 @@ impl Merge {
                      again: ALTER TABLE {} {clause};",
                     target.dialect().table(into)
                 )),
+                error if !loosen.is_empty() => {
+                    error.advise(format_args!("Run this on the target, then run the job again: {}", loosen.join(" ")))
+                }
                 error if is_about_rows(&error) => error.advise(
                     "Change the table to accept them, or mend them at the source, and run the job again",
                 ),

@@ -205,6 +205,16 @@ impl Tables {
             (Some(_), Some(_)) if may_move && self.records.get(to).brought.is_created => {
                 Some(format!("DROP TABLE {}; {rename}", dialect.table(to)))
             }
+            (Some(_), Some(table))
+                if !self.records.get(to).brought.is_created && server.has_rows(&table).await? =>
+            {
+                return Err(Error::fatal(format!(
+                    "table {} is now called {}, but the target has a table {to} of its own, with rows. Rename or empty \
+                     that, and run the job again",
+                    old.name(),
+                    new.name(),
+                )));
+            }
             _ => return Ok(false),
         };
         self.targets.remove(from);
