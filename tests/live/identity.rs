@@ -168,7 +168,7 @@ async fn a_column_that_comes_off_the_list_is_not_left_empty(server: Server) {
     job.try_catch_up().await.exited(1).logged(&["column m that was left out"]);
     resnapshot(&job, "public.t").await;
     job.catch_up().await;
-    target.assert_matches(&db, &["t"]).await;
+    target.assert_mirrors(&db, "t").await;
 }
 
 async fn a_wider_key_is_given_out_with_the_next_change(server: Server, plugin: &str) {
