@@ -1,6 +1,7 @@
 //! Brings each sink's list of tables in line with the catalog, and with the sink's destinations.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::evidence::Harm;
 use super::table::{TableProgress, TableState};
@@ -127,6 +128,10 @@ impl Coordinator {
             || (entry.is_new() && facts.evidence.publication.is_some())
         {
             entry.rest_on(&facts.evidence);
+        } else if let Some(extended) =
+            entry.evidence.as_ref().and_then(|old| old.extended_by(&facts.evidence))
+        {
+            entry.rest_on(&Arc::new(extended));
         }
         let may_mend = self.policy.follows_schema && !self.capabilities[sink].refuses_truncates;
         if is_overtaken || (entry.doubt.is_some() && may_mend) {

@@ -22,6 +22,8 @@ pub struct Evidence {
     pub guards: BTreeSet<u32>,
     /// The table, or its partitions, by OID.
     pub stores: BTreeMap<u32, Store>,
+    /// On openGauss, how many partitions it has ever had. There the stream does not say whose a row is.
+    pub partitions_made: usize,
     /// A digest and the version of each enum label and composite type that its values print with.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub types: BTreeMap<u32, (u32, u64)>,
@@ -102,6 +104,22 @@ impl Evidence {
         crc32fast::hash(&serde_json::to_vec(self).unwrap_or_default())
     }
 
+    fn lacks_stores_of<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = &'a u32> {
+        new.stores.keys().filter(|oid| !self.stores.contains_key(oid))
+    }
+
+    /// With the partitions and labels that `new` adds, if it adds any. Rows may come for those from now on.
+    pub fn extended_by(&self, new: &Self) -> Option<Self> {
+        let has_news = self.lacks_stores_of(new).next().is_some()
+            || new.types.keys().any(|id| !self.types.contains_key(id));
+        has_news.then(|| Self {
+            stores: new.stores.clone().into_iter().chain(self.stores.clone()).collect(),
+            types: new.types.clone().into_iter().chain(self.types.clone()).collect(),
+            partitions_made: new.partitions_made,
+            ..self.clone()
+        })
+    }
+
     /// The captured columns of `new`, each with what it was here.
     fn pairs<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = (Option<&'a Attribute>, &'a Attribute)> {
         new.columns
@@ -133,6 +151,11 @@ impl Evidence {
         let unproven = match () {
             () if renamed => {
                 Some("may have had another name for a while, and its changes under that name were missed")
+            }
+            () if new.partitions_made > self.partitions_made + self.lacks_stores_of(new).count()
+                && !blind.ignores_removals =>
+            {
+                Some("may have had a partition for a while, with rows that went with it")
             }
             () if !self.keeps_key(new) => Some("has another key, or went without its key for a while"),
             () => None,
@@ -167,7 +190,7 @@ impl Evidence {
 
     fn moved_rows(&self, new: &Self, blind: BlindSpots, filled: &BTreeSet<u32>) -> Option<String> {
         let is_gone = |(oid, old): (_, &Store)| new.stores.get(oid).is_none_or(|new| old.link != new.link);
-        if new.stores.keys().any(|oid| filled.contains(oid) && !self.stores.contains_key(oid)) {
+        if self.lacks_stores_of(new).any(|oid| filled.contains(oid)) {
             Some("has a new partition that came with rows".into())
         } else if self.stores.iter().any(is_gone) && !blind.ignores_removals {
             Some("has lost a partition, with its rows".into())

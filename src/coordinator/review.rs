@@ -53,6 +53,7 @@ impl Coordinator {
             return self.start_over(sink, name);
         }
         let is_news = entry.doubt.is_none();
+        entry.is_current = false;
         entry.doubt.get_or_insert_with(|| cause.to_owned());
         self.tables.get(name).into_iter().for_each(|facts| entry.rest_on(&facts.evidence));
         self.output.push(Decision::Report(name.clone()));

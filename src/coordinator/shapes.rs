@@ -29,7 +29,14 @@ pub fn harm(old: &Table, new: &Table, latest: &Table) -> Option<Harm> {
         None if column.id().is_none() => !removed.is_empty() || last_id(latest) > last_id(old),
         None => removed.iter().any(|old| old.id().is_none()) || column.id() < last_id(old),
     };
-    reuse(old, new, u32::MAX).or_else(|| {
+    // Columns never change places, so those that seem to have swapped their names.
+    let places = new
+        .columns()
+        .iter()
+        .filter_map(|new| Some((old.columns().iter().position(|old| is_same(old, new))?, new)));
+    let swapped = places.clone().zip(places.skip(1)).find(|((first, _), (second, _))| first > second);
+    let swapped = swapped.map(|((_, column), _)| Harm::Values(reused_name(column.name())));
+    reuse(old, new, u32::MAX).or(swapped).or_else(|| {
         let returns =
             |old: &&Column| old.id().is_some() && latest.columns().iter().any(|now| now.id() == old.id());
         let name = new
@@ -76,6 +83,7 @@ mod tests {
             ("added, perhaps under an earlier name", "k1", "k1 x_", "k1 y3", false),
             ("back after a time without it", "k1 b3", "k1 a2 b3", "k1 a2 b3", false),
             ("left out for a while", "k1 a2", "k1", "k1 a2", false),
+            ("swapped, with no ids", "k1 a2 b3", "k1 b_ a_", "k1 a2 b3", false),
             ("retyped", "k1 a2", "k1 a2!", "k1 a2", false),
         ] {
             assert_eq!(harm(&table(old), &table(new), &table(latest)).is_none(), can_follow, "{why}");

@@ -65,7 +65,7 @@ impl Pipeline {
             }
         };
         for named in sinks {
-            let context = named.context(&job, &tables, !ledger.sinks.contains_key(&named.id));
+            let context = named.context(job, &tables, !ledger.sinks.contains_key(&named.id));
             if let Err(error) = async { named.sink.check(&context?).await }.await {
                 for problem in error.to_string().lines() {
                     note(Error::invalid_job(format!("sink {}: {problem}", named.id)));

@@ -49,7 +49,10 @@ async fn the_example_reads_splits_in_other_processes(server: Server) {
 
 /// Batches that count once they are committed.
 #[derive(Clone, Default)]
-struct Destination(Arc<Mutex<(Vec<Arc<Batch>>, usize, Option<Checkpoint>)>>);
+struct Destination(Arc<Mutex<Content>>);
+
+/// The batches, how many of them are committed, and with which checkpoint.
+type Content = (Vec<Arc<Batch>>, usize, Option<Checkpoint>);
 
 #[async_trait]
 impl Sink for Destination {

@@ -29,7 +29,7 @@ const CHANGES_OF_VALUES: [(&str, &str); 10] = [
 ];
 
 /// DDL that calls for no new read, each with and without the others.
-const HARMLESS: [&str; 7] = [
+const HARMLESS: [&str; 9] = [
     "ALTER TABLE t ADD c int NOT NULL DEFAULT 5",
     "ALTER TABLE t RENAME a TO renamed",
     "ALTER TABLE t ALTER w TYPE varchar(80)",
@@ -37,6 +37,8 @@ const HARMLESS: [&str; 7] = [
     "VACUUM FULL t",
     "CLUSTER t USING t_b",
     "ALTER TYPE mood ADD VALUE 'glad'",
+    "ALTER TABLE t DROP m",
+    "ALTER TABLE t ADD n int; INSERT INTO t (id, n) VALUES (0, 0)",
 ];
 
 pub fn cases() -> Vec<Case> {
@@ -52,6 +54,8 @@ pub fn cases() -> Vec<Case> {
         case!(only_a_partition_that_moves_rows_calls_for_a_read).postgres_only().since_postgres(13),
         case!(a_sink_keeps_its_checkpoint_wherever_it_stands_in_the_job),
         case!(a_new_destination_is_filled_and_a_full_one_refused),
+        case!(a_partition_that_came_and_went_leaves_no_rows).opengauss_only().since_opengauss(5),
+        case!(a_column_that_came_and_went_stops_no_copy),
         case!(a_renamed_table_takes_no_ones_place),
         case!(a_rebuilt_table_waits_for_its_replica_identity),
         case!(dropped_tables_leave_the_checkpoint),
@@ -218,6 +222,11 @@ async fn tables_that_swap_names_end_right(server: Server, plugin: &str) {
         job.catch_up().await;
         target.assert_matches(&db, &["a", "b"]).await;
     }
+    if !server.is_opengauss() {
+        db.execute("ALTER SCHEMA public RENAME TO z; DELETE FROM z.a; ALTER SCHEMA z RENAME TO public").await;
+        job.catch_up().await;
+        target.assert_matches(&db, &["a", "b"]).await;
+    }
 }
 
 async fn a_publication_that_left_changes_out_for_a_while_hides_no_gap(server: Server) {
@@ -318,6 +327,26 @@ async fn a_new_destination_is_filled_and_a_full_one_refused(server: Server) {
     resnapshot(&to(&old), "public.t").await;
     to(&old).catch_up().await;
     old.assert_matches(&db, &["t"]).await;
+}
+
+async fn a_column_that_came_and_went_stops_no_copy(server: Server) {
+    let (db, target) = (shop(&server).await, Target::new(&server, To::Same).await);
+    let job = target.job(&db, &["t"], "");
+    job.catch_up().await;
+    execute_each(&db, "ALTER TABLE t ADD c int\nUPDATE t SET c = 1, a = 'new'\nALTER TABLE t DROP c").await;
+    job.catch_up().await;
+    target.assert_mirrors(&db, "t").await;
+}
+
+async fn a_partition_that_came_and_went_leaves_no_rows(server: Server) {
+    let (db, target) = (server.database().await, Target::new(&server, To::Same).await);
+    db.execute("CREATE TABLE t (id int) PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (1))").await;
+    db.execute("ALTER TABLE t REPLICA IDENTITY FULL").await;
+    let job = following(&db, &target);
+    job.catch_up().await;
+    execute_each(&db, "ALTER TABLE t ADD PARTITION b VALUES LESS THAN (9)\nINSERT INTO t VALUES (0), (5)\nALTER TABLE t DROP PARTITION b").await;
+    job.catch_up().await;
+    assert_eq!(target.rows("SELECT id FROM t").await, ["0"]);
 }
 
 fn following(db: &Database, target: &Target) -> Job {

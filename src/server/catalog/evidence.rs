@@ -23,6 +23,7 @@ pub struct Traces {
     pub types: Vec<(u32, u32, (u32, u64))>,
     /// For each attribute that is an enum, a digest of each label.
     pub labels: BTreeMap<u32, HashSet<u32>>,
+    pub partitions_made: usize,
     pub name: u64,
     pub publication: Option<(u64, u32)>,
 }
@@ -76,9 +77,14 @@ impl Traces {
             traces.publication =
                 optional(record, 7)?.filter(|_| publication.is_some()).map(|version| (version, schema));
         }
-        if dialect.is_opengauss() {
-            let partitions =
-                connection.query(include_str!("../../../sql/catalog/partitions.sql"), &[&oids]).await?;
+        if let Dialect::OpenGauss { major } = dialect {
+            let made = if major >= 5 { "abs(r.partitionno)" } else { "0" };
+            let query = fill(include_str!("../../../sql/catalog/partitions.sql"), &[("made", made)]);
+            let partitions = connection.query(&query, &[&oids]).await?;
+            for record in &partitions {
+                found.entry(record.parse(0)?).or_default().partitions_made =
+                    optional(record, 6)?.unwrap_or(0);
+            }
             let partitioned: HashSet<_> =
                 partitions.iter().map(|record| record.optional(0).map(str::to_owned)).collect();
             stores.retain(|record| !partitioned.contains(&record.optional(0).map(str::to_owned)));

@@ -159,7 +159,9 @@ impl Evolution<'_> {
 
     /// Whether the column belongs to an old shape, and the source has dropped it since.
     fn is_gone(&self, column: &Column) -> bool {
-        self.is_older && !self.is_new(column) && self.at_open.is_some() && self.index_now(column).is_none()
+        // The source tells the id of every new column that it still has.
+        let may_be_newer = self.is_new(column) && column.id.is_some();
+        self.is_older && !may_be_newer && self.at_open.is_some() && self.index_now(column).is_none()
     }
 
     /// The shape before this one, where that is known.

@@ -94,6 +94,7 @@ fn evidence(
         key: table.table.key().iter().filter_map(|&index| table.table.columns()[index].id()).collect(),
         guards: guards.map(|index| index.guard).collect(),
         stores,
+        partitions_made: traces.partitions_made,
         types: traces
             .types
             .iter()

@@ -79,9 +79,8 @@ async fn run(
         return Ok(());
     };
     *progress = outlet.open(&[]).await?;
-    for sink in 0..progress.len() {
-        let tables = progress[sink].tables();
-        outlet.resume(sink, &History::default().with_delivered(tables)).await?;
+    for (sink, offsets) in progress.iter().enumerate() {
+        outlet.resume(sink, &History::default().with_delivered(offsets.tables())).await?;
     }
     require(source, &topics, progress)?;
     let mut attempt = Attempt {

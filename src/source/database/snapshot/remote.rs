@@ -52,8 +52,14 @@ impl Assignment {
     /// Says that every row of the split has arrived where the job's sink writes, so that the sink's
     /// next commit makes them durable. For a [stream](crate::Pipeline::stream) they must be durable already.
     pub fn finish(mut self) {
-        let event = self.rows(true);
-        self.messages.take().map(|messages| messages.send(Message::Event(event)));
+        self.end(Message::Event(self.rows(true)));
+    }
+
+    fn end(&mut self, message: Message) {
+        if let Some(messages) = self.messages.take() {
+            // The snapshot may have ended first.
+            let _ = messages.send(message);
+        }
     }
 
     /// What the coordinator is told at its start, or at its end.
@@ -71,7 +77,7 @@ impl Assignment {
 
 impl Drop for Assignment {
     fn drop(&mut self) {
-        self.messages.take().map(|messages| messages.send(Message::Abandoned));
+        self.end(Message::Abandoned);
     }
 }
 

@@ -14,7 +14,8 @@ use crate::decode::{Commit, Relation, RowChange};
 use crate::job::TruncateMode;
 use crate::model::{Batch, Error, Lsn, Result, TableName};
 use crate::server::Connection;
-use crate::server::catalog::{self, Stamps};
+use crate::server::catalog::{self, Listed, Stamps};
+use crate::source::database::capture::Captured;
 use crate::source::database::driver::Driver;
 use crate::source::database::monitor::{Monitor, News};
 use crate::source::database::publishing::Publishing;
@@ -227,6 +228,9 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         if self.router.owner(relation).is_some_and(|name| !self.wants(name)) {
             return Ok(());
         }
+        if relation.oid.is_none() && self.router.owner(relation).is_none() {
+            self.suspect_renamed_schema(relation).await?;
+        }
         if self.is_past_survey(relation).await? {
             self.handle(Event::Pausing).await?;
             let batch = self.transaction.take_all();
@@ -239,6 +243,25 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             && self.router.owner(relation).is_none_or(|name| self.wants(name))
         {
             self.router.learn(&mut self.driver.connection, relation).await?;
+        }
+        Ok(())
+    }
+
+    /// Where a plugin sends only names, a captured table's name in a schema that is gone may be that very table.
+    async fn suspect_renamed_schema(&mut self, relation: &Relation) -> Result<()> {
+        let has_schema = |listed: &[Listed]| listed.iter().any(|table| table.schema == relation.schema);
+        let has_name =
+            |table: &&Arc<Captured>| table.stores().iter().any(|store| store.name == relation.name);
+        let namesakes: Vec<_> =
+            self.survey.tables.iter().filter(has_name).map(|table| table.name().clone()).collect();
+        if namesakes.is_empty() || has_schema(&self.survey.listed) {
+            return Ok(());
+        }
+        catalog::wait_until_visible(&mut self.driver.connection, self.transaction.origin().xid).await?;
+        if !has_schema(&catalog::list_tables(&mut self.driver.connection).await?) {
+            let harm =
+                Harm::Unproven(format!("may have been in a schema called {} for a while", relation.schema));
+            self.gaps.extend(namesakes.into_iter().map(|name| (name, harm.clone())));
         }
         Ok(())
     }

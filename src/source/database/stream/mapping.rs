@@ -65,6 +65,8 @@ pub struct TableMapper {
     is_streamed: bool,
     /// The table had at least this many attributes at every change to come.
     existed: Option<u32>,
+    /// Those that were dropped before every change to come.
+    dropped: Option<BTreeSet<u32>>,
     /// The ids of the columns that the job leaves out, or did when the sinks last saw the table.
     hidden: BTreeSet<u32>,
     /// The names of those that it captured then.
@@ -83,6 +85,7 @@ impl TableMapper {
             current: None,
             is_streamed: false,
             existed: None,
+            dropped: None,
             hidden: BTreeSet::new(),
             shown: BTreeSet::new(),
             labels: Labels::new(),
@@ -95,6 +98,10 @@ impl TableMapper {
         let seen = entry.described(&self.name).filter(|_| entry.is_current);
         let existed = seen.and_then(|table| table.columns().iter().filter_map(Column::id).max()).unwrap_or(0);
         self.existed = Some(self.existed.map_or(existed, |other| other.min(existed)));
+        let passed = entry.evidence.iter().filter(|_| entry.is_current);
+        let dropped = passed.flat_map(|it| (1..=it.attributes).filter(|id| !it.columns.contains_key(id)));
+        self.dropped =
+            Some(dropped.filter(|id| self.dropped.as_ref().is_none_or(|other| other.contains(id))).collect());
         for (&id, column) in entry.evidence.iter().flat_map(|evidence| &evidence.columns) {
             _ = if column.hidden { self.hidden.insert(id) } else { self.shown.insert(column.name.clone()) };
         }
@@ -244,7 +251,10 @@ impl TableMapper {
         let is_it = |it: &&Listed| (&it.schema, &it.name) == (&relation.schema, &relation.name);
         let partition = || self.captured.iter().flat_map(|captured| &captured.partitions).find(is_it);
         let oid = relation.oid.or_else(|| Some(partition()?.oid)).unwrap_or(self.oid);
-        let attributes = catalog::attributes(connection, oid, self.oid, &source.slot).await?;
+        let mut attributes = catalog::attributes(connection, oid, self.oid, &source.slot).await?;
+        for (attribute, id) in attributes.iter_mut().zip(1..).filter(|_| oid == self.oid) {
+            attribute.is_settled |= self.dropped.as_ref().is_some_and(|dropped| dropped.contains(&id));
+        }
         let ids = if relation.complete {
             // A partition numbers its attributes in its own way.
             let existed =
