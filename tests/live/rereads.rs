@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_read_waits_for_its_tables_writers_and_says_so).alone(),
         case!(a_read_needs_no_slot_and_waits_for_no_other_table).alone_with("max_replication_slots = 1"),
         case!(a_read_goes_on_from_its_last_slice_after_a_crash),
-        case!(a_truncate_ends_a_read),
+        case!(a_truncate_ends_a_read).since_postgres(11).since_opengauss(6),
         case!(a_new_column_starts_a_read_over),
         case!(a_table_whose_partitions_keep_being_truncated_starves_no_other)
             .postgres_only()

@@ -27,6 +27,7 @@ pub struct TargetTable {
     /// Differs once the table is made anew: its OID, or on MySQL the time of its last DDL.
     pub stamp: String,
     /// On MySQL, the collation of a new column.
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     pub collation: String,
     /// Whether statements need `ONLY` to keep off tables that inherit from it.
     pub needs_only: bool,
@@ -105,7 +106,9 @@ pub struct TargetColumn {
     /// Whether its collation finds different texts equal, where the dialect does not make up for that.
     pub folds_text: bool,
     /// On MySQL, its collation and its comment, which a new definition must repeat.
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     pub collation: String,
+    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     pub comment: String,
     /// Empty unless it is an enum.
     pub labels: BTreeSet<String>,

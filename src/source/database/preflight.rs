@@ -247,7 +247,7 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
     }
     if !dialect.streams_truncates() {
         findings.push(Finding::warning(
-            "this server version does not stream TRUNCATE. A captured table that is truncated is read again, or shows as stale until `gauss-cdc resnapshot`",
+            "this server version does not stream TRUNCATE. A captured table that is truncated gets a new snapshot, or shows as stale until `gauss-cdc resnapshot`",
         ));
     }
     if settings.slots_miss_standby {
@@ -401,7 +401,7 @@ fn streamability(
     if table.description.partitioned && !dialect.streams_partition_truncates() {
         findings.push(Finding::warning(format!(
             "{} is partitioned, and the server streams nothing for TRUNCATE, DROP or EXCHANGE PARTITION. \
-             After one of those it is read again, or shows as stale until `gauss-cdc resnapshot`",
+             After one of those it gets a new snapshot, or shows as stale until `gauss-cdc resnapshot`",
             table.name(),
         )));
     }
