@@ -26,6 +26,7 @@ impl Coordinator {
             self.admit_to(sink, &catalog, &were_unpublished);
         }
         (self.gone, self.surveyed, self.owes_review) = (catalog.gone, self.horizon, true);
+        self.restart_overtaken_reads();
         self.queue_unread();
         if !catalog.is_within_transaction {
             self.output.push(Decision::Checkpoint(Scope::All));

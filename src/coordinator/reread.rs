@@ -176,6 +176,18 @@ impl Coordinator {
         }
     }
 
+    /// Begins anew each read that has delivered nothing yet, if its cut may be older than its table's evidence.
+    pub(super) fn restart_overtaken_reads(&mut self) {
+        let is_overtaken = |read: &&Read| {
+            self.tables.get(read.name()).is_some_and(|facts| facts.evidence != read.facts.evidence)
+                && self.states(read.name()).any(TableState::is_blank)
+        };
+        for name in Vec::from_iter(self.rereads.active.values().filter(is_overtaken).map(Read::name).cloned())
+        {
+            self.restart_read(&name);
+        }
+    }
+
     pub(super) fn retry_read(&mut self, id: ReadId) {
         if let Some(name) = self.rereads.active.get(&id).map(|read| read.name().clone()) {
             self.restart_read(&name);
