@@ -42,7 +42,13 @@ async fn columns_are_followed_in_place(server: Server, to: To) {
     ] {
         migrate(&db, script).await;
         let finished = job.catch_up().await;
-        assert!(!finished.stderr.contains("read again") && !finished.stderr.contains("retry"), "{finished}");
+        // PostgreSQL 10 rewrites a table for any default.
+        let rewrites =
+            script.contains("DEFAULT") && !server.is_opengauss() && server.major_version().await < 11;
+        assert!(
+            finished.stderr.contains("read again") == rewrites && !finished.stderr.contains("retry"),
+            "{finished}"
+        );
         target.assert_mirrors(&db, "t").await;
     }
 }
