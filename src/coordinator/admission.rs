@@ -69,6 +69,7 @@ impl Coordinator {
         let created = progress.owner.take().and_then(|owner| owner.publication);
         let publication = catalog.owner.publication.clone().or(created);
         progress.owner = Some(Owner { publication, ..catalog.owner.clone() });
+        progress.idle_since = None;
         let has_begun = progress.position.is_some();
 
         let names = progress.tables().map(|(name, _)| name);

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{
-    BlindSpots, Chunk, Cut, Edge, Evidence, Harm, Key, KeyRange, LastCommit, Owner, SplitKey, Transaction,
+    Anchor, BlindSpots, Chunk, Cut, Edge, Evidence, Harm, Key, KeyRange, LastCommit, Owner, SplitKey,
+    Transaction,
 };
 use crate::model::{Batch, Capabilities, Lsn, Table, TableName};
 
@@ -24,6 +25,15 @@ pub enum Event {
         sink: usize,
         found: Vec<Destination>,
     },
+    /// The slot is confirmed this far. Comes before the survey.
+    SlotFound(Lsn),
+    /// The sinks may hold what was committed up to the anchor: by now, or with the rows that it precedes.
+    Anchored {
+        anchor: Anchor,
+        precedes_rows: bool,
+    },
+    /// The server has gone on to this timeline, with all that it has streamed.
+    TimelineBegan(u32),
     /// The server lacks something that the sinks were given.
     HistoryLost(String),
     /// The slot holds every commit from here on. A sink without a position starts there.

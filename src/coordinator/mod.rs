@@ -57,7 +57,7 @@ pub use evidence::{Attribute, BlindSpots, Evidence, Harm, Store};
 use filter::Places;
 pub use keys::{Chunk, Edge, Key, KeyColumn, KeyRange, SplitKey};
 use output::Output;
-pub use progress::{LastCommit, Owner, Progress};
+pub use progress::{Anchor, LastCommit, Owner, Progress};
 use reread::Rereads;
 use snapshot::Snapshot;
 pub use table::TableProgress;
@@ -177,6 +177,12 @@ impl Coordinator {
                 .iter_mut()
                 .filter_map(|sink| sink.table_mut(&table))
                 .for_each(|it| it.truncated = Some(xid)),
+            Event::SlotFound(confirmed) => self.rewind(confirmed),
+            Event::Anchored { anchor, precedes_rows } => self.note_anchor(anchor, precedes_rows),
+            Event::TimelineBegan(timeline) => {
+                let owners = self.progress.iter_mut().filter_map(|sink| sink.owner.as_mut());
+                owners.for_each(|owner| owner.timeline = timeline);
+            }
             Event::HistoryLost(cause) => {
                 self.progress.iter_mut().for_each(|sink| sink.refusal = Some(cause.clone()));
                 self.output.push(Decision::Checkpoint(Scope::All));
@@ -264,6 +270,13 @@ impl Coordinator {
 
     fn states(&self, name: &TableName) -> impl Iterator<Item = &TableState> {
         self.progress.iter().filter_map(move |sink| Some(&sink.table(name)?.state))
+    }
+
+    fn rewind(&mut self, confirmed: Lsn) {
+        for (sink, durable) in self.progress.iter_mut().zip(&mut self.durable) {
+            sink.rewind(confirmed);
+            *durable = sink.position.min(*durable);
+        }
     }
 
     fn begin_stream(&mut self, horizon: Lsn, decoder: u32) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::rules::Rule;
 use super::spans::Spans;
 use super::table::{Coverage, TableState};
-use super::{Coordinator, Cut, Decision, KeyRange, Scope, TableFacts};
+use super::{Anchor, Coordinator, Cut, Decision, KeyRange, Scope, TableFacts};
 use crate::model::{Batch, BatchBuilder, ChangeKind, Origin, Result, Table};
 
 /// How many ordinals one checkpoint sets aside. Half of it is more than any event uses.
@@ -68,6 +68,16 @@ impl Coordinator {
         }
     }
 
+    /// A sink that shows rows before their checkpoint must record first what they may contain.
+    pub(super) fn note_anchor(&mut self, anchor: Anchor, precedes_rows: bool) {
+        for (sink, can) in self.progress.iter_mut().zip(&self.capabilities) {
+            if sink.anchor.is_none_or(|known| known.position < anchor.position) {
+                sink.anchor = Some(anchor);
+                self.output.must_announce |= precedes_rows && !can.transactional;
+            }
+        }
+    }
+
     /// Prepares a sink for rows, which may come once the checkpoint that this calls for is made.
     pub(super) fn begin_rows(&mut self, sink: usize, to: &Delivery<'_>, by_key: bool) -> Result<()> {
         let is_transactional = self.capabilities[sink].transactional;
@@ -87,6 +97,7 @@ impl Coordinator {
         self.reserve_ordinals();
         let batch = Arc::new(batch);
         for &sink in sinks {
+            self.progress[sink].end_idleness();
             self.output.push(Decision::Deliver { sink, batch: Arc::clone(&batch) });
         }
     }

@@ -22,6 +22,11 @@ pub struct Progress {
     pub(super) partial: Option<Position>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub witness: Option<Witness>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub anchor: Option<Anchor>,
+    /// From here up to `position` the sink was given nothing, and nothing became known of its tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) idle_since: Option<Lsn>,
     /// Why the job may not go on from here, whatever the server looks like by now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
@@ -43,6 +48,22 @@ pub struct Witness {
     pub decoder: u32,
     pub since: Lsn,
     pub last: Option<LastCommit>,
+}
+
+/// A place that the server's WAL must still have: the sink may hold what was committed up to there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Anchor {
+    pub position: Lsn,
+    /// The checksum of the record that starts there, where the server tells it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crc: Option<u32>,
+}
+
+impl Anchor {
+    /// A server has the anchor once its WAL ends here or later.
+    pub fn reach(self) -> Lsn {
+        Lsn(self.position.0.saturating_add(self.crc.is_some().into()))
+    }
 }
 
 /// A transaction that had changes.
@@ -98,7 +119,8 @@ impl Progress {
     pub fn furthest(&self) -> Option<Lsn> {
         let spans = self.states().filter_map(TableState::spans).flat_map(|spans| spans.list());
         let cuts = spans.filter_map(|span| span.cut.as_ref()?.point());
-        cuts.chain(self.position).chain(self.partial.map(|last| Lsn(last.commit))).max()
+        let partial = self.partial.map(|last| Lsn(last.commit));
+        cuts.chain(self.position).chain(partial).chain(self.anchor.map(Anchor::reach)).max()
     }
 
     pub(super) fn table_mut(&mut self, name: &TableName) -> Option<&mut TableProgress> {
@@ -125,10 +147,27 @@ impl Progress {
 
     /// Records that the stream has passed every commit before `position`.
     pub(super) fn pass(&mut self, position: Lsn, last: Option<LastCommit>) {
+        let last = last.filter(|last| Some(last.position) >= self.position);
         if let Some(witness) = &mut self.witness {
-            witness.last = last.filter(|last| Some(last.position) >= self.position).or(witness.last);
+            witness.last = last.or(witness.last);
         }
         self.advance(Some(position), None);
+        if last.is_some() {
+            self.end_idleness();
+        }
+    }
+
+    pub(super) fn end_idleness(&mut self) {
+        self.idle_since = self.idle_since.and(self.position);
+    }
+
+    /// Gives up the idle stretch before `position`, as far as a slot that is `confirmed` so far streams it
+    /// again. A standby that took over within that stretch has lost nothing that the sink holds, and may
+    /// have commits of its own there.
+    pub(super) fn rewind(&mut self, confirmed: Lsn) {
+        if let Some(since) = self.idle_since.filter(|_| self.partial.is_none()) {
+            self.position = self.position.min(Some(since.max(confirmed)));
+        }
     }
 
     /// Notes that the sink's next change is of `table`. If its columns are new to the sink, returns
@@ -178,7 +217,7 @@ impl Progress {
     /// Has the job begin again as on a first run.
     pub(super) fn detach(&mut self, reads_tables: bool) {
         (self.position, self.partial, self.has_streamed) = (None, None, false);
-        (self.witness, self.refusal) = (None, None);
+        (self.witness, self.anchor, self.idle_since, self.refusal) = (None, None, None, None);
         if !reads_tables {
             self.tables.clear();
         }

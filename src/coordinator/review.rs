@@ -138,6 +138,7 @@ impl Coordinator {
             self.progress.iter_mut().for_each(|sink| _ = sink.remove(&name));
         }
         self.stop_for_stale_copies();
+        self.progress.iter_mut().for_each(|sink| sink.idle_since = sink.position);
         self.owes_review = self.position < Some(self.horizon) || !self.rereads.is_idle();
         Ok(())
     }

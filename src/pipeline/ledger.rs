@@ -161,6 +161,15 @@ mod tests {
         assert_eq!(rewritten(fixture), fixture);
     }
 
+    #[test]
+    fn an_anchor_opens_whole() {
+        let fixture = include_str!("checkpoint-v2-anchored.txt").trim_end();
+        assert_eq!(rewritten(fixture), fixture);
+        let anchors =
+            open(fixture).unwrap().into_iter().map(|sink| sink.anchor.map(|it| (it.position.0, it.crc)));
+        assert!(anchors.eq([Some((22_000_040, Some(3_735_928_559))), Some((22_000_300, None))]));
+    }
+
     fn rewritten(text: &str) -> String {
         let mut ledger = Ledger::open(&Checkpoint::from_stored(text), "orders", "a test").unwrap();
         for entry in ledger.sinks.values_mut() {

@@ -271,7 +271,10 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
             self.is_stored = true;
             self.control.activity.update(|report| report.checkpoints += 1);
         }
-        self.due = Instant::now() + self.job.env.checkpoint_interval;
+        // Frequent checkpoints of some sinks must not put off that of the others.
+        if scope == Scope::All || self.due <= Instant::now() {
+            self.due = Instant::now() + self.job.env.checkpoint_interval;
+        }
         Ok(())
     }
 }

@@ -28,6 +28,20 @@ impl Dialect {
         !self.is_opengauss()
     }
 
+    /// Whether a promotion begins a new timeline. Where it does not, the server tells its records' checksums.
+    pub(crate) fn has_timelines(self) -> bool {
+        !self.is_opengauss()
+    }
+
+    pub(crate) fn streams_from_standby(self) -> bool {
+        !matches!(self, Self::Postgres { major: ..16 })
+    }
+
+    /// Whether a standby creates and drops slots, rather than holding copies of its primary's.
+    pub(crate) fn standby_has_own_slots(self) -> bool {
+        !self.is_opengauss()
+    }
+
     pub(crate) fn streams_truncates(self) -> bool {
         !matches!(self, Self::OpenGauss { major: ..6 } | Self::Postgres { major: ..11 })
     }

@@ -10,6 +10,7 @@ use super::protocol::{Progress, Record};
 use super::session::Session;
 use super::stream::ReplicationStream;
 use super::watchdog::{Duty, Watchdog};
+use crate::coordinator::Anchor;
 use crate::decode::{Charset, Decoder, DecoderSetup, Plugin};
 use crate::job::{Endpoint, Host};
 use crate::model::{Error, ErrorKind, Lsn, Result};
@@ -134,6 +135,13 @@ impl Replication {
         Ok(switches.find(|&(timeline, _)| timeline == earlier).map(|(_, end)| end))
     }
 
+    /// On openGauss, the checksum of the record that starts at `position`, and the newest record.
+    pub(super) async fn checksums(&mut self, position: Lsn) -> Result<(Option<u32>, Option<Anchor>)> {
+        let record = only(self.command(&format!("IDENTIFY_CONSISTENCE {position}"), Progress::Ready).await?)?;
+        let (newest, crc) = (record.parse(1)?, checksum(record.text(2)?)?);
+        Ok((checksum(record.text(0)?)?, crc.map(|crc| Anchor { position: newest, crc: Some(crc) })))
+    }
+
     /// Creates a slot. The server first waits for every transaction that has written and is still open.
     pub async fn create_slot(&mut self, name: &str, plugin: &str, kind: SlotKind) -> Result<NewSlot> {
         let Session { dialect, is_standby, .. } = self.session;
@@ -195,6 +203,13 @@ fn blame_pooler(error: Error, session: &Session) -> Error {
 
 fn is_wrong_port(error: &Error) -> bool {
     error.sqlstate() == Some(WRONG_PORT) && error.to_string().contains("HA port")
+}
+
+/// For a record that it lacks the server says 0, or 1 while a standby is connected.
+fn checksum(hex: &str) -> Result<Option<u32>> {
+    let crc = u32::from_str_radix(hex, 16);
+    let crc = crc.map_err(|_| Error::fatal(format!("the server gave {hex:?} as a record's checksum")))?;
+    Ok((crc > 1).then_some(crc))
 }
 
 fn only(mut records: Vec<Record>) -> Result<Record> {

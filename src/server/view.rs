@@ -4,6 +4,7 @@
 //! throughout would deadlock with DDL, since other readers would queue behind the DDL that waits
 //! for this one, and would fill the lock table when there are thousands of tables. The price is
 //! that a table can be rewritten under the snapshot, which then sees it empty; see [`View::copy`].
+//! A standby of openGauss has no savepoints, so there the locks stay. Replay ends a session that is in its way.
 
 use super::catalog::{Listed, Storage, oid_array};
 use super::{Connection, CopyOut, Dialect, Record, quote_literal};
@@ -13,7 +14,6 @@ use crate::model::{Error, Result};
 
 const BEGIN: &str = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
 const EXPORT_WITH_CSN: &str = "SELECT * FROM pg_catalog.pg_export_snapshot_and_csn()";
-const RELEASE_LOCKS: &str = "ROLLBACK TO SAVEPOINT unlocked";
 
 /// A connection inside a snapshot.
 pub struct View {
@@ -46,7 +46,7 @@ impl View {
         let opengauss = connection.dialect().is_opengauss();
         let export = if opengauss { EXPORT_WITH_CSN } else { "SELECT pg_catalog.pg_export_snapshot()" };
         let statements =
-            format!("{}; {export}; SAVEPOINT unlocked", Self::begin(connection.dialect(), adopt));
+            format!("{}; {export}; {}", Self::begin(connection.dialect(), adopt), savepoint(&connection));
         let record = connection.query_one(&statements, &[]).await?;
         let csn = opengauss.then(|| exported_csn(&record));
         let snapshot = SharedSnapshot { name: record.text(0)?.to_owned(), csn: csn.transpose()? };
@@ -57,7 +57,8 @@ impl View {
     pub async fn take(mut connection: Connection) -> Result<(Self, Cut)> {
         let opengauss = connection.dialect().is_opengauss();
         let ask = if opengauss { EXPORT_WITH_CSN } else { "SELECT pg_catalog.txid_current_snapshot()" };
-        let statements = format!("{}; {ask}; SAVEPOINT unlocked", Self::begin(connection.dialect(), None));
+        let statements =
+            format!("{}; {ask}; {}", Self::begin(connection.dialect(), None), savepoint(&connection));
         let record = connection.query_one(&statements, &[]).await?;
         let cut = if opengauss { Cut::Csn(exported_csn(&record)?) } else { running_cut(record.text(0)?)? };
         Ok((Self { connection }, cut))
@@ -86,8 +87,11 @@ impl View {
 
     pub async fn join(endpoint: &Endpoint, snapshot: &SharedSnapshot) -> Result<Self> {
         let mut connection = Connection::open(endpoint).await?;
-        let statements =
-            format!("{}; SAVEPOINT unlocked", Self::begin(connection.dialect(), Some(&snapshot.name)));
+        let statements = format!(
+            "{}; {}",
+            Self::begin(connection.dialect(), Some(&snapshot.name)),
+            savepoint(&connection)
+        );
         // The usual cause of a refusal is that the exporting session has ended.
         connection
             .execute(&statements)
@@ -107,12 +111,16 @@ impl View {
     }
 
     pub async fn query(&mut self, query: &str) -> Result<Vec<Record>> {
-        self.connection.query(&format!("{query}; {RELEASE_LOCKS}"), &[]).await
+        self.connection.query(&format!("{query}; {}", self.release_locks()), &[]).await
     }
 
     /// Makes the view usable again after a statement failed.
     pub async fn recover(&mut self) -> Result<()> {
-        self.connection.execute(RELEASE_LOCKS).await.map(drop)
+        self.connection.execute(self.release_locks()).await.map(drop)
+    }
+
+    fn release_locks(&self) -> &'static str {
+        if savepoint(&self.connection).is_empty() { "" } else { "ROLLBACK TO SAVEPOINT unlocked" }
     }
 
     pub async fn size(&mut self, table: &Listed, partitions: &[Listed]) -> Result<Size> {
@@ -152,8 +160,9 @@ impl View {
             );
         }
         let statements = format!(
-            "LOCK TABLE {} IN ACCESS SHARE MODE; {changes}; COPY ({query}) TO STDOUT; {RELEASE_LOCKS}",
+            "LOCK TABLE {} IN ACCESS SHARE MODE; {changes}; COPY ({query}) TO STDOUT; {}",
             table.target(),
+            self.release_locks(),
         );
         let copy = self.connection.copy_out(&statements).await?;
         if !copy.preceding().is_empty() {
@@ -179,6 +188,11 @@ fn running_cut(snapshot: &str) -> Result<Cut> {
         Some([next, running @ ..]) => Ok(Cut::Xids { next: *next, running: running.to_vec() }),
         _ => Err(Error::fatal(format!("the server described a snapshot as {snapshot:?}"))),
     }
+}
+
+/// On openGauss a savepoint takes a transaction id, which a standby cannot give.
+fn savepoint(connection: &Connection) -> &'static str {
+    if connection.dialect().is_opengauss() && connection.is_standby() { "" } else { "SAVEPOINT unlocked" }
 }
 
 /// The relations that hold a table's rows.

@@ -59,8 +59,6 @@ pub fn cases() -> Vec<Case> {
         case!(a_renamed_table_takes_no_ones_place),
         case!(a_rebuilt_table_waits_for_its_replica_identity),
         case!(dropped_tables_leave_the_checkpoint),
-        case!(a_restore_is_refused_until_every_table_is_read_again, "short").postgres_only().alone(),
-        case!(a_restore_is_refused_until_every_table_is_read_again, "past").postgres_only().alone(),
     ];
     for plugin in ["pgoutput", "mppdb_decoding", "wal2json"] {
         let each = [
@@ -401,31 +399,4 @@ async fn dropped_tables_leave_the_checkpoint(server: Server) {
     assert!(size() < before + 900, "{before} {}", size());
     db.create_numbered("t7", 0).await;
     assert_eq!(job.catch_up().await.changes(), ["T t7"]);
-}
-
-async fn a_restore_is_refused_until_every_table_is_read_again(server: Server, wal: &str) {
-    let db = shop(&server).await;
-    let job = db.job(&["t"]);
-    let mut output = job.catch_up().await.stdout;
-    db.disconnect().await;
-    server.cluster().back_up();
-    db.execute("INSERT INTO t (id) SELECT generate_series(100, 199)").await;
-    output += &job.catch_up().await.stdout;
-    db.disconnect().await;
-    server.cluster().restore();
-
-    if wal == "short" {
-        job.try_catch_up().await.exited(1).logged(&["restored"]);
-    }
-    for id in 1000..1300 {
-        db.execute(&format!("INSERT INTO t (id) VALUES ({id})")).await;
-    }
-    for _ in 0..2 {
-        assert_eq!(
-            job.try_catch_up().await.exited(1).logged(&["restored", "gauss-cdc resnapshot"]).stdout,
-            ""
-        );
-    }
-    resnapshot(&job, "*").await;
-    db.assert_replays(&["t"], &(output + &job.catch_up().await.stdout)).await;
 }

@@ -39,8 +39,10 @@ mod plugins;
 mod races;
 mod refusals;
 mod rereads;
+mod restores;
 mod resuming;
 mod splitting;
+mod standby;
 mod startup;
 mod tables;
 #[cfg(feature = "kafka")]
@@ -75,6 +77,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(plugins::cases());
     cases.extend(races::cases());
     cases.extend(rereads::cases());
+    cases.extend(restores::cases());
     cases.extend(resuming::cases());
     cases.extend(tables::cases());
     cases.extend(marks::cases());
@@ -85,6 +88,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(options::cases());
     cases.extend(refusals::cases());
     cases.extend(splitting::cases());
+    cases.extend(standby::cases());
     cases.extend(startup::cases());
     #[cfg(feature = "kafka")]
     cases.extend(upgrade::cases());

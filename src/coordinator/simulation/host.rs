@@ -97,6 +97,9 @@ impl Host {
             let tables = self.sinks[sink].resume(reloading, loses_them).map_err(End::Wrong)?;
             self.handle(Event::ReloadsLost { sink, tables })?;
         }
+        if let Some(confirmed) = self.database.slot {
+            self.handle(Event::SlotFound(confirmed))?;
+        }
         self.survey(None, false)?;
         let wants_snapshot = self.coordinator.wants_snapshot(false);
         if wants_snapshot && self.publish() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::database::{Statement, Write, image, name, number};
 use super::host::{End, Host, Outcome};
 use super::snapshot::{after, copy, rows_within};
-use crate::coordinator::{Decision, Event, Harm, KeyRange, ReadId, Transaction};
+use crate::coordinator::{Decision, Event, Harm, KeyRange, LastCommit, ReadId, Transaction};
 use crate::model::{Batch, BatchBuilder, ChangeKind, KeyChange, Lsn, Origin};
 
 #[derive(Default)]
@@ -15,6 +15,7 @@ struct Stream {
     commit: usize,
     statement: usize,
     position: Lsn,
+    last: Option<LastCommit>,
     batch: BatchBuilder,
     has_open_changes: bool,
     /// A batch was taken and may not have reached the coordinator.
@@ -136,6 +137,7 @@ impl Host {
             stream.statement += 1;
             return Ok(());
         }
+        let had_changes = commit.statements.iter().any(|statement| statement.is_published);
         if std::mem::take(&mut stream.has_open_changes) {
             stream.batch.end_transaction();
         }
@@ -147,6 +149,9 @@ impl Host {
                     Event::Gap { table: name(table), harm: Harm::Gap(String::new()), transaction },
                 )?;
             }
+        }
+        if had_changes {
+            stream.last = Some(LastCommit { position: transaction.commit, xid: transaction.xid, time: 0 });
         }
         (stream.commit, stream.statement, stream.position) = (stream.commit + 1, 0, end);
         Ok(())
@@ -164,7 +169,7 @@ impl Host {
         stream.is_torn = true;
         self.report(
             stream,
-            Event::Changes { batch: batch.map(Arc::new), position: stream.position, last: None },
+            Event::Changes { batch: batch.map(Arc::new), position: stream.position, last: stream.last },
         )?;
         stream.is_torn = false;
         Ok(())

@@ -45,6 +45,8 @@ pub struct DatabaseSource {
     pub follows_schema: bool,
     /// `slot.standby`: wait for the slot to come free instead of failing.
     pub standby: bool,
+    /// `require-standbys`: how many of the URL's other hosts must have a change before it is delivered.
+    pub required_standbys: usize,
 }
 
 /// One entry of `table-names-config`.

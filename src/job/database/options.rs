@@ -89,6 +89,7 @@ impl DatabaseSource {
                 .unwrap_or(Duration::from_secs(2)),
             follows_schema: options.get("schema-changes.enabled").boolean().unwrap_or(false),
             standby: options.get("slot.standby").boolean().unwrap_or(false),
+            required_standbys: required_standbys(options, endpoint.as_ref()),
             endpoint: endpoint?,
             tables: tables?,
         })
@@ -128,6 +129,20 @@ fn endpoint(options: &Options, tables: Option<&TableSelection>) -> Option<Endpoi
         narrowing.error(format_args!("does not match {}, the job's database", endpoint.database));
     }
     Some(Endpoint { replication_port, ..endpoint })
+}
+
+fn required_standbys(options: &Options, endpoint: Option<&Endpoint>) -> usize {
+    let setting = options.get("require-standbys");
+    let required = setting.number(0..=100).unwrap_or(0);
+    let hosts =
+        endpoint.map(|it| it.hosts.iter().map(|host| (&host.name, host.port)).collect::<HashSet<_>>());
+    if required > 0 && hosts.is_some_and(|hosts| hosts.len() <= required) {
+        setting.error(format_args!(
+            "is {required}, so `url` must list at least {} hosts: the primary and its standbys",
+            required + 1
+        ));
+    }
+    required
 }
 
 fn table_configs(options: &Options, job: Option<(&TableSelection, &Endpoint)>) -> Vec<TableConfig> {

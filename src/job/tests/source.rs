@@ -156,3 +156,18 @@ fn contradictions_are_refused() {
         assert_refused(&one_table(options, CONSOLE), expected);
     }
 }
+
+#[test]
+fn required_standbys_must_be_in_the_url() {
+    let build = |hosts: &str| {
+        Job::builder(format!("opengauss://cdc@{hosts}/shop"))
+            .table("public.a")
+            .option("require-standbys", 1)
+            .build()
+    };
+    assert_eq!(database(&build("a,b").unwrap()).required_standbys, 1);
+    for hosts in ["a", "a,a"] {
+        let error = build(hosts).unwrap_err().to_string();
+        assert!(error.contains("must list at least 2 hosts"), "{error}");
+    }
+}

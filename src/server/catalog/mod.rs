@@ -18,7 +18,10 @@ pub use parallel_display::ParallelDisplay;
 pub use settings::Settings;
 pub use tables::{Generated, Listed, Storage, list_tables};
 pub use types::TypeCatalog;
-pub use wal::{flushed_wal_position, mark_wal, secure, settled_wal_position, wal_position};
+pub use wal::{
+    flushed_wal_position, mark_wal, replayed_wal_position, secure, settled_wal_position, system_identifier,
+    wal_position,
+};
 pub use writes::OpenWrites;
 
 /// Puts the server's own expressions into one of the queries in `sql/catalog`.

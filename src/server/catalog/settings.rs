@@ -14,6 +14,9 @@ pub struct Settings {
     pub is_administrator: bool,
     /// openGauss has a standby, and does not copy slots to it.
     pub slots_miss_standby: bool,
+    pub is_standby: bool,
+    /// Whether a standby has its primary keep the rows that it still needs.
+    pub sends_feedback: bool,
     /// Amazon RDS or Aurora, which allow neither `ALTER SYSTEM` nor the `REPLICATION` attribute.
     pub is_rds: bool,
     /// The user is not in the role that stands for that attribute there.
@@ -46,7 +49,7 @@ impl Settings {
              current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_catalog.pg_replication_slots), \
              current_setting('max_wal_senders')::int - (SELECT count(*) FROM {senders}), \
              pg_catalog.has_database_privilege(current_database(), 'CREATE'), {}, {slots_miss_standby}, \
-             {may_stream_on_rds}",
+             {may_stream_on_rds}, current_setting('hot_standby_feedback')",
             administrator(dialect),
         );
         let record = connection.query_one(&query, &[]).await?;
@@ -57,6 +60,8 @@ impl Settings {
             may_create_publication: record.flag(3)?,
             is_administrator: record.flag(4)?,
             slots_miss_standby: record.flag(5)?,
+            is_standby: connection.is_standby(),
+            sends_feedback: record.text(7)? == "on",
             is_rds: record.optional(6).is_some(),
             lacks_rds_role: record.optional(6) == Some("f"),
         })

@@ -30,13 +30,18 @@ pub async fn settled_wal_position(connection: &mut Connection) -> Result<Lsn> {
 }
 
 /// Waits until no crash can undo a commit that the cut contains, or have the cut contain a later one.
-pub async fn secure(connection: &mut Connection, cut: &Cut) -> Result<()> {
-    match cut {
-        _ if connection.is_standby() => return Ok(()),
+/// Returns a position past those commits.
+pub async fn secure(connection: &mut Connection, cut: &Cut) -> Result<Lsn> {
+    if let Some(point) = cut.point() {
         // A slot reads only what is on disk.
-        Cut::Empty | Cut::Lsn(_) => return Ok(()),
+        return Ok(point);
+    }
+    if let Some(replayed) = replayed_wal_position(connection).await? {
+        return Ok(replayed);
+    }
+    match cut {
         // An asynchronous commit is visible before it is on disk.
-        Cut::Xids { .. } => {}
+        Cut::Empty | Cut::Lsn(_) | Cut::Xids { .. } => {}
         // After a crash, openGauss numbers commits on from the last on disk.
         Cut::Csn(_) => _ = connection.execute(EMPTY_COMMIT).await?,
     }
@@ -44,7 +49,7 @@ pub async fn secure(connection: &mut Connection, cut: &Cut) -> Result<()> {
     while flushed_wal_position(connection).await? < end {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
-    Ok(())
+    Ok(end)
 }
 
 /// Commits a transaction that changes no table and that a plugin still reports, as an empty one.
@@ -56,12 +61,32 @@ pub async fn mark_wal(connection: &mut Connection) -> Result<()> {
     })
 }
 
-async fn ask(connection: &mut Connection, postgres: &str, opengauss: &str) -> Result<Lsn> {
-    let query = match (connection.dialect().is_opengauss(), connection.is_standby()) {
-        (false, false) => format!("SELECT pg_catalog.{postgres}()"),
-        (true, false) => format!("SELECT pg_catalog.{opengauss}()"),
-        (false, true) => "SELECT pg_catalog.pg_last_wal_replay_lsn()".to_owned(),
-        (true, true) => "SELECT lsn FROM pg_catalog.pg_last_xlog_replay_location()".to_owned(),
+/// The end of the last record that a standby has replayed. `None` on a primary, also one that was a
+/// standby when the session began.
+pub async fn replayed_wal_position(connection: &mut Connection) -> Result<Option<Lsn>> {
+    let query = match connection.dialect().is_opengauss() {
+        _ if !connection.is_standby() => return Ok(None),
+        false => "SELECT pg_catalog.pg_last_wal_replay_lsn() WHERE pg_catalog.pg_is_in_recovery()",
+        true => {
+            "SELECT lsn FROM pg_catalog.pg_last_xlog_replay_location() WHERE pg_catalog.pg_is_in_recovery()"
+        }
     };
-    connection.query_one(&query, &[]).await?.parse(0)
+    connection.query(query, &[]).await?.first().map(|record| record.parse(0)).transpose()
+}
+
+/// The same on a primary and its standbys. `None` if this user may not know it.
+pub async fn system_identifier(connection: &mut Connection) -> Result<Option<String>> {
+    match connection.query_one("SELECT system_identifier FROM pg_catalog.pg_control_system()", &[]).await {
+        Ok(record) => Ok(Some(record.text(0)?.to_owned())),
+        Err(error) if error.is_retryable() => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+async fn ask(connection: &mut Connection, postgres: &str, opengauss: &str) -> Result<Lsn> {
+    if let Some(replayed) = replayed_wal_position(connection).await? {
+        return Ok(replayed);
+    }
+    let function = if connection.dialect().is_opengauss() { opengauss } else { postgres };
+    connection.query_one(&format!("SELECT pg_catalog.{function}()"), &[]).await?.parse(0)
 }

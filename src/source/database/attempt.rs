@@ -122,7 +122,9 @@ impl Attempt<'_> {
         }
         let mut snapshot = None;
         if wants_snapshot {
-            snapshot = Some(ExportedSnapshot::take(connection, source, created.as_ref()).await?);
+            snapshot = Some(
+                ExportedSnapshot::take(connection, source, &self.driver.anchors, created.as_ref()).await?,
+            );
         }
         self.place_sinks(&survey, created.as_ref()).await?;
         // What is written during a long snapshot should not keep a job that catches up from ending.
@@ -158,14 +160,26 @@ impl Attempt<'_> {
         replication: &mut Replication,
         requests: &[Request],
     ) -> Result<()> {
-        let Driver { source, ref mut connection, ref mut memory, ref coordinator, .. } = self.driver;
+        if let Some(confirmed) = survey.slot.as_ref().and_then(|slot| slot.confirmed) {
+            self.driver.handle(Event::SlotFound(confirmed)).await?;
+        }
+        let Driver { source, ref mut connection, ref mut memory, ref coordinator, ref anchors, .. } =
+            self.driver;
         let sinks = coordinator.progress();
         memory.heed(continuity::doubt_first_run(sinks, source, survey.slot.as_ref()).as_slice())?;
+        let lag = continuity::lag_of_standby(sinks, connection).await?;
         let lost = match sinks.iter().find_map(|sink| sink.refusal.clone()) {
-            None => continuity::lost_history(sinks, owner, connection, replication).await?,
+            None if lag.is_none() => match continuity::lost_history(sinks, owner, connection, replication)
+                .await?
+            {
+                None => {
+                    continuity::lost_anchor(sinks, survey.slot.as_ref(), connection, &anchors.probe).await?
+                }
+                lost => lost,
+            },
             known => known,
         };
-        let refusal = lost.as_deref().map(continuity::refusal);
+        let refusal = lost.as_deref().map(continuity::refusal).or(lag);
         let Some(refusal) =
             refusal.or_else(|| continuity::check_slot(sinks, &source.slot, survey.slot.as_ref()).err())
         else {

@@ -3,7 +3,7 @@
 use crate::coordinator::{Owner, Progress};
 use crate::job::DatabaseSource;
 use crate::model::{Error, Result, START_OVER};
-use crate::server::{Connection, Replication, Slot, catalog};
+use crate::server::{Connection, HistoryProbe, Replication, Slot, catalog, wal_file_start};
 use crate::source::Finding;
 
 /// Refuses the state of another job, server or slot.
@@ -60,6 +60,48 @@ pub async fn lost_history(
         }
     }
     Ok(None)
+}
+
+/// As [`lost_history`], for a WAL that is long enough but holds another record at an anchor.
+pub async fn lost_anchor(
+    sinks: &[Progress],
+    slot: Option<&Slot>,
+    connection: &mut Connection,
+    probe: &HistoryProbe,
+) -> Result<Option<String>> {
+    let mut anchors: Vec<_> =
+        sinks.iter().filter_map(|sink| sink.anchor).filter(|it| it.crc.is_some()).collect();
+    anchors.dedup();
+    for anchor in anchors {
+        let is_kept =
+            slot.and_then(|slot| slot.restart).is_some_and(|it| wal_file_start(it) <= anchor.position);
+        match probe.record(connection, anchor.position).await? {
+            Some(found) if found == anchor => {}
+            // It may have been recycled. The slot has passed it then, or is refused for being gone.
+            None if !is_kept => {}
+            _ => {
+                return Ok(Some(format!(
+                    "the server's WAL no longer has the record that the checkpoint saw at {}: it was restored, or \
+                     promoted while behind, and the sinks may hold changes that it has lost",
+                    anchor.position,
+                )));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// A standby that has just restarted replays again what it has streamed before. It has lost nothing yet.
+pub async fn lag_of_standby(sinks: &[Progress], connection: &mut Connection) -> Result<Option<Error>> {
+    let positions = catalog::replayed_wal_position(connection)
+        .await?
+        .zip(sinks.iter().filter_map(Progress::furthest).max());
+    Ok(positions.filter(|(replayed, furthest)| replayed < furthest).map(|(replayed, furthest)| {
+        Error::transient(format!(
+            "the checkpoint is at {furthest}, and the standby has replayed only up to {replayed}. Let it catch up. \
+             If its primary was restored, run `gauss-cdc resnapshot` with `'*'` for the table"
+        ))
+    }))
 }
 
 /// A job that is started in another directory finds its slot, but not its state.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::anchors::Anchors;
 use super::requests::Request;
 use super::survey::Survey;
 use super::{Memory, split};
@@ -19,6 +20,7 @@ pub struct Driver<'a> {
     pub control: &'a Control,
     pub memory: &'a mut Memory,
     pub connection: Connection,
+    pub anchors: Anchors,
     pub coordinator: &'a mut Coordinator,
     pub outlet: &'a mut dyn Outlet<Progress>,
     /// Each table's place in the job's report.
@@ -33,6 +35,7 @@ impl<'a> Driver<'a> {
         control: &'a Control,
         memory: &'a mut Memory,
         connection: Connection,
+        anchors: Anchors,
         coordinator: &'a mut Coordinator,
         outlet: &'a mut dyn Outlet<Progress>,
     ) -> Self {
@@ -41,6 +44,7 @@ impl<'a> Driver<'a> {
             control,
             memory,
             connection,
+            anchors,
             coordinator,
             outlet,
             reports: HashMap::new(),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::survey::Survey;
-use super::{capture, continuity, preflight, slot};
+use super::{capture, continuity, preflight, read_only, slot, standbys};
 use crate::coordinator::Progress;
 use crate::job::{DatabaseSource, StartupMode, table_name};
 use crate::model::{Error, Lsn, Result, Table, TableName};
@@ -41,6 +41,7 @@ impl Inspection {
             preflight::known_tables(sinks).as_ref(),
         );
         self.tables = survey.tables.iter().map(|table| Arc::clone(&table.table)).collect();
+        self.findings.extend(standbys::inspect(source, connection).await?);
         if source.startup == StartupMode::SnapshotOnly {
             return Ok(());
         }
@@ -62,6 +63,12 @@ impl Inspection {
                  Raise max_wal_senders and restart the server",
             ));
         }
+        if !connection.dialect().has_timelines() && survey.settings.free_senders == 1 {
+            self.findings.push(shortage(
+                "the server has one free WAL sender, and the job needs a second to check the server's history. \
+                 Raise max_wal_senders and restart the server",
+            ));
+        }
         if survey.settings.free_senders <= 0 {
             self.findings.push(shortage(
                 "the server has no free WAL sender. Raise max_wal_senders and restart the server",
@@ -79,8 +86,9 @@ impl Inspection {
         }
         // A running job moves its slot and its checkpoint between our two looks.
         if !is_active {
-            self.findings
-                .extend(continuity::check_slot(sinks, name, survey.slot.as_ref()).err().map(Finding::error));
+            let lost = sinks.iter().find_map(|sink| sink.refusal.as_deref()).map(continuity::refusal);
+            let refusal = lost.or_else(|| continuity::check_slot(sinks, name, survey.slot.as_ref()).err());
+            self.findings.extend(refusal.map(Finding::error));
         } else if !source.standby {
             self.findings.push(Finding::warning(format!(
                 "slot {name} is in use. Stop the job that reads it before you start this one"
@@ -153,6 +161,7 @@ pub async fn remove(source: &DatabaseSource, sinks: &[Progress]) -> Result<()> {
         return Ok(());
     }
     let connection = &mut Connection::open(&source.endpoint).await?;
+    read_only::check_drop(connection, name)?;
     // The slot is idle during a snapshot, but the instance that takes the snapshot has reserved it.
     if !slot::reserve_soon(connection, name).await? {
         return Err(Error::fatal(format!("a job is running with slot {name}. Stop it first")));

@@ -11,6 +11,7 @@
 //! restart and a reconnect take the same path. This module does the I/O. What it means is for the
 //! [coordinator](crate::coordinator) to say.
 
+mod anchors;
 mod attempt;
 mod capture;
 mod continuity;
@@ -23,11 +24,13 @@ mod monitor;
 mod plan;
 mod preflight;
 mod publishing;
+mod read_only;
 mod requests;
 mod reread;
 mod slot;
 mod snapshot;
 mod split;
+mod standbys;
 mod stream;
 mod survey;
 
@@ -47,7 +50,7 @@ use super::{Control, Finding, Outlet, Source};
 use crate::coordinator::{Coordinator, Progress};
 use crate::job::DatabaseSource;
 use crate::model::Result;
-use crate::server::Connection;
+use crate::server::{Connection, HistoryProbe};
 
 /// Runs a [`DatabaseSource`].
 pub struct Database<'a> {
@@ -104,12 +107,13 @@ impl Source for Database<'_> {
         let connect = async {
             let mut connection = Connection::open(&source.endpoint).await?;
             slot::reserve(&mut connection, source, &control.activity).await?;
-            Ok(connection)
+            let standbys = standbys::Standbys::start(source, &mut connection, &control.activity).await?;
+            Ok((connection, anchors::Anchors { probe: HistoryProbe::default(), standbys }))
         };
-        let Some(connection) = control.stop.run_until_cancelled(connect).await.transpose()? else {
+        let Some((connection, anchors)) = control.stop.run_until_cancelled(connect).await.transpose()? else {
             return Ok(());
         };
-        let driver = driver::Driver::new(source, control, memory, connection, coordinator, outlet);
+        let driver = driver::Driver::new(source, control, memory, connection, anchors, coordinator, outlet);
         Attempt { driver, readers, host }.run().await
     }
 

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::capture::Captured;
-use super::generated;
 use super::survey::Survey;
+use super::{generated, read_only};
 use crate::coordinator::Progress;
 use crate::decode::{Charset, Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
@@ -85,6 +85,7 @@ fn inspect_with(
     if source.startup != StartupMode::SnapshotOnly {
         findings.extend(server(source, connection, survey));
         findings.extend(slot(source, survey));
+        findings.extend(read_only::findings(source, connection.dialect(), survey));
         findings.extend(publication(source, connection.dialect(), survey));
         findings.extend(generated::of_other_tables(source, survey));
     }
@@ -306,6 +307,12 @@ fn publication(source: &DatabaseSource, dialect: Dialect, survey: &Survey) -> Ve
              'insert, update, delete, truncate'); or name another with publication.name"
         )],
         (Some(_), _) => Vec::new(),
+        (None, _) if survey.settings.is_standby => {
+            vec![format!(
+                "publication {name} does not exist, and must be created on the primary. {}",
+                create()
+            )]
+        }
         (None, PublicationMode::Disabled) => {
             vec![format!(
                 "publication {name} does not exist, and publication.autocreate.mode is disabled. {}",
@@ -420,11 +427,13 @@ fn publishability(source: &DatabaseSource, survey: &Survey, table: &Captured) ->
         )));
     }
     let may_add = source.publication_mode != PublicationMode::Disabled
+        && !survey.settings.is_standby
         && table.description.may_publish
         && (publication.is_owned || survey.settings.is_administrator);
+    let place = if survey.settings.is_standby { " on the primary" } else { "" };
     (!may_add && !publication.covers(&table.listed, &table.partitions)).then(|| {
         Finding::error(format!(
-            "{sql_name} is not in publication {name}, and this job may not add it. Have its owner run: \
+            "{sql_name} is not in publication {name}, and this job may not add it. Have its owner run{place}: \
              BEGIN; LOCK TABLE {sql_name} IN SHARE ROW EXCLUSIVE MODE; {alter} ADD TABLE {sql_name}; COMMIT;"
         ))
     })

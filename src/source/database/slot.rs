@@ -104,7 +104,13 @@ pub async fn create(
             }
             Err(_) => patience = REMINDER,
         }
-        report_wait(&waiter, &OpenWrites::now(connection).await?, &mut wait);
+        if connection.is_standby() {
+            let reason = format!("{waiter} is waiting for the primary to log which transactions are running");
+            tracing::warn!("{reason}. If it is idle, run there: SELECT pg_log_standby_snapshot();");
+            wait.get_or_insert_with(|| Activity::current().wait(&reason));
+        } else {
+            report_wait(&waiter, &OpenWrites::now(connection).await?, &mut wait);
+        }
     }
 }
 

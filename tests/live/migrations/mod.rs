@@ -17,7 +17,7 @@ const DRAWS_IN_A_ROUND: usize = 25;
 const MOST_FIXES: usize = 12;
 
 pub fn cases() -> Vec<Case> {
-    let mut cases = Vec::new();
+    let mut cases = vec![case!(faults_and_restores_end_right).opengauss_only().own_cluster()];
     for to in [To::Same, To::MySql] {
         let each =
             [case!(are_followed, to).alone(), case!(faults_end_right_or_in_a_stop_with_a_fix, to).alone()];
@@ -34,12 +34,17 @@ async fn faults_end_right_or_in_a_stop_with_a_fix(server: Server, to: To) {
     run(&server, to, false, setting("FAULTS")).await;
 }
 
+/// The case above draws restores only where it has a cluster of its own, as on PostgreSQL.
+async fn faults_and_restores_end_right(server: Server) {
+    run(&server, To::Same, false, setting("FAULTS")).await;
+}
+
 async fn run(server: &Server, to: To, follows: bool, draws: Option<usize>) {
     // A restore of the source must leave the target as it is.
-    let targets = if follows || server.is_opengauss() || to == To::MySql {
+    let targets = if follows || !server.has_own_cluster() || to == To::MySql {
         server.clone()
     } else {
-        Server::own_postgres()
+        server.another()
     };
     let mut tally = BTreeMap::new();
     for seed in
@@ -112,7 +117,7 @@ impl Round<'_> {
             self.write().await;
             match self.rng.u8(..if self.follows { 1 } else { 24 }) {
                 20 => self.change_destination().await,
-                21 | 22 if !self.db.server.is_opengauss() => self.back_up_or_restore().await,
+                21 | 22 if self.db.server.has_own_cluster() => self.back_up_or_restore().await,
                 _ => {
                     self.note("migrations");
                     for statement in self.schema.migrate(&mut self.rng) {

@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::runtime::{Builder, Runtime};
 
-use super::cluster::{Cluster, Installation};
+use super::cluster::{Cluster, Installation, opengauss_home};
 use super::{Kind, Peer, Server, setting};
 
 /// Makes a [`Case`] of an async function, named after its file and itself.
@@ -49,6 +49,8 @@ pub struct Case {
     /// The settings of the case's own PostgreSQL cluster.
     alone: Option<&'static str>,
     restarts: bool,
+    /// Whether it has a cluster of its own on openGauss too.
+    own_cluster: bool,
     /// The settings that ask for this case.
     on_request: Vec<&'static str>,
 }
@@ -73,6 +75,7 @@ impl Case {
             peers: Vec::new(),
             alone: None,
             restarts: false,
+            own_cluster: false,
             on_request: Vec::new(),
         }
     }
@@ -130,6 +133,11 @@ impl Case {
         Self { restarts: true, ..self.alone() }
     }
 
+    /// Gives the case a cluster of its own on either server, to stop, restore, or give a standby.
+    pub fn own_cluster(self) -> Self {
+        Self { own_cluster: true, ..self.alone() }
+    }
+
     /// Runs only when `GAUSS_CDC_TEST_<name>` is set. `./dev test --all` sets `ALL`.
     pub fn on_request(mut self, name: &'static str) -> Self {
         self.on_request.push(name);
@@ -139,7 +147,8 @@ impl Case {
     /// The server that the environment names, if this case can use it.
     fn named_server(&self, kind: Kind) -> Option<Server> {
         let is_local = self.alone.is_some() || self.peers.iter().any(|peer| peer.is_part_of_postgres());
-        Server::named(kind, self.alone.is_some()).filter(|server| server.is_opengauss() || !is_local)
+        let named = Server::named(kind, self.alone.is_some()).filter(|_| !self.own_cluster);
+        named.filter(|server| server.is_opengauss() || !is_local)
     }
 
     /// Why the case cannot run on this server, if it cannot.
@@ -152,6 +161,9 @@ impl Case {
             return Some(obstacle);
         }
         let kind = kind?;
+        if self.own_cluster && kind == Kind::OpenGauss {
+            return opengauss_home().is_none().then(|| "needs GAUSS_CDC_TEST_OPENGAUSS_HOME".into());
+        }
         let (since, restart) = match kind {
             Kind::Postgres => (self.since_postgres, None),
             Kind::OpenGauss => (self.since_opengauss, unset("OPENGAUSS_RESTART").filter(|_| self.restarts)),
@@ -173,16 +185,16 @@ impl Case {
 
     fn server(&self, kind: Kind) -> Server {
         self.named_server(kind).unwrap_or_else(|| match self.alone {
-            Some(settings) => Server::postgres(Cluster::create(settings).into(), true),
+            Some(settings) => Server::of(Cluster::create(kind, settings).into(), true),
             None => {
                 let mut shared = SHARED_CLUSTER.lock().unwrap_or_else(PoisonError::into_inner);
-                Server::postgres(shared.get_or_insert_with(|| Cluster::create("").into()).clone(), false)
+                Server::of(shared.get_or_insert_with(|| Cluster::create(kind, "").into()).clone(), false)
             }
         })
     }
 
     fn run_on(&self, kind: Option<Kind>) {
-        let on_opengauss = kind == Some(Kind::OpenGauss);
+        let on_opengauss = kind == Some(Kind::OpenGauss) && !self.own_cluster;
         let _exclusive = (on_opengauss && self.alone.is_some()).then(|| OPENGAUSS_USE.write());
         let _shared = (on_opengauss && self.alone.is_none()).then(|| OPENGAUSS_USE.read());
         let server = kind.map(|kind| self.server(kind));

@@ -100,6 +100,11 @@ impl Database {
         Self { session: Session::new(server.endpoint(&name)), server, name }
     }
 
+    /// The same database on a standby of its server.
+    pub fn on(&self, server: &Server) -> Self {
+        Self::new(server.clone(), self.name.clone())
+    }
+
     pub fn url(&self) -> String {
         self.server.url(&self.name)
     }
@@ -163,6 +168,14 @@ impl Database {
     /// The end of the write-ahead log.
     pub async fn wal_end(&self) -> Lsn {
         self.value(self.server.pick("SELECT pg_current_wal_lsn()", "SELECT pg_current_xlog_location()")).await
+    }
+
+    /// Waits until a standby has replayed everything committed so far.
+    pub async fn wait_until_replayed(&self, standby: &Server) {
+        let (end, session) = (self.wal_end().await, standby.session());
+        let sql =
+            standby.pick("SELECT pg_last_wal_replay_lsn()", "SELECT lsn FROM pg_last_xlog_replay_location()");
+        eventually("the standby to replay", async || session.value::<Lsn>(sql).await >= end).await;
     }
 
     /// Waits until a slot is confirmed past everything committed so far.

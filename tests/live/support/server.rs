@@ -45,9 +45,9 @@ pub fn unique_name() -> String {
 }
 
 impl Server {
-    pub(super) fn postgres(cluster: Arc<Cluster>, alone: bool) -> Self {
+    pub(super) fn of(cluster: Arc<Cluster>, alone: bool) -> Self {
         Self {
-            kind: Kind::Postgres,
+            kind: cluster.kind,
             host: "127.0.0.1".into(),
             port: cluster.port,
             user: USER.into(),
@@ -60,7 +60,16 @@ impl Server {
 
     /// A further PostgreSQL, for a case that needs two servers.
     pub fn own_postgres() -> Self {
-        Self::postgres(Cluster::create("").into(), true)
+        Self::of(Cluster::create(Kind::Postgres, "").into(), true)
+    }
+
+    /// A further cluster of this kind.
+    pub fn another(&self) -> Self {
+        Self::of(Cluster::create(self.kind, "").into(), true)
+    }
+
+    pub fn has_own_cluster(&self) -> bool {
+        self.alone && self.cluster.is_some()
     }
 
     /// The server that `GAUSS_CDC_TEST_OPENGAUSS_URL` or `GAUSS_CDC_TEST_POSTGRES_URL` names.
@@ -169,14 +178,14 @@ impl Server {
         Self { user, password: PASSWORD.into(), ..self.clone() }
     }
 
-    /// The PostgreSQL cluster of a case that runs `alone`, to configure, stop and start.
+    /// The cluster of a case that has its own, to configure, stop and start.
     pub fn cluster(&self) -> &Cluster {
-        self.cluster.as_deref().filter(|_| self.alone).expect("the case must be `postgres_only` and `alone`")
+        self.cluster.as_deref().filter(|_| self.alone).expect("the case must have its `own_cluster`")
     }
 
     /// A streaming standby of [`Server::cluster`], with these further settings.
     pub fn standby(&self, settings: &str) -> Self {
-        Self::postgres(Arc::new(self.cluster().standby(settings)), true)
+        Self::of(Arc::new(self.cluster().standby(settings)), true)
     }
 
     /// Shuts down in order and starts again. The case must be marked `restarts`.
@@ -184,7 +193,7 @@ impl Server {
         self.restart_by("fast").await;
     }
 
-    /// As [`Server::restart`], but PostgreSQL goes down as in a crash.
+    /// As [`Server::restart`], but a cluster of the case's own goes down as in a crash.
     pub async fn crash(&self) {
         self.restart_by("immediate").await;
     }
@@ -211,7 +220,7 @@ impl Server {
 
     /// Drops the case's databases, their slots, and its users.
     pub(super) async fn clean_up(&self) {
-        if self.alone && self.cluster.is_some() {
+        if self.has_own_cluster() {
             return;
         }
         let created = std::mem::take(&mut *self.created.lock().unwrap());

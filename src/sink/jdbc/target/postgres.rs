@@ -80,13 +80,7 @@ pub async fn connect(endpoint: &Endpoint, options: &JdbcSink) -> Result<Box<dyn 
 
 /// The same on a physical standby, and different in any other cluster or database.
 pub async fn identify(connection: &mut Connection) -> Result<String> {
-    let cluster =
-        match connection.query_one("SELECT system_identifier FROM pg_catalog.pg_control_system()", &[]).await
-        {
-            Ok(record) => record.text(0)?.to_owned(),
-            Err(error) if error.is_retryable() => return Err(error),
-            Err(_) => String::new(),
-        };
+    let cluster = crate::server::catalog::system_identifier(connection).await?.unwrap_or_default();
     let sql = "SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()";
     Ok(format!("{cluster}/{}", connection.query_one(sql, &[]).await?.text(0)?))
 }

@@ -12,6 +12,7 @@ use spool::Spool;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
+use super::anchors::Anchors;
 use super::driver::Driver;
 use super::survey::Survey;
 use crate::coordinator::{Decision, Event, KeyRange, ReadId};
@@ -25,6 +26,7 @@ const QUEUE_LENGTH: usize = 8;
 
 pub struct Rereads {
     source: Arc<DatabaseSource>,
+    anchors: Anchors,
     limit: BatchLimit,
     pool: Arc<Semaphore>,
     spool_dir: PathBuf,
@@ -47,6 +49,7 @@ impl Rereads {
         let endpoint = driver.connection.endpoint().clone();
         Self {
             source: Arc::new(DatabaseSource { endpoint, ..driver.source.clone() }),
+            anchors: driver.anchors.clone(),
             limit: driver.control.batch_limit.with_rows(driver.source.fetch_size),
             pool: Arc::new(Semaphore::new(driver.source.pool_size)),
             spool_dir: driver.control.spool_dir(),
@@ -65,13 +68,10 @@ impl Rereads {
                     table.ok_or_else(|| Error::fatal("a table is to be read that was never surveyed"))?;
                 let (slices, orders) = mpsc::unbounded_channel();
                 let (source, events) = (Arc::clone(&self.source), self.sender.clone());
+                let (anchors, pool) = (self.anchors.clone(), Arc::clone(&self.pool));
+                let reader = Reader { id, table, source, anchors, limit: self.limit, pool, events };
                 let mut task = JoinSet::new();
-                task.spawn(
-                    Activity::current().within(
-                        Reader { id, table, source, limit: self.limit, pool: Arc::clone(&self.pool), events }
-                            .run(orders),
-                    ),
-                );
+                task.spawn(Activity::current().within(reader.run(orders)));
                 self.reads
                     .insert(id, Read { slices, spool: Spool::new(self.spool_dir.clone()), _task: task });
             }

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::coordinator::{Chunk, Cut, Event, KeyRange, ReadId};
+use crate::coordinator::{Anchor, Chunk, Cut, Event, KeyRange, ReadId};
 use crate::job::DatabaseSource;
 use crate::model::{BatchBuilder, Error, Result};
-use crate::server::catalog::{self, OpenWrites, TypeCatalog};
+use crate::server::catalog::{OpenWrites, TypeCatalog};
 use crate::server::{Connection, View};
 use crate::source::BatchLimit;
+use crate::source::database::anchors::Anchors;
 use crate::source::database::capture::{self, Captured};
 use crate::source::database::slot;
 use crate::source::database::snapshot::{ChunkCopy, ExportedSnapshot, Piece};
@@ -25,6 +26,7 @@ pub struct Reader {
     pub id: ReadId,
     pub table: Arc<Captured>,
     pub source: Arc<DatabaseSource>,
+    pub anchors: Anchors,
     pub limit: BatchLimit,
     /// A permit for each connection that may read at once.
     pub pool: Arc<Semaphore>,
@@ -55,7 +57,8 @@ impl Reader {
         let mut rows = self.limit.rows.saturating_mul(FIRST_SLICE_BATCHES);
         while let Some(slice) = orders.recv().await {
             let _turn = self.pool.acquire().await;
-            let (mut view, cut) = self.take_snapshot(connection, idle.take()).await?;
+            let (mut view, cut, anchor) = self.take_snapshot(connection, idle.take()).await?;
+            self.send(Event::Anchored { anchor, precedes_rows: true }).await?;
             let (read, time, table) =
                 (self.id, chrono::Utc::now().timestamp_micros(), self.describe(&mut view).await?);
             self.send(Event::CutTaken { read, cut, time, table: table.facts(connection) }).await?;
@@ -85,19 +88,19 @@ impl Reader {
         &self,
         connection: &mut Connection,
         idle: Option<Connection>,
-    ) -> Result<(View, Cut)> {
+    ) -> Result<(View, Cut, Anchor)> {
         if !connection.can_cut_without_slot() {
-            let ExportedSnapshot { view, cut, .. } =
-                ExportedSnapshot::take(connection, &self.source, None).await?;
-            return Ok((view, cut.unwrap_or(Cut::Empty)));
+            let ExportedSnapshot { view, cut, anchor, .. } =
+                ExportedSnapshot::take(connection, &self.source, &self.anchors, None).await?;
+            return Ok((view, cut.unwrap_or(Cut::Empty), anchor.unwrap_or_default()));
         }
         let idle = match idle {
             Some(idle) => idle,
             None => Connection::open(&self.source.endpoint).await?,
         };
         let (view, cut) = View::take(idle).await?;
-        catalog::secure(connection, &cut).await?;
-        Ok((view, cut))
+        let anchor = self.anchors.secure(connection, &cut).await?;
+        Ok((view, cut, anchor))
     }
 
     /// Described under the snapshot, the table has the columns and partitions that its rows have.

@@ -1,10 +1,11 @@
 //! A snapshot that several connections can share, with its cut.
 
-use crate::coordinator::Cut;
+use crate::coordinator::{Anchor, Cut};
 use crate::fail_point;
 use crate::job::{DatabaseSource, Endpoint, StartupMode};
 use crate::model::Result;
-use crate::server::{Connection, NewSlot, Replication, SharedSnapshot, SlotKind, View, catalog};
+use crate::server::{Connection, NewSlot, Replication, SharedSnapshot, SlotKind, View};
+use crate::source::database::anchors::Anchors;
 use crate::source::database::slot;
 
 pub struct ExportedSnapshot {
@@ -12,8 +13,9 @@ pub struct ExportedSnapshot {
     /// Holds the snapshot open.
     pub view: View,
     pub shared: SharedSnapshot,
-    /// `None` in a snapshot-only job.
+    /// `None` in a snapshot-only job, as is the next.
     pub cut: Option<Cut>,
+    pub anchor: Option<Anchor>,
 }
 
 impl ExportedSnapshot {
@@ -21,6 +23,7 @@ impl ExportedSnapshot {
     pub async fn take(
         connection: &mut Connection,
         source: &DatabaseSource,
+        anchors: &Anchors,
         created: Option<&NewSlot>,
     ) -> Result<Self> {
         let endpoint = connection.endpoint().clone();
@@ -39,10 +42,14 @@ impl ExportedSnapshot {
             View::share(&endpoint, slot.as_ref().and_then(|slot| slot.snapshot.as_deref())).await?;
         let cut =
             slot.map(|slot| Cut::Lsn(slot.consistent_point)).or(shared.csn.map(Cut::Csn)).filter(|_| is_cut);
+        drop(spare);
+        let mut anchor = None;
         if let Some(cut) = &cut {
-            catalog::secure(connection, cut).await?;
+            anchor = Some(anchors.secure(connection, cut).await?);
+        } else if let Some(standbys) = &anchors.standbys {
+            standbys.catch_up(connection).await?;
         }
         let cut = cut.map(|cut| if fail_point::is_set("no-cut") { Cut::Empty } else { cut });
-        Ok(Self { endpoint, view, shared, cut })
+        Ok(Self { endpoint, view, shared, cut, anchor })
     }
 }

@@ -75,6 +75,9 @@ async fn begin(
     );
 
     let facts = tables.iter().map(|table| table.facts(connection)).collect();
+    if let Some(anchor) = snapshot.anchor {
+        driver.handle(Event::Anchored { anchor, precedes_rows: true }).await?;
+    }
     let mut readings = Vec::new();
     for decision in
         driver.handle(Event::SnapshotTaken { cut: snapshot.cut.clone(), time, tables: facts }).await?

@@ -327,6 +327,11 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         let batch = batch?.map(Arc::new);
         let time = batch.as_ref().and_then(|batch| Some(batch.changes().next_back()?.origin().time));
         if let Some(batch) = &batch {
+            if let Some(standbys) =
+                self.driver.anchors.standbys.as_ref().filter(|_| self.transaction.take_read_back())
+            {
+                standbys.catch_up(&mut self.driver.connection).await?;
+            }
             self.driver.outlet.throttle(batch).await;
         }
         self.handle(Event::Changes { batch, position: self.position, last: self.proof.last }).await?;

@@ -12,6 +12,7 @@
 mod column_ids;
 mod dispatcher;
 mod feed;
+mod gate;
 mod mapping;
 mod proof;
 mod read_back;
@@ -24,9 +25,11 @@ use std::time::Duration;
 pub use dispatcher::Dispatcher;
 pub use feed::Feed;
 use feed::Item;
+use gate::Gate;
 pub use proof::Proof;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::anchors::StreamAnchors;
 use super::driver::Driver;
 use crate::coordinator::Event;
 use crate::decode;
@@ -40,16 +43,23 @@ const HORIZON_POLL: Duration = Duration::from_millis(20);
 const TURN: Duration = Duration::from_millis(25);
 /// The stream's turn ends early once it has been silent for this long.
 const LULL: Duration = Duration::from_millis(2);
+/// How long a job that is ending waits for the anchor of its last checkpoint.
+const LAST_ANCHOR: Duration = Duration::from_secs(3);
 
 pub struct Follower<'a, 'b> {
     feed: Feed,
     to: Dispatcher<'a, 'b>,
+    /// `None` unless the job requires standbys.
+    gate: Option<Gate>,
+    anchors: StreamAnchors,
     turn_ends: Instant,
 }
 
 impl<'a, 'b> Follower<'a, 'b> {
     pub fn new(feed: Feed, to: Dispatcher<'a, 'b>) -> Self {
-        Self { feed, to, turn_ends: Instant::now() }
+        let (gate, anchors) =
+            (to.driver.anchors.standbys.clone().map(Gate::new), StreamAnchors::new(to.driver));
+        Self { feed, to, gate, anchors, turn_ends: Instant::now() }
     }
 
     /// `started` is an [`Event::StreamStarted`].
@@ -102,18 +112,34 @@ impl<'a, 'b> Follower<'a, 'b> {
             if Instant::now() >= self.turn_ends {
                 self.serve_rereads().await?;
             }
+            if let Some(gate) = &mut self.gate {
+                gate.check(&mut self.to.driver.connection).await?;
+            }
             if self.is_checkpoint_due() {
+                self.renew_anchor().await?;
                 self.checkpoint().await?;
                 self.feed.request_keepalive();
             } else if self.to.driver.coordinator.wants_review() {
                 self.to.handle(Event::ReviewDue).await?;
             }
             if self.is_finished() {
+                self.anchors.hurry();
+                // An outage is no reason to fail now.
+                _ = timeout(LAST_ANCHOR, self.renew_anchor()).await;
                 return Ok(());
             }
             if is_drained {
                 self.wait().await?;
             }
+        }
+    }
+
+    /// Only a history that is proved may be anchored.
+    async fn renew_anchor(&mut self) -> Result<()> {
+        let to = &mut self.to;
+        match to.proof.start() {
+            None => self.anchors.renew(to.driver, to.position, to.proof.last).await,
+            Some(_) => Ok(()),
         }
     }
 
@@ -154,7 +180,7 @@ impl<'a, 'b> Follower<'a, 'b> {
     async fn wait(&mut self) -> Result<()> {
         let to = &mut self.to;
         if to.rereads.has_news() {
-            return timeout(LULL, self.feed.fill()).await.unwrap_or_else(|_| {
+            return timeout(LULL, more(&mut self.feed, self.gate.as_ref())).await.unwrap_or_else(|_| {
                 self.turn_ends = Instant::now();
                 Ok(())
             });
@@ -163,7 +189,7 @@ impl<'a, 'b> Follower<'a, 'b> {
         let awaits_horizon = coordinator.awaits_stream() || to.proof.start().is_some();
         tokio::select! {
             biased;
-            filled = self.feed.fill() => return filled,
+            filled = more(&mut self.feed, self.gate.as_ref()) => return filled,
             Some(ended) = to.publishing.join_next() => to.note_published(ended)?,
             () = to.rereads.wait() => {}
             () = to.monitor.wait() => {}
@@ -195,8 +221,13 @@ impl<'a, 'b> Follower<'a, 'b> {
     async fn drain(&mut self) -> Result<bool> {
         let trusts_keepalives = self.to.driver.source.plugin.has_exact_keepalives();
         let (mut wants_pause, mut is_alive) = (self.wants_pause(), false);
-        while let Some(item) = self.feed.next_buffered()? {
+        loop {
             let to = &mut self.to;
+            let item = match &mut self.gate {
+                Some(gate) if !to.transaction.is_open() => gate.next(&mut self.feed)?,
+                _ => self.feed.next_buffered()?,
+            };
+            let Some(item) = item else { return Ok(true) };
             if !std::mem::replace(&mut is_alive, true) {
                 to.driver.control.activity.touch();
             }
@@ -222,6 +253,13 @@ impl<'a, 'b> Follower<'a, 'b> {
                 wants_pause = self.wants_pause();
             }
         }
-        Ok(true)
+    }
+}
+
+/// Waits until there may be another item. Cancel-safe.
+async fn more(feed: &mut Feed, gate: Option<&Gate>) -> Result<()> {
+    match gate.filter(|gate| gate.is_shut()) {
+        Some(gate) => gate.wait().await,
+        None => feed.fill().await,
     }
 }

@@ -24,6 +24,7 @@ impl Values {
 #[derive(Default)]
 pub struct ReadBack {
     visible_xid: Option<u64>,
+    pub has_read: bool,
 }
 
 impl ReadBack {
@@ -53,6 +54,7 @@ impl ReadBack {
             }
             let query =
                 format!("SELECT {names} FROM {} WHERE {conditions} LIMIT 1", captured.listed.target());
+            self.has_read = true;
             record = match connection.query(&query, &[]).await {
                 Ok(mut records) => records.pop(),
                 Err(error) if matches!(error.sqlstate(), Some("42P01" | "42703")) => None, // dropped since

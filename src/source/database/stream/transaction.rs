@@ -64,6 +64,11 @@ impl TransactionBuilder {
         (!self.batch.is_empty()).then(|| self.batch.finish()).transpose()
     }
 
+    /// Whether values were read from the tables since the last call. They may be of later commits.
+    pub fn take_read_back(&mut self) -> bool {
+        std::mem::take(&mut self.read_back.has_read)
+    }
+
     pub fn begin(&mut self, commit: Option<Commit>) -> Result<()> {
         let commit =
             commit.filter(|_| self.ordinal.is_none()).ok_or_else(|| out_of_order("a BEGIN inside"))?;
