@@ -17,7 +17,7 @@ impl Coordinator {
         self.tables = catalog.tables.iter().map(by_name).collect();
         self.policy = catalog.policy;
         self.horizon = self.horizon.max(catalog.horizon.unwrap_or_default());
-        let unpublished = catalog.tables.iter().filter(|facts| !facts.is_published);
+        let unpublished = catalog.tables.iter().filter(|facts| !facts.is_published || facts.is_overlooked);
         let unpublished = unpublished.map(|facts| facts.table.name().clone()).collect();
         let were_unpublished = std::mem::replace(&mut self.unpublished, unpublished);
         self.unsurveyed.clear();
@@ -25,6 +25,7 @@ impl Coordinator {
             self.follow_renames(sink)?;
             self.admit_to(sink, &catalog, &were_unpublished);
         }
+        self.give_up_overlooked();
         (self.gone, self.surveyed, self.owes_review) = (catalog.gone, self.horizon, true);
         self.restart_overtaken_reads();
         self.queue_unread();
@@ -33,6 +34,18 @@ impl Coordinator {
         }
         self.stop_for_stale_copies();
         Ok(())
+    }
+
+    /// Once the stream has started, has each table that the decoder may misread wait for a new read.
+    pub(super) fn give_up_overlooked(&mut self) {
+        let overlooked = self.tables.values().filter(|facts| facts.is_overlooked && self.position.is_some());
+        let harm = Harm::Gap(
+            "may have had DDL under an older open transaction, which openGauss's decoder has overlooked"
+                .into(),
+        );
+        for name in overlooked.map(|facts| facts.table.name().clone()).collect::<Vec<_>>() {
+            (0..self.progress.len()).for_each(|sink| self.suffer(sink, &name, &harm));
+        }
     }
 
     /// Whether a table that is not to be read has yet to be published, and so misses changes.

@@ -241,6 +241,8 @@ pub struct TableFacts {
     pub is_named: bool,
     /// Whether the stream carries its changes.
     pub is_published: bool,
+    /// Whether this attempt's decoder may misread it, published or not.
+    pub is_overlooked: bool,
     /// The OID of its entry in the publication.
     pub membership: Option<u32>,
     pub evidence: Arc<Evidence>,

@@ -81,6 +81,8 @@ pub struct BlindSpots {
 pub enum Harm {
     /// Changes were missed.
     Gap(String),
+    /// The rows may have gone, by a truncate that the stream does not carry.
+    Emptied(String),
     /// The rows may be right, but nothing proves it.
     Unproven(String),
     /// DDL changed the rows.
@@ -89,7 +91,7 @@ pub enum Harm {
 
 impl Harm {
     pub fn cause(&self) -> &str {
-        let (Self::Gap(cause) | Self::Unproven(cause) | Self::Values(cause)) = self;
+        let (Self::Gap(cause) | Self::Emptied(cause) | Self::Unproven(cause) | Self::Values(cause)) = self;
         cause
     }
 }
@@ -102,6 +104,24 @@ fn differs(old: u64, new: u64) -> bool {
 impl Evidence {
     pub fn digest(&self) -> u32 {
         crc32fast::hash(&serde_json::to_vec(self).unwrap_or_default())
+    }
+
+    /// The transactions that wrote what this rests on.
+    pub fn versions(&self) -> impl Iterator<Item = u64> {
+        let columns = self.columns.values().map(|column| column.version);
+        let stores = self.stores.values().map(|store| store.version);
+        let types = self.types.values().map(|&(_, version)| version);
+        columns
+            .chain(stores)
+            .chain(types)
+            .chain(self.name)
+            .chain(self.publication.map(|(version, _)| version))
+    }
+
+    /// Whether `new` has other files or more attributes.
+    pub fn is_reshaped(&self, new: &Self) -> bool {
+        let files = |it: &Self| Vec::from_iter(it.stores.values().map(|store| store.file));
+        self.attributes != new.attributes || files(self) != files(new)
     }
 
     fn lacks_stores_of<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = &'a u32> {
@@ -238,7 +258,7 @@ impl Evidence {
                 "was rewritten, as by SET UNLOGGED and back, so changes may have been missed".into(),
             )),
             None if blind.ignores_removals => None,
-            None if blind.truncates => Some(Harm::Unproven(
+            None if blind.truncates => Some(Harm::Emptied(
                 "was rewritten, perhaps by a TRUNCATE or an EXCHANGE that is not streamed".into(),
             )),
             None => (blind.unlogged && may_be_altered)

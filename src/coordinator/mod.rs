@@ -75,7 +75,7 @@ pub struct Coordinator {
     kept_back: Vec<Option<Batch>>,
     /// The job's tables, as last described.
     tables: BTreeMap<TableName, TableFacts>,
-    /// Those that the host is yet to publish.
+    /// Those that the stream does not carry yet, since they are not published or are overlooked.
     unpublished: BTreeSet<TableName>,
     /// Those that a read has found changed since then.
     unsurveyed: BTreeSet<TableName>,
@@ -286,6 +286,7 @@ impl Coordinator {
             sink.begin_stream(decoder);
             sink.tables_mut().for_each(|table| table.state.bound_cuts(horizon));
         }
+        self.give_up_overlooked();
         self.queue_unread();
         self.forget_what_is_passed();
         self.output.push(Decision::Checkpoint(Scope::All));

@@ -43,8 +43,9 @@ impl Coordinator {
             Harm::Gap(_) => true,
             _ if entry.is_unread() => true,
             _ if sink_can.refuses_truncates => false,
+            Harm::Emptied(_) if self.policy.reads_tables => true,
             Harm::Unproven(_) if sink_can.keeps_copy && self.policy.reads_tables => true,
-            Harm::Unproven(_) | Harm::Values(_) => self.policy.follows_schema,
+            Harm::Emptied(_) | Harm::Unproven(_) | Harm::Values(_) => self.policy.follows_schema,
         };
         if may_read {
             if !entry.state.is_blank() {

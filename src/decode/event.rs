@@ -45,6 +45,8 @@ pub enum Event<'a> {
         /// The end of the commit record.
         end: Lsn,
     },
+    /// A DDL statement, of a publication that sends them. The rows that it rewrites may follow, as updates.
+    Ddl,
     /// Nothing for the caller, such as a description of a table that the decoder keeps.
     Nothing,
 }

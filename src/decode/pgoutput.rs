@@ -1,6 +1,7 @@
 //! `pgoutput`, protocol version 1, which every supported server speaks.
 //!
-//! openGauss differs in BEGIN, where the transaction id has 64 bits and the CSN follows it.
+//! openGauss differs in BEGIN, where the transaction id has 64 bits and the CSN follows it. For a publication
+//! `WITH (ddl = …)` it also sends each DDL statement, behind a further BEGIN.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +17,8 @@ use crate::model::{ChangeKind, Lsn, Result};
 pub(super) struct Pgoutput {
     setup: DecoderSetup,
     relations: Relations,
+    /// The transaction between BEGIN and COMMIT.
+    open: Option<Commit>,
     /// The values of the latest change: the old image, then the new one.
     fields: Vec<Field>,
     /// Their text, if it had to be converted. Otherwise they point into the frame.
@@ -42,8 +45,13 @@ impl Decoder for Pgoutput {
             b'I' => self.row(ChangeKind::Insert, frame, &mut reader)?,
             b'U' => self.row(ChangeKind::Update, frame, &mut reader)?,
             b'D' => self.row(ChangeKind::Delete, frame, &mut reader)?,
-            b'B' => Event::Begin(Some(self.begin(&mut reader)?)),
+            b'B' => {
+                let commit = Some(self.begin(&mut reader)?);
+                let is_repeated = self.setup.opengauss && std::mem::replace(&mut self.open, commit) == commit;
+                if is_repeated { Event::Nothing } else { Event::Begin(commit) }
+            }
             b'C' => {
+                self.open = None;
                 let (_flags, _start, end, _time) =
                     (reader.u8()?, reader.u64()?, reader.u64()?, reader.u64()?);
                 Event::Commit { end: Lsn(end) }
@@ -60,8 +68,9 @@ impl Decoder for Pgoutput {
             }
             // The name of a type, the origin of a transaction, an application's message.
             b'Y' | b'O' | b'M' => return Ok(Event::Nothing),
-            // The addresses of the standbys, a DDL statement.
-            b'S' | b'L' if self.setup.opengauss => return Ok(Event::Nothing),
+            // The addresses of the standbys.
+            b'S' if self.setup.opengauss => return Ok(Event::Nothing),
+            b'L' if self.setup.opengauss => return Ok(Event::Ddl),
             tag => return Err(malformed(format_args!("unknown message type '{}'", tag.escape_ascii()))),
         };
         reader.finish()?;
@@ -71,7 +80,8 @@ impl Decoder for Pgoutput {
 
 impl Pgoutput {
     pub fn new(setup: DecoderSetup) -> Self {
-        Self { setup, relations: Relations::default(), fields: Vec::new(), converted: Vec::new() }
+        let (relations, fields, converted) = Default::default();
+        Self { setup, relations, open: None, fields, converted }
     }
 
     fn begin(&self, reader: &mut Reader<'_>) -> Result<Commit> {

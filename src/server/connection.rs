@@ -2,7 +2,7 @@
 
 use super::connect::{log_in, within_timeout};
 use super::copy::{CopyIn, CopyOut};
-use super::dialect::Dialect;
+use super::dialect::{Dialect, refusal_of_release};
 use super::link::Link;
 use super::protocol::{Progress, Record, Reply};
 use super::session::Session;
@@ -54,6 +54,11 @@ impl Connection {
     /// The kind of server.
     pub fn dialect(&self) -> Dialect {
         self.session.dialect
+    }
+
+    /// Fails if the server is too old to be a source.
+    pub(crate) fn check_release(&self) -> Result<()> {
+        refusal_of_release(&self.session.version).map_or(Ok(()), |text| Err(Error::invalid_job(text)))
     }
 
     /// Whether the server was in recovery when the session began.

@@ -46,8 +46,18 @@ impl Dialect {
         !matches!(self, Self::OpenGauss { major: ..6 } | Self::Postgres { major: ..11 })
     }
 
+    /// Whether a transaction is streamed past its first DDL. See [`CutShort`](super::CutShort).
+    pub(crate) fn streams_past_ddl(self) -> bool {
+        !matches!(self, Self::OpenGauss { major: ..6 })
+    }
+
     pub(crate) fn streams_partition_truncates(self) -> bool {
         !self.is_opengauss()
+    }
+
+    /// Whether the plugin can [overlook](super::Overlooked) DDL. Parallel decoding reads the catalog in another way.
+    pub(crate) fn overlooks_ddl(self, plugin: Plugin) -> bool {
+        self.is_opengauss() && !matches!(plugin, Plugin::MppdbParallel { workers: 2.. })
     }
 
     /// Whether a published table's updates and deletes fail while its replica identity has a generated
@@ -83,6 +93,26 @@ pub(super) fn major_version(version: &str) -> Option<u32> {
     own.split(' ').find_map(|word| word.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
 }
 
+/// Why a server with this version string cannot be a source. Other products number their releases in their own way.
+pub(super) fn refusal_of_release(version: &str) -> Option<String> {
+    let (product, oldest) = if version.contains("openGauss") {
+        ("openGauss", (3, 1))
+    } else if version.starts_with("PostgreSQL") && !version.starts_with("PostgreSQL 9.2") {
+        ("PostgreSQL", (10, 0))
+    } else {
+        return None;
+    };
+    let release = version[version.find(product)?..].split(' ').nth(1)?;
+    let mut numbers = release.split('.').map(|number| number.parse::<u32>().ok());
+    ((numbers.next()??, numbers.next()??) < oldest).then(|| {
+        format!(
+            "the source is {product} {release}, whose change stream cannot be matched exactly with a snapshot. \
+             Upgrade it to {}.{} or later",
+            oldest.0, oldest.1,
+        )
+    })
+}
+
 /// Quotes a name for SQL.
 pub fn quote_identifier(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
@@ -108,6 +138,22 @@ mod tests {
             ("(MogDB 3.0.4 build cc068866)", 3),
         ] {
             assert_eq!(major_version(version), Some(major), "{version}");
+        }
+    }
+
+    #[test]
+    fn refuses_only_releases_that_are_known_to_be_too_old() {
+        for (version, is_refused) in [
+            ("(openGauss 3.0.6 build 1)", true),
+            ("PostgreSQL 9.2.4 (openGauss 2.1.0 build 590b0f8e)", true),
+            ("PostgreSQL 9.6.24 on x86_64", true),
+            ("(openGauss-lite 3.1.0 build 1)", false),
+            ("(openGauss-lite 7.0.0-RC1 build )", false),
+            ("PostgreSQL 10.23 on x86_64", false),
+            ("PostgreSQL 18beta1 on aarch64", false),
+            ("PostgreSQL 9.2.4 (GaussDB Kernel V500R002C10 build 1)", false),
+        ] {
+            assert_eq!(refusal_of_release(version).is_some(), is_refused, "{version}");
         }
     }
 

@@ -4,9 +4,11 @@ pub mod catalog;
 mod connect;
 mod connection;
 mod copy;
+mod cut_short;
 mod dialect;
 mod history;
 mod link;
+mod overlooked;
 mod pacing;
 mod protocol;
 mod publication;
@@ -23,9 +25,11 @@ mod wire;
 
 pub use connection::Connection;
 pub use copy::CopyOut;
+pub use cut_short::CutShort;
 pub use dialect::{Dialect, quote_identifier, quote_literal};
 pub use history::{HistoryProbe, wal_file_start};
 pub use link::finish_cancelling;
+pub use overlooked::{DryRun, Overlooked};
 #[cfg(feature = "internals")]
 pub use protocol::parse_frame;
 pub use protocol::{Frame, Record};

@@ -10,8 +10,10 @@ use crate::model::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Publication {
     pub all_tables: bool,
-    /// Whether it publishes every kind of change.
-    pub all_changes: bool,
+    /// Whether it publishes inserts, updates and deletes.
+    pub all_rows: bool,
+    /// Whether it leaves out truncates, which the server could send.
+    pub lacks_truncates: bool,
     /// The tables whose changes it sends, or under whose name it sends them.
     sent: HashSet<u32>,
     /// The tables that were added to it by name, each with the OID of its entry.
@@ -40,20 +42,22 @@ impl Publication {
             Dialect::Postgres { major } => major,
             Dialect::OpenGauss { .. } => 0,
         };
-        let truncates = if major >= 11 { "pubtruncate" } else { "true" };
+        let lacks_truncates =
+            if connection.dialect().streams_truncates() { "pubtruncate IS NOT TRUE" } else { "false" };
         let narrowed = if major >= 15 { "prqual IS NOT NULL OR prattrs IS NOT NULL" } else { "false" };
         let minds_generated = connection.dialect().must_publish_generated();
         let lacks_generated = if minds_generated { "pubgencols <> 's'" } else { "false" };
         let literal = quote_literal(name);
         let query = format!(
-            "SELECT oid, puballtables, pubinsert AND pubupdate AND pubdelete AND {truncates}, \
-             pg_catalog.pg_has_role(pubowner, 'USAGE'), {lacks_generated}, pubupdate OR pubdelete \
+            "SELECT oid, puballtables, pubinsert AND pubupdate AND pubdelete, \
+             pg_catalog.pg_has_role(pubowner, 'USAGE'), {lacks_generated}, pubupdate OR pubdelete, {lacks_truncates} \
              FROM pg_catalog.pg_publication WHERE pubname = {literal}"
         );
         let Some(record) = connection.query(&query, &[]).await?.pop() else { return Ok(None) };
         let mut publication = Self {
             all_tables: record.flag(1)?,
-            all_changes: record.flag(2)?,
+            all_rows: record.flag(2)?,
+            lacks_truncates: record.flag(6)?,
             sent: HashSet::new(),
             members: HashMap::new(),
             narrowed: HashSet::new(),

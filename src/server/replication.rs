@@ -81,16 +81,21 @@ impl Replication {
     }
 
     async fn connect_to(endpoint: &Endpoint, host: Host, session: &Session, encoding: &str) -> Result<Self> {
-        let options = session.startup_options();
+        // On openGauss a lesser notice would end the login early.
+        let options = format!("{} -c client_min_messages=warning", session.startup_options());
         let parameters = [("replication", "database"), ("client_encoding", encoding), ("options", &options)];
         let attempt = async {
             let (mut wire, greeting) = log_in(endpoint, &host, &parameters).await?;
+            wire.echoes_notices = session.dialect.is_opengauss();
             if session.is_pooled {
                 // One that ignores the parameter gives us an ordinary session.
                 wire.ask("IDENTIFY_SYSTEM").await?;
             }
             // openGauss's backend key holds a slot number, not the id that its views show.
-            let records = wire.ask("SELECT pg_catalog.pg_backend_pid()").await?;
+            // And it sends warnings in the stream, which may tell of lost changes, only if the session asks.
+            let opening = "SELECT pg_catalog.pg_backend_pid(), \
+                           pg_catalog.set_config('client_min_messages', 'warning', false)";
+            let records = wire.ask(opening).await?;
             let backend = only(records)?.parse(0)?;
             let watchdog = Watchdog::new(endpoint, session.dialect, backend, Duty::ReplicationCommand);
             Ok(Self {
@@ -149,6 +154,11 @@ impl Replication {
         let record = only(self.command(&command, Progress::Ready).await?)?;
         let snapshot = record.optional(2).filter(|_| !dialect.is_opengauss()).map(str::to_owned);
         Ok(NewSlot { consistent_point: record.parse(1)?, snapshot })
+    }
+
+    /// Has the server pass on what its decoder notes, as a [`DryRun`](super::DryRun) needs.
+    pub(crate) async fn trace(&mut self) -> Result<()> {
+        self.command("SET client_min_messages = debug3", Progress::Ready).await.map(drop)
     }
 
     /// Streams the slot's commits from `from` on, with these plugin options. Status updates go out every

@@ -35,6 +35,8 @@ const PRINTING_BEHAVIORS: [&str; 3] =
 #[derive(Clone, Debug)]
 pub struct Session {
     pub dialect: Dialect,
+    /// What `version()` says.
+    pub version: String,
     pub server_encoding: String,
     pub is_standby: bool,
     /// Whether the process that greeted us is not the one that runs our queries.
@@ -72,6 +74,7 @@ impl Session {
         Ok(Self {
             is_pooled: !is_opengauss && greeter.is_some_and(|greeter| greeter != backend),
             dialect: if is_opengauss { Dialect::OpenGauss { major } } else { Dialect::Postgres { major } },
+            version: version.to_owned(),
             server_encoding: parameter("server_encoding").to_owned(),
             is_standby: facts.flag(1)?,
             backend,

@@ -32,6 +32,7 @@ pub struct ReplicationStream {
     status: StatusSender,
     watchdog: Watchdog,
     pacer: Pacer,
+    notices: Vec<String>,
 }
 
 impl ReplicationStream {
@@ -39,7 +40,16 @@ impl ReplicationStream {
         let Wire { transport, socket, buffer, .. } = wire;
         let (reader, writer) = tokio::io::split(transport);
         let status = StatusSender::spawn(writer, dialect, status_interval);
-        Self { reader, socket, buffer, dialect, status, watchdog, pacer: Pacer::new(Instant::now()) }
+        Self {
+            reader,
+            socket,
+            buffer,
+            dialect,
+            status,
+            watchdog,
+            pacer: Pacer::new(Instant::now()),
+            notices: Vec::new(),
+        }
     }
 
     /// The next frame that has already arrived.
@@ -48,7 +58,7 @@ impl ReplicationStream {
         let body = loop {
             match self.buffer.peek()? {
                 Some((tag::COPY_DATA, body)) => break body,
-                Some((tag, body)) => interruption(tag, self.buffer.take(body))?,
+                Some((tag, body)) => self.notices.extend(interruption(tag, self.buffer.take(body))?),
                 None => return Ok(None),
             }
         };
@@ -58,6 +68,11 @@ impl ReplicationStream {
         }
         self.pacer.count_frame();
         Ok(Some(frame))
+    }
+
+    /// The notices that came before the last frame, or since.
+    pub(crate) fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
     }
 
     /// Waits until a whole message has arrived. Cancel-safe.
@@ -109,18 +124,16 @@ impl ReplicationStream {
     }
 }
 
-/// A message in the stream that is not a frame.
+/// A message in the stream that is not a frame. Returns its text, if it is a notice.
 #[cold]
-fn interruption(tag: u8, body: &[u8]) -> Result<()> {
+fn interruption(tag: u8, body: &[u8]) -> Result<Option<String>> {
     match tag {
         tag::ERROR => Err(server_error(body)),
-        tag::COPY_DONE | tag::COMMAND_COMPLETE | tag::READY => {
+        tag::COPY_DONE | tag::COMMAND_COMPLETE => {
             Err(Error::transient("the server ended the replication stream"))
         }
-        tag::NOTICE => {
-            tracing::debug!("the server notes: {}", server_error(body));
-            Ok(())
-        }
-        _ => Ok(()),
+        tag::NOTICE => Ok(Some(server_error(body).to_string())),
+        // Among them the ReadyForQuery with which openGauss follows a notice.
+        _ => Ok(None),
     }
 }

@@ -13,7 +13,9 @@ use crate::job::Endpoint;
 use crate::model::{Error, Result};
 
 const BEGIN: &str = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY";
-const EXPORT_WITH_CSN: &str = "SELECT * FROM pg_catalog.pg_export_snapshot_and_csn()";
+/// The export has only the low half of the snapshot's CSN. The server's next one is near it, and has the rest.
+const EXPORT_WITH_CSN: &str = "SELECT e.*, n.next_csn \
+                               FROM pg_catalog.pg_export_snapshot_and_csn() e, pg_catalog.gs_get_next_xid_csn() n";
 
 /// A connection inside a snapshot.
 pub struct View {
@@ -177,7 +179,14 @@ impl View {
 
 fn exported_csn(record: &Record) -> Result<u64> {
     let hex = record.text(1)?;
-    u64::from_str_radix(hex, 16).map_err(|_| Error::fatal(format!("the server exported the CSN {hex:?}")))
+    let (low, next) = (u64::from_str_radix(hex, 16).ok(), record.parse(2)?);
+    low.and_then(|low| widen(low as u32, next))
+        .ok_or_else(|| Error::fatal(format!("the server exported the CSN {hex:?}, and its next is {next}")))
+}
+
+/// The number nearest to `near` that has this low half.
+fn widen(low: u32, near: u64) -> Option<u64> {
+    near.checked_add_signed(low.wrapping_sub(near as u32).cast_signed().into())
 }
 
 /// Reads `xmin:xmax:running,…`. The stream's ids lack the epoch in the upper half.
@@ -200,5 +209,19 @@ fn stores(table: &Listed, partitions: &[Listed]) -> String {
     match table.storage {
         Storage::Partitions => oid_array(partitions.iter().map(|partition| partition.oid)),
         _ => oid_array([table.oid]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_csn_gets_its_high_half_back_also_across_a_carry() {
+        for csn in [7, (1 << 32) - 1, 1 << 32, (5 << 32) + 9] {
+            for later in [0, 1, 1 << 20] {
+                assert_eq!(widen(csn as u32, csn + later), Some(csn));
+            }
+        }
     }
 }

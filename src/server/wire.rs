@@ -9,7 +9,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::protocol::{Progress, ReadBuffer, Record, Reply, Requests, bare_refusal};
+use super::protocol::{Progress, ReadBuffer, Record, Reply, Requests, bare_refusal, tag};
 use super::socket::Socket;
 use super::tls;
 use crate::job::{Host, TlsOptions};
@@ -27,6 +27,9 @@ pub struct Wire {
     pub encrypted: bool,
     pub buffer: ReadBuffer,
     pub requests: Requests,
+    /// A walsender of openGauss follows every notice with a ReadyForQuery that means nothing.
+    pub echoes_notices: bool,
+    awaits_echo: bool,
     /// TLS may hold written bytes back.
     unflushed: bool,
 }
@@ -71,7 +74,16 @@ impl Wire {
             _ => (Box::new(socket.clone()), false),
         };
         let (buffer, requests) = Default::default();
-        Ok(Self { transport, socket, encrypted, buffer, requests, unflushed: false })
+        Ok(Self {
+            transport,
+            socket,
+            encrypted,
+            buffer,
+            requests,
+            echoes_notices: false,
+            awaits_echo: false,
+            unflushed: false,
+        })
     }
 
     pub fn has_unsent(&self) -> bool {
@@ -115,7 +127,10 @@ impl Wire {
     /// Hands `reply` the messages that have arrived, up to the first that calls for action.
     pub fn drain_into(&mut self, reply: &mut Reply) -> Result<Option<Progress>> {
         while let Some((tag, body)) = self.buffer.pop()? {
-            if let Some(progress) = reply.accept(tag, body) {
+            let follows_notice =
+                std::mem::replace(&mut self.awaits_echo, self.echoes_notices && tag == tag::NOTICE);
+            if let Some(progress) = reply.accept(tag, body).filter(|_| !(follows_notice && tag == tag::READY))
+            {
                 return Ok(Some(progress));
             }
         }

@@ -35,8 +35,10 @@ mod opengauss;
 mod operating;
 mod options;
 mod outages;
+mod overlooked;
 mod plugins;
 mod races;
+mod recording;
 mod refusals;
 mod rereads;
 mod restores;
@@ -74,6 +76,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(kafka::cases());
     cases.extend(login::cases());
     cases.extend(outages::cases());
+    cases.extend(overlooked::cases());
     cases.extend(plugins::cases());
     cases.extend(races::cases());
     cases.extend(rereads::cases());
@@ -86,6 +89,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(opengauss::cases());
     cases.extend(operating::cases());
     cases.extend(options::cases());
+    cases.extend(recording::cases());
     cases.extend(refusals::cases());
     cases.extend(splitting::cases());
     cases.extend(standby::cases());

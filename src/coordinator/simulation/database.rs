@@ -334,6 +334,7 @@ impl Database {
             can_slice: key == Key::Indexed && self.server != Server::PostgresStandby,
             is_named: true,
             is_published: self.memberships[index].is_some(),
+            is_overlooked: false,
             membership: self.memberships[index],
             evidence: Arc::new(Evidence {
                 attributes: table.columns().len() as u32,

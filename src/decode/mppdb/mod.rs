@@ -13,8 +13,9 @@ fn options(workers: u32) -> Vec<(&'static str, String)> {
         ("parallel-decode-num", workers.to_string()),
         ("include-xids", "on".to_owned()),
         ("include-timestamp", "on".to_owned()),
-        // In parallel decoding only a commit tells how far the stream has got.
-        ("skip-empty-xacts", if workers > 1 { "off" } else { "on" }.to_owned()),
+        // One that looks empty may have been cut short, and in parallel decoding only a commit tells how far
+        // the stream has got.
+        ("skip-empty-xacts", "off".to_owned()),
         // On by default, which hides the changes that a subscription applies.
         ("only-local", "off".to_owned()),
     ]

@@ -26,6 +26,8 @@ pub struct DatabaseSource {
     /// `publication.name`, if given.
     pub publication: Option<String>,
     pub publication_mode: PublicationMode,
+    /// `replication.unrelated-origins`: those that write to none of the job's tables.
+    pub unrelated_origins: Vec<String>,
     pub split: SplitOptions,
     /// `snapshot.fetch.size`: the most rows that a snapshot reader hands on at once.
     pub fetch_size: usize,

@@ -48,7 +48,9 @@ impl DatabaseSource {
         let plugin = plugin(options);
         let [publication, publication_mode] =
             ["publication.name", "publication.autocreate.mode"].map(|name| options.debezium(name));
+        let unrelated_origins = options.get("replication.unrelated-origins");
         if plugin != Plugin::Pgoutput {
+            unrelated_origins.ignored("only pgoutput leaves out changes that have an origin");
             for setting in [&publication, &publication_mode] {
                 setting.ignored("only pgoutput has publications");
             }
@@ -68,6 +70,7 @@ impl DatabaseSource {
             publication_mode: publication_mode
                 .choice(&publication_modes)
                 .unwrap_or(PublicationMode::Filtered),
+            unrelated_origins: unrelated_origins.list().unwrap_or_default(),
             split: split(options),
             fetch_size: options
                 .any(&["snapshot.fetch.size", "debezium.query.fetch.size"])

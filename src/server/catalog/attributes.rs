@@ -30,10 +30,10 @@ pub async fn attributes(
 }
 
 fn attribute(record: &Record) -> Result<Attribute> {
-    let horizon = record.optional(6).map(|_| record.parse(6)).transpose()?;
+    let horizon = record.parse_optional(6)?;
     let is_changing = is_recent(record.parse(5)?, horizon);
     Ok(Attribute {
-        id: record.optional(3).map(|_| record.parse(3)).transpose()?,
+        id: record.parse_optional(3)?,
         name: record.text(0)?.to_owned(),
         is_settled: !is_changing && !is_recent(record.parse(4)?, horizon),
         is_optional: is_changing || record.flag(1)? || record.flag(2)?,

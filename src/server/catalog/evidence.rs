@@ -40,7 +40,7 @@ impl Traces {
         let mut found = HashMap::<u32, Self>::new();
         let query = fill(include_str!("../../../sql/catalog/versions.sql"), &expressions(dialect));
         for record in connection.query(&query, &[&oids]).await? {
-            let (ty, version, default) = (record.parse(2)?, record.parse(3)?, optional(&record, 4)?);
+            let (ty, version, default) = (record.parse(2)?, record.parse(3)?, record.parse_optional(4)?);
             let attribute = Attribute {
                 ty,
                 version,
@@ -55,7 +55,7 @@ impl Traces {
                 (crc32fast::hash(record.optional(3).unwrap_or_default().as_bytes()), record.parse(4)?);
             let (traces, id) = (found.entry(record.parse(0)?).or_default(), record.parse(1)?);
             traces.types.push((id, record.parse(2)?, spelling));
-            if traces.attributes.get(&id).map(|it| it.ty) == optional(&record, 5)? {
+            if traces.attributes.get(&id).map(|it| it.ty) == record.parse_optional(5)? {
                 traces.labels.entry(id).or_default().insert(spelling.0);
             }
         }
@@ -72,10 +72,10 @@ impl Traces {
         let mut stores = connection.query(&query, &[&relations, publication.unwrap_or("-")]).await?;
         for record in &stores {
             let (traces, schema) =
-                (found.entry(record.parse(0)?).or_default(), optional(record, 8)?.unwrap_or(0));
-            traces.name = optional(record, 6)?.unwrap_or(0);
+                (found.entry(record.parse(0)?).or_default(), record.parse_optional(8)?.unwrap_or(0));
+            traces.name = record.parse_optional(6)?.unwrap_or(0);
             traces.publication =
-                optional(record, 7)?.filter(|_| publication.is_some()).map(|version| (version, schema));
+                record.parse_optional(7)?.filter(|_| publication.is_some()).map(|version| (version, schema));
         }
         if let Dialect::OpenGauss { major } = dialect {
             let made = if major >= 5 { "abs(r.partitionno)" } else { "0" };
@@ -83,7 +83,7 @@ impl Traces {
             let partitions = connection.query(&query, &[&oids]).await?;
             for record in &partitions {
                 found.entry(record.parse(0)?).or_default().partitions_made =
-                    optional(record, 6)?.unwrap_or(0);
+                    record.parse_optional(6)?.unwrap_or(0);
             }
             let partitioned: HashSet<_> =
                 partitions.iter().map(|record| record.optional(0).map(str::to_owned)).collect();
@@ -92,15 +92,22 @@ impl Traces {
         }
         for record in &stores {
             let (file, toast, version) = (record.parse(2)?, record.parse(3)?, record.parse(4)?);
-            let store = Store { file, toast, version, name: None, link: optional(record, 5)?.unwrap_or(0) };
+            let store =
+                Store { file, toast, version, name: None, link: record.parse_optional(5)?.unwrap_or(0) };
             found.entry(record.parse(0)?).or_default().stores.insert(record.parse(1)?, store);
         }
         Ok(found)
     }
 }
 
-fn optional<T: std::str::FromStr>(record: &Record, index: usize) -> Result<Option<T>> {
-    record.optional(index).map(|_| record.parse(index)).transpose()
+/// For each of the tables, the transactions that last wrote its rows of the catalog.
+pub async fn writers(connection: &mut Connection, tables: Vec<u32>) -> Result<HashMap<u32, Vec<u64>>> {
+    let mut found = HashMap::<_, Vec<_>>::new();
+    let query = include_str!("../../../sql/catalog/writers.sql");
+    for record in connection.query(query, &[&oid_array(tables)]).await? {
+        found.entry(record.parse(0)?).or_default().push(record.parse(1)?);
+    }
+    Ok(found)
 }
 
 /// For some relations, text that changes with any DDL. Cheap enough to ask for every few seconds.
@@ -109,11 +116,12 @@ pub struct Stamps(HashMap<u32, String>);
 
 impl Stamps {
     pub async fn read(connection: &mut Connection, relations: impl IntoIterator<Item = u32>) -> Result<Self> {
-        let (partitions, schema_entries) = match connection.dialect() {
+        let (partitions, others) = match connection.dialect() {
             Dialect::OpenGauss { .. } => (
                 "(SELECT sum(p.xmin::text::bigint) FROM pg_catalog.pg_partition p WHERE c.parttype <> 'n' AND (p.parentid = c.oid \
                  OR p.parentid IN (SELECT q.oid FROM pg_catalog.pg_partition q WHERE q.parentid = c.oid)))",
-                "NULL",
+                "(SELECT sum(xid::bigint) FROM (SELECT xmin::text AS xid FROM pg_catalog.pg_subscription_rel \
+                 UNION ALL SELECT xmin::text FROM pg_catalog.pg_replication_origin) origins)",
             ),
             Dialect::Postgres { major } => (
                 "(SELECT sum(i.xmin::text::bigint) FROM pg_catalog.pg_inherits i WHERE i.inhparent = c.oid)",
@@ -124,7 +132,7 @@ impl Stamps {
                 },
             ),
         };
-        let expressions = [("partitions", partitions), ("schema_entries", schema_entries)];
+        let expressions = [("partitions", partitions), ("others", others)];
         let query = fill(include_str!("../../../sql/catalog/stamps.sql"), &expressions);
         let records = connection.query(&query, &[&oid_array(relations)]).await?;
         let stamp =

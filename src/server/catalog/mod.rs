@@ -4,6 +4,7 @@ mod attributes;
 mod backfill;
 mod describe;
 mod evidence;
+mod origins;
 mod parallel_display;
 mod settings;
 mod tables;
@@ -13,14 +14,15 @@ mod writes;
 
 pub use attributes::{Attribute, attributes};
 pub use describe::{Description, describe};
-pub use evidence::{Stamps, Traces, Visibility, came_with_rows, wait_until_visible};
+pub use evidence::{Stamps, Traces, Visibility, came_with_rows, wait_until_visible, writers};
+pub use origins::Origins;
 pub use parallel_display::ParallelDisplay;
 pub use settings::Settings;
 pub use tables::{Generated, Listed, Storage, list_tables};
 pub use types::TypeCatalog;
 pub use wal::{
-    flushed_wal_position, mark_wal, replayed_wal_position, secure, settled_wal_position, system_identifier,
-    wal_position,
+    extend_wal, flushed_wal_position, mark_wal, replayed_wal_position, secure, settled_wal_position,
+    system_identifier, wal_position,
 };
 pub use writes::OpenWrites;
 

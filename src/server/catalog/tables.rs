@@ -128,6 +128,6 @@ fn listed(record: &Record) -> Result<Listed> {
         identity: Identity::from_code(
             record.optional(5).and_then(|code| code.bytes().next()).unwrap_or(b'd'),
         ),
-        parent: record.optional(6).map(|_| record.parse(6)).transpose()?,
+        parent: record.parse_optional(6)?,
     })
 }

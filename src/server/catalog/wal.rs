@@ -29,6 +29,14 @@ pub async fn settled_wal_position(connection: &mut Connection) -> Result<Lsn> {
     Ok(position)
 }
 
+/// Commits an empty transaction, except on a standby.
+pub async fn extend_wal(connection: &mut Connection) -> Result<()> {
+    if !connection.is_standby() {
+        connection.execute(EMPTY_COMMIT).await?;
+    }
+    Ok(())
+}
+
 /// Waits until no crash can undo a commit that the cut contains, or have the cut contain a later one.
 /// Returns a position past those commits.
 pub async fn secure(connection: &mut Connection, cut: &Cut) -> Result<Lsn> {

@@ -1,8 +1,7 @@
 //! Open write transactions. A new slot waits for those in any database, and a read for those of its table.
 //!
-//! When openGauss starts to decode, DDL from before the slot's restart point can be invisible to it
-//! if an older transaction was still open at that point. So a publication's DDL must outlast every
-//! older transaction, or the slot must be created after they have ended.
+//! openGauss can [overlook](crate::server::Overlooked) DDL that commits under an older transaction. So a
+//! publication's DDL must outlast every older transaction, or the slot must be created after they have ended.
 
 use std::time::Duration;
 
@@ -90,9 +89,13 @@ impl OpenWrites {
     /// Those that must end before this connection's transaction commits DDL.
     pub async fn hiding_our_ddl(connection: &mut Connection) -> Result<Self> {
         let ours: u64 = connection.query_one("SELECT pg_catalog.txid_current()", &[]).await?.parse(0)?;
-        let mut writes = Self::hiding_ddl_from_a_new_slot(connection).await?;
-        writes.open.retain(|write| write.id.parse().is_ok_and(|xid: u64| xid < ours));
-        Ok(writes)
+        Ok(Self::hiding_ddl_from_a_new_slot(connection).await?.before(ours))
+    }
+
+    /// Of those found by their ids, the ones below this.
+    pub fn before(mut self, xid: u64) -> Self {
+        self.open.retain(|write| write.id.parse().is_ok_and(|id: u64| id < xid));
+        self
     }
 
     async fn holding(connection: &mut Connection, locks: Locks) -> Result<Self> {

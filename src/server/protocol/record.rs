@@ -41,6 +41,11 @@ impl Record {
         self.text(index)?.parse().map_err(|_| self.unexpected(index))
     }
 
+    /// A field, parsed, or `None` for NULL.
+    pub fn parse_optional<T: FromStr>(&self, index: usize) -> Result<Option<T>> {
+        self.optional(index).map(|_| self.parse(index)).transpose()
+    }
+
     /// A boolean field. openGauss in mode B may print one as a digit.
     pub fn flag(&self, index: usize) -> Result<bool> {
         match self.text(index)? {

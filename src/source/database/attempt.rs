@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 
 use super::driver::Driver;
 use super::monitor::Monitor;
+use super::overlooked::Blindness;
 use super::publishing::Publishing;
 use super::requests::{Request, Requests};
 use super::snapshot::{self, Assignment, ExportedSnapshot};
@@ -19,7 +20,7 @@ use crate::fail_point;
 use crate::job::StartupMode;
 use crate::model::{Lsn, Result};
 use crate::server::catalog::{self, TypeCatalog};
-use crate::server::{NewSlot, Replication, ReplicationStream, Slot, SlotKind};
+use crate::server::{DryRun, NewSlot, Replication, ReplicationStream, Slot, SlotKind};
 use crate::sink::History;
 use crate::source::{Finding, Phase};
 
@@ -100,6 +101,7 @@ impl Attempt<'_> {
         self.open_sinks(&survey, &owner).await?;
         if let Some(replication) = &mut replication {
             self.check_continuity(&mut survey, &owner, replication, &requests).await?;
+            self.driver.blindness = self.try_decoder(&survey, replication).await?;
         }
         self.driver.admit(&survey, &owner, requests, None, false).await?;
         self.driver.ask_for_destinations(true).await?;
@@ -202,6 +204,24 @@ impl Attempt<'_> {
         self.driver.handle(Event::Detached { reads_tables: true }).await.map(drop)
     }
 
+    /// Finds out what DDL a decoder of the slot overlooks.
+    async fn try_decoder(&mut self, survey: &Survey, replication: &mut Replication) -> Result<Blindness> {
+        let (source, dialect) = (self.driver.source, self.driver.connection.dialect());
+        let Some(slot) = survey.slot.as_ref().filter(|_| dialect.overlooks_ddl(source.plugin)) else {
+            return Ok(Blindness::default());
+        };
+        let dry_run = DryRun::prepare(&mut self.driver.connection, &source.slot).await?;
+        let mut traced = std::mem::replace(replication, self.open_replication(survey).await?);
+        traced.trace().await?;
+        let mut decoder = self.decoder(&traced, survey);
+        let stream = self.start_stream(traced, &mut *decoder, survey, dry_run.end).await?;
+        let overlooked = dry_run.run(stream, slot.confirmed).await?;
+        let Driver { connection, memory, .. } = &mut self.driver;
+        let now = Slot::find(connection, &source.slot).await?;
+        slot::wait_until_free(connection, &source.slot, now, memory.walsender).await?;
+        Ok(Blindness::new(overlooked, slot.restart))
+    }
+
     async fn publish(&mut self, survey: &mut Survey, owner: &Owner) -> Result<()> {
         let Driver { source, ref mut connection, ref coordinator, .. } = self.driver;
         let Some(publishing) = Publishing::plan(source, survey, coordinator.progress()) else {
@@ -247,9 +267,7 @@ impl Attempt<'_> {
             settings,
         );
         let from = proof.start().map_or(start, |from| from.min(start));
-        let charset = self.raw_charset(&survey).unwrap_or(Charset::UTF8);
-        let mut decoder =
-            replication.decoder(source.plugin, charset, publication.clone().unwrap_or_default());
+        let mut decoder = self.decoder(&replication, &survey);
         let started = self.start_stream(replication, &mut *decoder, &survey, from).await;
         // The server would silently skip ahead if someone had moved the slot since the first check.
         let slot = Slot::find(&mut self.driver.connection, &source.slot).await?;
@@ -261,6 +279,15 @@ impl Attempt<'_> {
         let outcome =
             Follower::new(feed, dispatcher).run(Event::StreamStarted { horizon, decoder: settings }).await;
         outcome.map_err(|error| continuity::explain_lost_publication(error, publication.as_deref()))
+    }
+
+    fn decoder(&self, replication: &Replication, survey: &Survey) -> Box<dyn Decoder> {
+        let charset = self.raw_charset(survey).unwrap_or(Charset::UTF8);
+        replication.decoder(
+            self.driver.source.plugin,
+            charset,
+            survey.publication_name.clone().unwrap_or_default(),
+        )
     }
 
     async fn start_stream(

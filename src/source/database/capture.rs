@@ -64,6 +64,7 @@ impl Captured {
             can_slice: can_resume && can_seek && connection.can_cut_without_slot(),
             is_named: true,
             is_published: true,
+            is_overlooked: false,
             membership: None,
             evidence: Arc::default(),
             blind_spots: BlindSpots::default(),

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::anchors::Anchors;
+use super::overlooked::Blindness;
 use super::requests::Request;
 use super::survey::Survey;
 use super::{Memory, split};
@@ -23,6 +24,7 @@ pub struct Driver<'a> {
     pub anchors: Anchors,
     pub coordinator: &'a mut Coordinator,
     pub outlet: &'a mut dyn Outlet<Progress>,
+    pub blindness: Blindness,
     /// Each table's place in the job's report.
     reports: HashMap<TableName, usize>,
     /// The tables of which some sink has yet to tell its destination.
@@ -47,6 +49,7 @@ impl<'a> Driver<'a> {
             anchors,
             coordinator,
             outlet,
+            blindness: Blindness::default(),
             reports: HashMap::new(),
             unplaced: Vec::new(),
         }
@@ -123,6 +126,7 @@ impl<'a> Driver<'a> {
         }
         let mut tables = survey.facts(self.source, &self.connection);
         self.probe_new_partitions(survey, &mut tables).await?;
+        self.blindness.judge(&mut self.connection, self.coordinator.progress(), &mut tables).await?;
 
         self.memory.tables.get_or_insert_default().extend(survey.tables.iter().map(|table| table.listed.oid));
         self.reports = names().cloned().zip(0..).collect();

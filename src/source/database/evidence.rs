@@ -116,7 +116,8 @@ pub fn blind_spots(
 ) -> BlindSpots {
     let is_member = |oid| survey.publication.as_ref().is_some_and(|it| it.members.contains_key(oid));
     let plugin_sends_truncates =
-        !matches!(source.plugin, Plugin::Decoderbufs | Plugin::MppdbParallel { workers: 2.. });
+        !matches!(source.plugin, Plugin::Decoderbufs | Plugin::MppdbParallel { workers: 2.. })
+            && !survey.publication.as_ref().is_some_and(|it| it.lacks_truncates);
     let server_sends_truncates = dialect.streams_truncates()
         && (!table.description.partitioned || dialect.streams_partition_truncates());
     BlindSpots {

@@ -21,6 +21,8 @@ mod gauges;
 mod generated;
 mod inspection;
 mod monitor;
+mod origins;
+mod overlooked;
 mod plan;
 mod preflight;
 mod publishing;

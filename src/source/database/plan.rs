@@ -40,6 +40,7 @@ pub struct ChunkPlan {
 
 /// The tables that the job names, for a command that needs no slot.
 pub async fn find_tables(connection: &mut Connection, source: &DatabaseSource) -> Result<Vec<Arc<Captured>>> {
+    connection.check_release()?;
     let listed = catalog::list_tables(connection).await?;
     let selected = capture::select(source, &listed)?;
     let tables = capture::capture(connection, &mut TypeCatalog::default(), source, selected).await?;

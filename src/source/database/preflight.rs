@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::capture::Captured;
 use super::survey::Survey;
-use super::{generated, read_only};
+use super::{generated, origins, read_only};
 use crate::coordinator::Progress;
 use crate::decode::{Charset, Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
@@ -88,6 +88,7 @@ fn inspect_with(
         findings.extend(read_only::findings(source, connection.dialect(), survey));
         findings.extend(publication(source, connection.dialect(), survey));
         findings.extend(generated::of_other_tables(source, survey));
+        findings.extend(origins::of_server(source, survey));
     }
     findings.extend(of_tables);
     findings
@@ -108,6 +109,7 @@ fn of_table(
         findings.extend(streamability(source, dialect, table, is_known));
         findings.extend(publishability(source, survey, table));
         findings.extend(generated::of_table(source, survey, table));
+        findings.extend(origins::of_table(survey, table));
     }
     findings
 }
@@ -248,7 +250,13 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
     }
     if !dialect.streams_truncates() {
         findings.push(Finding::warning(
-            "this server version does not stream TRUNCATE. A captured table that is truncated gets a new snapshot, or shows as stale until `gauss-cdc resnapshot`",
+            "this server version does not stream TRUNCATE. A captured table that is truncated is read again, behind a truncate",
+        ));
+    }
+    if !dialect.streams_past_ddl() {
+        findings.push(Finding::warning(
+            "this server version does not stream what a transaction writes after DDL, even on a temporary table. \
+             A captured table that is written in that way is read again",
         ));
     }
     if settings.slots_miss_standby {
@@ -301,10 +309,23 @@ fn publication(source: &DatabaseSource, dialect: Dialect, survey: &Survey) -> Ve
     };
     let create =
         || format!("Have an administrator run: CREATE PUBLICATION {quoted} FOR TABLE {}{options};", tables());
+    let kinds = if dialect.streams_truncates() {
+        "insert, update, delete, truncate"
+    } else {
+        "insert, update, delete"
+    };
+    let widen = format!("Run ALTER PUBLICATION {quoted} SET (publish = '{kinds}');");
     let problems = match (&survey.publication, source.publication_mode) {
-        (Some(publication), _) if !publication.all_changes => vec![format!(
-            "publication {name} leaves some kinds of change out. Run ALTER PUBLICATION {quoted} SET (publish = \
-             'insert, update, delete, truncate'); or name another with publication.name"
+        // Every publication from before openGauss 6.0 is like that.
+        (Some(publication), _)
+            if publication.all_rows && publication.lacks_truncates && dialect.is_opengauss() =>
+        {
+            return vec![Finding::warning(format!(
+                "publication {name} leaves truncates out, so a table that is truncated is read again. {widen}"
+            ))];
+        }
+        (Some(publication), _) if !publication.all_rows || publication.lacks_truncates => vec![format!(
+            "publication {name} leaves some kinds of change out. {widen} or name another with publication.name"
         )],
         (Some(_), _) => Vec::new(),
         (None, _) if survey.settings.is_standby => {
@@ -408,7 +429,7 @@ fn streamability(
     if table.description.partitioned && !dialect.streams_partition_truncates() {
         findings.push(Finding::warning(format!(
             "{} is partitioned, and the server streams nothing for TRUNCATE, DROP or EXCHANGE PARTITION. \
-             After one of those it gets a new snapshot, or shows as stale until `gauss-cdc resnapshot`",
+             After one of those it is read again, or after a DROP may show as stale until `gauss-cdc resnapshot`",
             table.name(),
         )));
     }

@@ -11,7 +11,7 @@ use crate::decode::{Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
 use crate::model::{Error, Result};
 use crate::server::catalog::{
-    self, Listed, ParallelDisplay, Settings, Stamps, Storage, TypeCatalog, Visibility,
+    self, Listed, Origins, ParallelDisplay, Settings, Stamps, Storage, TypeCatalog, Visibility,
 };
 use crate::server::{Connection, Publication, Slot, View};
 
@@ -36,6 +36,8 @@ pub struct Survey {
     /// `None` if the job needs no publication.
     pub publication_name: Option<String>,
     pub publication: Option<Publication>,
+    /// Those whose changes the plugin leaves out.
+    pub origins: Origins,
     /// If all tables are about to be published, those whose updates would then fail.
     pub without_identity: Vec<String>,
     /// `None` unless the job decodes in parallel.
@@ -48,6 +50,7 @@ impl Survey {
         types: &mut TypeCatalog,
         source: &DatabaseSource,
     ) -> Result<Self> {
+        connection.check_release()?;
         let streams = source.startup != StartupMode::SnapshotOnly;
         let mut survey = Self {
             taken: Instant::now(),
@@ -62,6 +65,7 @@ impl Survey {
             slot: if streams { Slot::find(connection, &source.slot).await? } else { None },
             publication_name: None,
             publication: None,
+            origins: Origins::default(),
             without_identity: Vec::new(),
             parallel_display: None,
         };
@@ -90,6 +94,7 @@ impl Survey {
         self.tables = capture::capture(connection, types, source, self.selected.clone()).await?;
         if streams && source.plugin == Plugin::Pgoutput {
             self.find_publication(connection, source).await?;
+            self.origins = Origins::left_out(connection).await?;
             if self.publication.is_none() && source.publication_mode == PublicationMode::AllTables {
                 self.without_identity = without_identity(connection, types, &self.listed).await?;
             }

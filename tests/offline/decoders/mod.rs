@@ -27,6 +27,7 @@ struct Recording {
 struct Decoded {
     /// Such as `Update s.t (id=1) (id=1, v=NULL)`. Absent values are left out.
     changes: Vec<String>,
+    begins: usize,
     /// Each commit, and its end.
     commits: Vec<(Commit, Lsn)>,
 }
@@ -79,7 +80,7 @@ impl Recording {
             match decoder.decode(*position, frame)? {
                 Event::Begin(announced) => {
                     assert_eq!(announced.is_some(), announces);
-                    commit = announced;
+                    (commit, decoded.begins) = (announced, decoded.begins + 1);
                 }
                 Event::Commit { end } => decoded.commits.extend(commit.take().map(|commit| (commit, end))),
                 Event::Row(row) => {
@@ -97,7 +98,7 @@ impl Recording {
                         tables.iter().map(|table| format!("Truncate {}.{}", table.schema, table.name));
                     decoded.changes.extend(truncates);
                 }
-                Event::Nothing => {}
+                Event::Ddl | Event::Nothing => {}
             }
         }
         Ok(decoded)
@@ -113,10 +114,10 @@ fn show(relation: &Relation, image: Tuple<'_>) -> String {
     format!(" ({})", values.collect::<Vec<_>>().join(", "))
 }
 
-/// The parallel trace was recorded in batches, where `P` follows each message. Alone it ends in `F`.
+/// One parallel trace was recorded in batches, where `P` follows each message. Alone it ends in `F`.
 fn unbatch(mut batch: &[u8]) -> Vec<(Lsn, Vec<u8>)> {
     let mut frames = Vec::new();
-    while let length @ 1.. = u32::from_be_bytes(*batch.first_chunk().unwrap()) as usize {
+    while let Some(length @ 1..) = batch.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) {
         frames.push((Lsn(0), [&batch[..4 + length], b"F"].concat()));
         batch = &batch[4 + length + 1..];
     }

@@ -1,6 +1,6 @@
 //! Turns decoded changes, surveys and the reads' news into the coordinator's events, and carries out what it decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use tokio::task::{JoinError, JoinSet};
@@ -9,12 +9,12 @@ use super::mapping::Route;
 use super::proof::Proof;
 use super::router::Router;
 use super::transaction::TransactionBuilder;
-use crate::coordinator::{Decision, Event, Harm, LastCommit, Owner};
+use crate::coordinator::{Decision, Event, Harm, LastCommit, Owner, Progress};
 use crate::decode::{Commit, Relation, RowChange};
 use crate::job::TruncateMode;
-use crate::model::{Batch, Error, Lsn, Result, TableName};
-use crate::server::Connection;
+use crate::model::{Batch, ChangeKind, Error, Lsn, Result, TableName};
 use crate::server::catalog::{self, Listed, Stamps};
+use crate::server::{Connection, CutShort};
 use crate::source::database::capture::Captured;
 use crate::source::database::driver::Driver;
 use crate::source::database::monitor::{Monitor, News};
@@ -26,6 +26,7 @@ use crate::source::database::{continuity, slot};
 pub struct Dispatcher<'a, 'b> {
     pub driver: &'b mut Driver<'a>,
     pub monitor: Monitor,
+    /// What must be done before the stream carries every table.
     pub publishing: JoinSet<Result<()>>,
     pub rereads: Rereads,
     pub transaction: TransactionBuilder,
@@ -36,6 +37,10 @@ pub struct Dispatcher<'a, 'b> {
     pub confirmable: Option<Lsn>,
     /// A batch was taken and did not reach the coordinator, so `position` must not either.
     pub is_torn: bool,
+    /// Whether the open transaction has sent a DDL statement.
+    pub has_ddl: bool,
+    /// Of the transactions that have yet to commit.
+    cut_short: VecDeque<CutShort>,
     survey: Arc<Survey>,
     owner: Owner,
     router: Router<'a>,
@@ -63,6 +68,8 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             gaps: BTreeMap::new(),
             confirmable: None,
             is_torn: false,
+            has_ddl: false,
+            cut_short: VecDeque::new(),
             driver,
             survey,
             owner,
@@ -116,18 +123,17 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         self.carry_out(decisions)
     }
 
-    /// Has the publication brought in line with the survey, unless that is under way.
+    /// Has the publication and the decoder brought in line with the survey, unless that is under way.
     pub fn publish(&mut self) {
-        let plan = Publishing::plan(self.driver.source, &self.survey, self.driver.coordinator.progress());
+        let Driver { source, control, connection, coordinator, blindness, .. } = &mut *self.driver;
+        let plan = Publishing::plan(source, &self.survey, coordinator.progress());
         if let Some(plan) = plan.filter(|_| self.publishing.is_empty()) {
-            let endpoint = self.driver.connection.endpoint().clone();
-            self.publishing.spawn(
-                self.driver
-                    .control
-                    .activity
-                    .clone()
-                    .within(async move { plan.run(&mut Connection::open(&endpoint).await?).await.map(drop) }),
-            );
+            let endpoint = connection.endpoint().clone();
+            let work = async move { plan.run(&mut Connection::open(&endpoint).await?).await.map(drop) };
+            self.publishing.spawn(control.activity.clone().within(work));
+        }
+        if let Some(work) = blindness.mend(connection.endpoint(), &source.slot) {
+            self.publishing.spawn(control.activity.clone().within(work));
         }
     }
 
@@ -165,8 +171,40 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         self.transaction.begin(commit)
     }
 
+    /// Takes in a notice of the server's.
+    pub fn note(&mut self, notice: &str) {
+        tracing::debug!("the server notes: {notice}");
+        self.cut_short.extend(CutShort::parse(notice));
+    }
+
+    /// Has the tables read again whose changes the server left out of the open transaction.
+    async fn mend_cut_short(&mut self, missing: CutShort) -> Result<()> {
+        // The tables are looked up by their files, which the catalog must show.
+        catalog::wait_until_visible(&mut self.driver.connection, self.transaction.origin().xid).await?;
+        let (changed, cause) = match missing.tables(&mut self.driver.connection).await {
+            Ok(changed) => (Some(changed), "was changed".to_owned()),
+            Err(error) if error.is_retryable() => return Err(error),
+            Err(error) => (None, format!("may have been changed ({error})")),
+        };
+        let harm =
+            Harm::Gap(format!("{cause} after DDL in one transaction, which this decoder does not stream"));
+        let followed = self.driver.coordinator.progress().iter().flat_map(Progress::tables);
+        for (name, _) in
+            followed.filter(|(_, table)| changed.as_ref().is_none_or(|it| it.contains(&table.oid)))
+        {
+            if self.wants(&name) {
+                self.gaps.insert(name, harm.clone());
+            }
+        }
+        Ok(())
+    }
+
     #[inline]
     pub async fn commit(&mut self, end: Lsn) -> Result<()> {
+        while let Some(missing) = self.cut_short.pop_front_if(|it| it.is_before(end)) {
+            Box::pin(self.mend_cut_short(missing)).await?;
+        }
+        self.has_ddl = false;
         let had_changes = self.transaction.commit()?;
         if !self.gaps.is_empty() {
             Box::pin(self.report_gaps()).await?;
@@ -204,6 +242,11 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
                 route.table.name().clone(),
                 Harm::Gap("did not log old rows whole for a while".into()),
             );
+            return Ok(());
+        }
+        if self.has_ddl && change.kind == ChangeKind::Update {
+            let cause = "was updated or rewritten after DDL, and a publication of DDL does not tell which";
+            self.gaps.insert(route.table.name().clone(), Harm::Gap(cause.into()));
             return Ok(());
         }
         if is_in_doubt && is_new(route) {

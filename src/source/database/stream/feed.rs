@@ -67,6 +67,12 @@ impl Feed {
         if self.commit.is_some() { Ok(()) } else { self.stream.fill().await }
     }
 
+    /// What the server has noted so far. Cheap if that is nothing.
+    #[inline]
+    pub fn take_notices(&mut self) -> Vec<String> {
+        self.stream.take_notices()
+    }
+
     pub fn confirm(&self, position: Lsn) {
         self.stream.confirm(position);
     }

@@ -237,12 +237,14 @@ impl<'a, 'b> Follower<'a, 'b> {
                 Item::Event(decode::Event::Commit { end }) => {
                     let horizon = to.driver.coordinator.horizon();
                     let reaches_horizon = to.position < horizon && end >= horizon;
+                    self.feed.take_notices().into_iter().for_each(|notice| to.note(&notice));
                     to.commit(end).await?;
                     if wants_pause || reaches_horizon {
                         return Ok(false);
                     }
                 }
                 Item::Event(decode::Event::Truncate(relations)) => to.truncate(&relations).await?,
+                Item::Event(decode::Event::Ddl) => to.has_ddl = true,
                 Item::Keepalive(end) if trusts_keepalives && !to.transaction.is_open() => {
                     to.reach(end).await?
                 }
