@@ -1,5 +1,16 @@
 //! The traffic in `tests/fixtures/opengauss`.
 
+/// The folders with the traffic of each release.
+pub const RELEASES: [&str; 3] = ["5.0.3", "6.0.2", "7.0.0-RC1"];
+
+/// The scenario's values from 6.0.2, as this release prints them: from 7.0 on, a float has only the digits that it needs.
+pub fn as_printed_by(release: &str, text: String) -> String {
+    match release < "7" {
+        true => text,
+        false => text.replace(".100000001", ".1").replace(".300000000000000044", ".30000000000000004"),
+    }
+}
+
 /// One protocol message, without its length.
 pub struct Message {
     pub is_from_client: bool,

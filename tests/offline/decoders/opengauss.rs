@@ -1,8 +1,9 @@
-//! `tests/fixtures/opengauss/scenario-changes.sql`, as openGauss 6.0.2 sent it.
+//! `tests/fixtures/opengauss/scenario-changes.sql`, as openGauss sent it: 6.0.2, where no release is named.
 
 use gauss_cdc::internals::{Charset, Plugin};
 
 use super::{PARALLEL, Recording};
+use crate::recorded::{RELEASES, as_printed_by};
 
 /// The two rows of `shop.kinds`, by column.
 const KINDS: [(&str, Option<&str>, Option<&str>); 28] = [
@@ -62,6 +63,10 @@ fn scenario() -> Vec<String> {
     changes.map(str::to_owned).into()
 }
 
+fn scenario_of(release: &str) -> Vec<String> {
+    scenario().into_iter().map(|change| as_printed_by(release, change)).collect()
+}
+
 pub fn pgoutput() -> Recording {
     Recording::of_opengauss(Plugin::Pgoutput, "stream-pgoutput-csn")
 }
@@ -85,6 +90,34 @@ fn pgoutput_and_serial_mppdb_decoding_give_the_scenario() {
 #[test]
 fn parallel_decoding_lacks_only_the_row_after_ddl_and_the_truncate() {
     assert_eq!(parallel().decode().unwrap().changes, scenario()[..11]);
+}
+
+#[test]
+fn every_release_gives_the_scenario_but_for_a_truncate_and_a_row_after_ddl_before_6_0() {
+    for release in RELEASES {
+        let changes = |plugin, name| {
+            Recording::of_opengauss(plugin, &format!("{release}/stream-{name}")).decode().unwrap().changes
+        };
+        let expected = &scenario_of(release)[..if release < "6" { 11 } else { 13 }];
+        assert_eq!(changes(Plugin::Pgoutput, "pgoutput"), expected, "{release}");
+        assert_eq!(changes(Plugin::Mppdb, "mppdb"), expected, "{release}");
+        assert_eq!(changes(PARALLEL, "parallel"), expected[..11], "{release}");
+    }
+}
+
+#[test]
+fn a_publication_of_ddl_adds_no_transaction_but_the_rows_of_a_rewrite() {
+    for release in &RELEASES[1..] {
+        let recording = Recording::of_opengauss(Plugin::Pgoutput, &format!("{release}/stream-ddl"));
+        let count = |tag| recording.frames.iter().filter(|(_, frame)| frame[0] == tag).count();
+        let decoded = recording.decode().unwrap();
+        assert_eq!(decoded.begins, count(b'B') - count(b'L'), "{release}");
+        assert_eq!(
+            (&decoded.changes[..13], decoded.changes.len()),
+            (&scenario_of(release)[..], 16),
+            "{release}"
+        );
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use gauss_cdc::Result;
 use gauss_cdc::internals::{Connection, Frame, Lsn, Replication, ReplicationStream, SlotKind};
 
 use super::*;
-use crate::recorded::copy_data;
+use crate::recorded::{RELEASES, as_printed_by, copy_data};
 
 /// Where the recorded stream ends.
 const END: Lsn = Lsn(0x459_5260);
@@ -66,6 +66,23 @@ async fn a_snapshot_gives_its_csn_and_every_row() {
     let (snapshot, heard) = stage.play(client).await;
     assert_eq!(snapshot.unwrap(), ("12F33".to_owned(), copy_data("snapshot")));
     assert_eq!(heard[0][3..], requests("snapshot"));
+}
+
+#[tokio::test]
+async fn every_release_takes_the_login_and_gives_the_same_snapshot() {
+    for release in RELEASES {
+        let (login, snapshot) = (format!("{release}/login"), format!("{release}/snapshot"));
+        let stage = Stage::new([[sql_opening(&login), script(&snapshot)].concat()]).await;
+        let client = async { read_snapshot(&mut Connection::open(&stage.endpoint("u_sha")).await?).await };
+        let (snapshot, heard) = stage.play(client).await;
+        assert_eq!(heard[0][1], requests(&login)[1], "{release}");
+        let text = |rows: Vec<Vec<u8>>| String::from_utf8(rows.concat()).unwrap();
+        assert_eq!(
+            text(snapshot.unwrap().1),
+            as_printed_by(release, text(copy_data("snapshot"))),
+            "{release}"
+        );
+    }
 }
 
 #[tokio::test]
