@@ -11,12 +11,12 @@ services:
       THREAD_POOL: ${OPENGAUSS_THREAD_POOL:-off}
     volumes:
       - ./opengauss-init.sh:/docker-entrypoint-initdb.d/tests.sh:ro
+      - ./opengauss-health.sh:/health.sh:ro
     ports:
       # The SQL port, and the HA port after it.
       - 127.0.0.1:25432-25433:5432-5433
     healthcheck:
-      # The server that runs the set-up script is not yet process 1.
-      test: [CMD, bash, -c, "[[ $$(</proc/1/comm) != entrypoint* ]] && exec 3<>/dev/tcp/127.0.0.1/5432"]
+      test: [CMD, bash, /health.sh]
       interval: 2s
       retries: 150
 
