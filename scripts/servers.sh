@@ -30,8 +30,8 @@ start_postgres() {
 
 sql() { "$GAUSS_CDC_TEST_PG_BIN/psql" -X -q -v ON_ERROR_STOP=1 "$@"; }
 
-# start_containers [kafka]: where a Docker engine runs, starts the compose file's servers for the
-# tests, except those that the environment names already.
+# Where a Docker engine runs, starts the compose file's servers for the tests, except those that the
+# environment names already.
 start_containers() {
     { docker info && docker compose version; } >/dev/null 2>&1 || return 0
     local compose=(docker compose -f "$PWD/docker/compose.yaml") login=tester:Tester%402468@127.0.0.1 services=()
@@ -43,10 +43,6 @@ start_containers() {
     if [[ -z ${GAUSS_CDC_TEST_POSTGRES_URL:-} ]]; then
         services+=(postgres)
         export GAUSS_CDC_TEST_POSTGRES_URL=postgres://$login:25431/postgres
-    fi
-    if [[ ${1:-} == kafka && -z ${GAUSS_CDC_TEST_KAFKA:-} ]]; then
-        services+=(kafka)
-        export GAUSS_CDC_TEST_KAFKA=127.0.0.1:29092
     fi
     ((${#services[@]})) || return 0
     say "Starting ${services[*]} in Docker"

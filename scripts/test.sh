@@ -11,7 +11,7 @@ test_some() {
 test_all() {
     need_build_tools
     need_postgres
-    start_containers kafka
+    start_containers
     install_peers
     say "Every test, on PostgreSQL $(postgres_version)"
     GAUSS_CDC_TEST_ALL=1 cargo test --locked --no-fail-fast

@@ -7,6 +7,7 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::{oneshot, watch};
 
+use super::Acl;
 use crate::job::KafkaClient;
 use crate::model::{Error, ErrorKind, Result};
 
@@ -69,7 +70,7 @@ impl ErrorContext {
     }
 
     /// The error for a failed attempt to `action`, with what the client knows of the cause.
-    pub fn explain(&self, action: &str, error: &KafkaError) -> Error {
+    pub fn explain(&self, action: &str, needs: &[Acl<'_>], error: &KafkaError) -> Error {
         let failed = |kind, why: &dyn std::fmt::Display| {
             Error::new(kind, format!("cannot {action} on Kafka at {}: {why}", self.servers))
         };
@@ -86,6 +87,9 @@ impl ErrorContext {
             _ if code == Code::Fail => error,
             _ => &code,
         };
+        if let Some(acl) = needs.iter().find(|acl| acl.explains(code)) {
+            return failed(ErrorKind::InvalidJob, &code).advise(acl.advice());
+        }
         match (classify(code), &*self.last.borrow()) {
             (Some((kind, fix)), _) => failed(kind, why).advise(fix),
             (None, Some(ClientError { reason, refused: true })) => failed(ErrorKind::InvalidJob, reason)
@@ -142,15 +146,22 @@ impl ClientContext for ErrorContext {
         let refused = match error.rdkafka_error_code() {
             // Each broker's own error has been reported, and says more.
             Some(Code::AllBrokersDown) => return,
+            Some(Code::PartitionEOF) => return,
             // A connection that breaks during the login is reported under this code too.
             Some(Code::Authentication) => !reason.contains("Local: "),
-            Some(Code::SSL) => reason.contains("certificate"),
+            Some(Code::SSL) if reason.contains("certificate") => true,
+            // TLS 1.3 turns a client's certificate down after the handshake, as a failure to receive.
+            Some(Code::SSL | Code::BrokerTransportFailure) => reason
+                .split_once(" alert ")
+                .is_some_and(|(_, why)| why.contains("certificate") || why.contains("unknown ca")),
             _ => false,
         };
-        if !refused {
+        let last = self.last.send_replace(Some(ClientError { reason: reason.to_owned(), refused }));
+        // A client tries again many times a second, and each report ends with how long the try took.
+        let cause = |reason: &str| reason.split(" (after ").next().map(str::to_owned);
+        if !refused && last.is_none_or(|last| cause(&last.reason) != cause(reason)) {
             tracing::warn!("Kafka: {reason}");
         }
-        self.last.send_replace(Some(ClientError { reason: reason.to_owned(), refused }));
     }
 }
 

@@ -11,7 +11,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{Producer, ThreadedProducer};
 use tokio::sync::OnceCell;
 
-use super::{ErrorContext, configure, detached};
+use super::{Acl, ErrorContext, configure, detached};
 use crate::job::KafkaClient;
 use crate::model::Result;
 
@@ -26,15 +26,13 @@ pub struct Cluster {
 
 /// Stands for a number of partitions or replicas that the broker chooses.
 const BROKER_DEFAULT: i32 = -1;
-/// A broker that cannot describe topics never answers, and the answer is only advice.
-const SETTING_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Cluster {
     pub fn new(options: &KafkaClient) -> Result<Self> {
         let errors = ErrorContext::new(options);
         let client = configure(options, &[])
             .create_with_context(errors.clone())
-            .map_err(|error| errors.explain("start a client", &error))?;
+            .map_err(|error| errors.explain("start a client", &[], &error))?;
         Ok(Self {
             options: options.clone(),
             client: Arc::new(client),
@@ -49,7 +47,7 @@ impl Cluster {
 
     /// Every topic that the user may see, with its number of partitions.
     pub async fn topics(&self) -> Result<BTreeMap<String, usize>> {
-        self.ask("list the topics", |client, timeout| {
+        self.ask("list the topics", &[], |client, timeout| {
             let metadata = client.fetch_metadata(None, timeout)?;
             let counted =
                 metadata.topics().iter().map(|topic| (topic.name().to_owned(), topic.partitions().len()));
@@ -60,24 +58,30 @@ impl Cluster {
 
     /// Empty if the brokers tell none.
     pub async fn id(&self) -> Result<String> {
-        self.ask("tell its id", |client, timeout| Ok(client.fetch_cluster_id(timeout).unwrap_or_default()))
-            .await
+        self.ask("tell its id", &[], |client, timeout| {
+            Ok(client.fetch_cluster_id(timeout).unwrap_or_default())
+        })
+        .await
     }
 
-    /// The number of partitions of a topic, if it exists.
-    pub async fn partition_count(&self, topic: &str) -> Result<Option<usize>> {
+    /// The number of partitions of a topic, if it exists. `operations` are those that the job needs on it.
+    pub async fn partition_count(&self, topic: &str, operations: &'static str) -> Result<Option<usize>> {
         let name = topic.to_owned();
-        self.ask(&format!("look up topic {topic}"), move |client, timeout| {
-            let metadata = client.fetch_metadata(Some(&name), timeout)?;
-            let Some(topic) = metadata.topics().first() else { return Ok(None) };
-            match topic.error().map(Code::from) {
-                None => Ok(Some(topic.partitions().len()).filter(|&count| count > 0)),
-                Some(Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::LeaderNotAvailable) => {
-                    Ok(None)
+        self.ask(
+            &format!("look up topic {topic}"),
+            &[Acl::Topic(operations, topic)],
+            move |client, timeout| {
+                let metadata = client.fetch_metadata(Some(&name), timeout)?;
+                let Some(topic) = metadata.topics().first() else { return Ok(None) };
+                match topic.error().map(Code::from) {
+                    None => Ok(Some(topic.partitions().len()).filter(|&count| count > 0)),
+                    Some(Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::LeaderNotAvailable) => {
+                        Ok(None)
+                    }
+                    Some(code) => Err(KafkaError::MetadataFetch(code)),
                 }
-                Some(code) => Err(KafkaError::MetadataFetch(code)),
-            }
-        })
+            },
+        )
         .await
     }
 
@@ -88,7 +92,8 @@ impl Cluster {
         partitions: Option<i32>,
         settings: &[(&str, &str)],
     ) -> Result<usize> {
-        let failed = |error| self.client.context().explain(&format!("create topic {topic}"), &error);
+        let (action, needs) = (format!("create topic {topic}"), [Acl::Topic("Create", topic)]);
+        let failed = |error| self.client.context().explain(&action, &needs, &error);
         let new = NewTopic {
             name: topic,
             num_partitions: partitions.unwrap_or(BROKER_DEFAULT),
@@ -104,7 +109,7 @@ impl Cluster {
         // The broker that is asked may not have heard of it yet.
         let started = Instant::now();
         while started.elapsed() < self.options.timeout {
-            if let Some(count) = self.partition_count(topic).await? {
+            if let Some(count) = self.partition_count(topic, "Describe").await? {
                 return Ok(count);
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -115,7 +120,12 @@ impl Cluster {
     /// A setting of a topic, if the broker is willing to tell.
     pub async fn topic_setting(&self, topic: &str, name: &str) -> Option<String> {
         let (admin, limits) = self.admin().await.ok()?;
-        let limits = limits.request_timeout(Some(SETTING_TIMEOUT));
+        // Any broker knows. Left alone, librdkafka waits for a controller, which a cluster may not show.
+        let asked = topic.to_owned();
+        let any = self.ask("list the brokers", &[], move |client, timeout| {
+            Ok(client.fetch_metadata(Some(&asked), timeout)?.brokers().first().map(|broker| broker.id()))
+        });
+        let limits = limits.broker_id(any.await.ok()?);
         let described = admin.describe_configs([&ResourceSpecifier::Topic(topic)], &limits).await.ok()?;
         described.first()?.as_ref().ok()?.get(name)?.value.clone()
     }
@@ -130,6 +140,7 @@ impl Cluster {
     async fn ask<T: Send + 'static>(
         &self,
         action: &str,
+        needs: &[Acl<'_>],
         call: impl FnOnce(&Client<ErrorContext>, Duration) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
         let (producer, timeout, errors) =
@@ -142,7 +153,13 @@ impl Cluster {
             answer = detached(move || call(producer.client(), timeout)) => answer?,
             () = errors.refusal() => Err(KafkaError::Global(Code::Authentication)),
         };
-        self.has_answered.fetch_or(answer.is_ok(), Ordering::Relaxed);
-        answer.map_err(|error| errors.explain(action, &error))
+        let has_answered = self.has_answered.fetch_or(answer.is_ok(), Ordering::Relaxed);
+        answer.map_err(|error| match errors.explain(action, needs, &error) {
+            // A listener of another protocol hangs up without a word.
+            error if error.is_retryable() && !has_answered => error.advise(
+                "If the brokers are up, check `bootstrap.servers`, and `security.protocol` in `kafka.config`",
+            ),
+            error => error,
+        })
     }
 }

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use super::producer::{Producer, Record};
 use crate::fail_point;
 use crate::job::KafkaTransactions;
-use crate::kafka::{Cluster, Consumer, Partition};
+use crate::kafka::{Acl, Cluster, Consumer, Partition};
 use crate::model::{Checkpoint, Error, Result};
 use crate::sink::SinkContext;
 
@@ -33,6 +33,8 @@ struct Stored {
 }
 
 const VERSION: u32 = 1;
+/// What the job needs on the topic.
+const OPERATIONS: &str = "Read and Write";
 /// Only closed segments are compacted, so they are kept small.
 const TOPIC_SETTINGS: &[(&str, &str)] = &[("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
 /// How many offsets from the end are searched first. Each further step goes 16 times as far.
@@ -59,10 +61,18 @@ impl Checkpoints {
         Ok(())
     }
 
+    /// Fails if the topic is there and cannot be used. Changes nothing.
+    pub async fn check(&self, cluster: &Cluster) -> Result<()> {
+        if self.inspect(cluster).await? {
+            self.reader(cluster, Arc::default()).await?;
+        }
+        Ok(())
+    }
+
     /// Whether the topic exists. Fails if it would let a checkpoint expire.
-    pub async fn inspect(&self, cluster: &Cluster) -> Result<bool> {
+    async fn inspect(&self, cluster: &Cluster) -> Result<bool> {
         let topic = &self.partition.topic;
-        if cluster.partition_count(topic).await?.is_none() {
+        if cluster.partition_count(topic, OPERATIONS).await?.is_none() {
             return Ok(false);
         }
         match cluster.topic_setting(topic, "cleanup.policy").await {
@@ -73,7 +83,9 @@ impl Checkpoints {
             Some(_) => Ok(true),
             None => {
                 tracing::warn!(
-                    "Kafka does not show the cleanup.policy of topic {topic}. Make sure that it is compact"
+                    "Kafka does not show the cleanup.policy of topic {topic}. Make sure that it is compact. \
+                     {} to have that checked",
+                    Acl::Topic("DescribeConfigs", topic).advice()
                 );
                 Ok(true)
             }
@@ -83,8 +95,7 @@ impl Checkpoints {
     /// The last checkpoint that was committed. The producer must have been started.
     pub async fn load(&mut self, cluster: &Cluster) -> Result<Option<Checkpoint>> {
         let arrival = Arc::new(Notify::new());
-        let mut consumer =
-            Consumer::of_checkpoints(cluster.options(), &self.transactional_id, Arc::clone(&arrival))?;
+        let mut consumer = self.reader(cluster, Arc::clone(&arrival)).await?;
         let marks = consumer.watermarks(vec![self.partition.clone()]).await?.pop().unwrap_or_default();
         let (mut end, mut step) = (marks.end, FIRST_STEP);
         while end > marks.start {
@@ -115,10 +126,17 @@ impl Checkpoints {
 
     /// Also aborts whatever transaction the job left open.
     pub async fn forget(&self, cluster: &Cluster) -> Result<()> {
-        if cluster.partition_count(&self.partition.topic).await?.is_none() {
+        if cluster.partition_count(&self.partition.topic, OPERATIONS).await?.is_none() {
             return Ok(());
         }
         self.store(&mut Producer::start(cluster.options(), Some(&self.transactional_id)).await?, None).await
+    }
+
+    /// A first run has nothing to read, but should not leave a missing ACL for a restart to find.
+    async fn reader(&self, cluster: &Cluster, arrival: Arc<Notify>) -> Result<Consumer> {
+        let consumer = Consumer::of_checkpoints(cluster.options(), &self.transactional_id, arrival)?;
+        consumer.check_access(&self.partition.topic).await?;
+        Ok(consumer)
     }
 
     async fn store(&self, producer: &mut Producer, value: Option<&[u8]>) -> Result<()> {
@@ -131,6 +149,8 @@ impl Checkpoints {
             broadcast: None,
         };
         producer.send(&record).await?;
+        producer.flush().await?;
+        fail_point::pass("kafka-checkpoint-sent");
         producer.commit().await
     }
 
@@ -142,7 +162,7 @@ impl Checkpoints {
         offsets: Range<i64>,
         timeout: Duration,
     ) -> Result<Option<Vec<u8>>> {
-        consumer.add(vec![(self.partition.clone(), offsets.start)]).await?;
+        consumer.add(&[(self.partition.clone(), offsets.start)])?;
         let (mut last, mut reached, mut moved_at) = (None, offsets.start, Instant::now());
         loop {
             while let Some(message) = consumer.poll()? {

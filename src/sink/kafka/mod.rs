@@ -125,7 +125,7 @@ impl Sink for Kafka {
         Producer::new(&self.options.client, checkpoints.as_ref().map(Checkpoints::transactional_id))?;
         let mut problems = Vec::new();
         if let Some(checkpoints) = checkpoints {
-            problems.extend(checkpoints.inspect(&cluster).await.err());
+            problems.extend(checkpoints.check(&cluster).await.err());
         }
         let mut topics = Topics::new(cluster, &self.options.partitioning);
         for table in context.tables() {

@@ -1,5 +1,6 @@
 //! An idempotent producer with a bounded queue, which remembers what it failed to deliver.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use rdkafka::{ClientContext, Message};
 use tokio::time::sleep;
 
 use crate::job::KafkaClient;
-use crate::kafka::{Broadcast, ErrorContext, configure, detached};
+use crate::kafka::{Acl, Broadcast, ErrorContext, configure, detached};
 use crate::model::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -29,6 +30,7 @@ pub struct Record<'a> {
 pub struct Producer {
     client: Arc<ThreadedProducer<Reports>>,
     timeout: Duration,
+    transactional_id: Option<String>,
     transaction: Transaction,
 }
 
@@ -81,16 +83,21 @@ impl Producer {
         }
         let errors = ErrorContext::new(options);
         let client = configure(options, &defaults)
-            .create_with_context(Reports { errors: errors.clone(), failure: Mutex::default() })
-            .map_err(|error| errors.explain("start a producer", &error))?;
-        Ok(Self { client: Arc::new(client), timeout: options.timeout, transaction: Transaction::Never })
+            .create_with_context(Reports { errors: errors.clone(), failures: Mutex::default() })
+            .map_err(|error| errors.explain("start a producer", &[], &error))?;
+        Ok(Self {
+            client: Arc::new(client),
+            timeout: options.timeout,
+            transactional_id: transactional_id.map(str::to_owned),
+            transaction: Transaction::Never,
+        })
     }
 
     /// Queues a record, in a transaction if this producer has them. Waits while the queue is full.
     pub async fn send(&mut self, record: &Record<'_>) -> Result<()> {
         if self.transaction == Transaction::Closed {
             if let Err(error) = self.client.begin_transaction() {
-                return Err(self.diagnose("begin a transaction", error).await);
+                return Err(self.diagnose("begin a transaction", None, error).await);
             }
             self.transaction = Transaction::Open;
         }
@@ -108,7 +115,7 @@ impl Producer {
                          `kafka.config` and the topic's max.message.bytes",
                     ));
                 }
-                _ => return Err(self.diagnose(&format!("write to topic {}", record.topic), error).await),
+                _ => return Err(self.diagnose("write", Some(record.topic), error).await),
             }
         }
         Ok(())
@@ -116,9 +123,9 @@ impl Producer {
 
     /// Fails if a record that was queued could not be delivered.
     pub async fn check(&self) -> Result<()> {
-        let error = self.client.context().with_failure(|failure| failure.as_ref().map(|it| it.error.clone()));
+        let error = self.client.context().with_failures(|all| Some(all.cause.as_ref()?.error.clone()));
         match error {
-            Some(error) => Err(self.diagnose("write", error).await),
+            Some(error) => Err(self.diagnose("write", None, error).await),
             None => Ok(()),
         }
     }
@@ -137,9 +144,8 @@ impl Producer {
         self.transaction == Transaction::Open
     }
 
-    /// After an error the transaction may or may not have been committed.
+    /// Follows a flush. After an error the transaction may or may not have been committed.
     pub async fn commit(&mut self) -> Result<()> {
-        self.flush().await?;
         self.call("commit a transaction", |client, timeout| client.commit_transaction(timeout)).await?;
         self.transaction = Transaction::Closed;
         Ok(())
@@ -168,30 +174,43 @@ impl Producer {
         let (client, timeout) = (Arc::clone(&self.client), self.timeout);
         match detached(move || call(&client, timeout)).await? {
             Ok(()) => Ok(()),
-            Err(error) => Err(self.diagnose(action, error).await),
+            Err(error) => Err(self.diagnose(action, None, error).await),
         }
     }
 
     /// The first cause of an error. A call that fails often says only that the producer is unwell.
-    async fn diagnose(&self, action: &str, error: KafkaError) -> Error {
+    async fn diagnose(&self, action: &str, topic: Option<&str>, error: KafkaError) -> Error {
         let started = Instant::now();
         while self.client.in_flight_count() > 0 && started.elapsed() < GRACE {
             sleep(PAUSE).await;
         }
         let reports = self.client.context();
-        if let Some((code, _)) = self.client.client().fatal_error() {
-            return reports.errors.explain(action, &KafkaError::Global(code));
-        }
-        reports.with_failure(|failure| match failure {
-            Some(failure) if is_too_large(&failure.error) => failure.too_large(
-                "the broker's limit, alone or with its batch. Raise the topic's max.message.bytes, \
-                 or keep `batch.size` in `kafka.config` below it",
-            ),
-            Some(failure) => {
-                reports.errors.explain(&format!("write to topic {}", failure.topic), &failure.error)
+        let fatal = self.client.client().fatal_error().map(|(code, _)| KafkaError::Global(code));
+        let doom = self.doom();
+        reports.with_failures(|Failures { cause, topics }| {
+            if let Some(failure) = cause.as_ref().filter(|it| fatal.is_none() && is_too_large(&it.error)) {
+                return failure.too_large(
+                    "the broker's limit, alone or with its batch. Raise the topic's max.message.bytes, \
+                     or keep `batch.size` in `kafka.config` below it",
+                );
             }
-            None => reports.errors.explain(action, &error),
+            let error = fatal.or(doom).or_else(|| Some(cause.as_ref()?.error.clone())).unwrap_or(error);
+            topics.extend(topic.map(str::to_owned));
+            let topics = Vec::from_iter(topics.iter().map(String::as_str)).join(", ");
+            let mut needs = Vec::from_iter(self.transactional_id.as_deref().map(Acl::TransactionalId));
+            if topics.is_empty() {
+                return reports.errors.explain(action, &needs, &error);
+            }
+            needs.push(Acl::Topic("Write", &topics));
+            reports.errors.explain(&format!("write to topic {topics}"), &needs, &error)
         })
+    }
+
+    /// Why the open transaction can only be aborted, if it is so. Its records say only that they were purged.
+    fn doom(&self) -> Option<KafkaError> {
+        // Within a transaction this call changes nothing, and always fails.
+        let error = self.is_in_transaction().then(|| self.client.begin_transaction())?.err()?;
+        matches!(&error, KafkaError::Transaction(why) if why.txn_requires_abort()).then_some(error)
     }
 }
 
@@ -209,7 +228,15 @@ impl Drop for Producer {
 
 struct Reports {
     errors: ErrorContext,
-    failure: Mutex<Option<Failure>>,
+    failures: Mutex<Failures>,
+}
+
+#[derive(Default)]
+struct Failures {
+    /// The one that tells most.
+    cause: Option<Failure>,
+    /// Those of every record that was not delivered. One topic's refusal purges the records of the others.
+    topics: BTreeSet<String>,
 }
 
 /// A record that was turned down.
@@ -250,8 +277,8 @@ fn is_too_large(error: &KafkaError) -> bool {
 }
 
 impl Reports {
-    fn with_failure<T>(&self, look: impl FnOnce(&mut Option<Failure>) -> T) -> T {
-        look(&mut self.failure.lock().unwrap_or_else(PoisonError::into_inner))
+    fn with_failures<T>(&self, look: impl FnOnce(&mut Failures) -> T) -> T {
+        look(&mut self.failures.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -278,9 +305,10 @@ impl ProducerContext for Reports {
         );
         // A broker turns down a whole batch; its largest record is the one to name.
         let rank = |failure: &Failure| is_too_large(&failure.error).then_some(failure.size);
-        self.with_failure(|kept| {
-            if kept.as_ref().is_none_or(|kept| rank(&new) > rank(kept)) {
-                *kept = Some(new);
+        self.with_failures(|Failures { cause, topics }| {
+            topics.insert(new.topic.clone());
+            if cause.as_ref().is_none_or(|kept| rank(&new) > rank(kept)) {
+                *cause = Some(new);
             }
         });
     }

@@ -257,6 +257,17 @@ async fn no_checkpoint_is_stored_for_changes_that_were_refused() {
 }
 
 #[tokio::test]
+async fn a_transaction_that_is_denied_a_topic_names_each_that_it_may_be() {
+    let mock = Mock::with(&[("a", 1), ("b", 1), (CHECKPOINT_TOPIC, 1)]);
+    let tables = ["a", "b"].map(|name| sample::table(name, &[("id", "int8")]));
+    let mut sink = opened(&mock, r#"topic = "${table_name}", semantics = EXACTLY_ONCE"#).await;
+    mock.cluster
+        .request_errors(Api::AddPartitionsToTxn, &[Refusal::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED]);
+    let outcome = deliver(&mut sink, sample::ids(tables.iter().zip(0..)), "1").await;
+    assert_fails(outcome, ErrorKind::InvalidJob, &["Write on Topic a, b"]);
+}
+
+#[tokio::test]
 async fn a_commit_outlasts_a_busy_coordinator_and_a_fenced_producer_stops() {
     let mock = Mock::with(&[("out", 1), (CHECKPOINT_TOPIC, 1)]);
     let mut sink = opened(&mock, EXACTLY_ONCE).await;

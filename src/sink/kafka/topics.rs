@@ -40,7 +40,7 @@ impl Topics {
         topic_name(topic).map_err(|rule| {
             Error::invalid_job(format!("the Kafka topic {topic:?} {rule}. Change `topic`"))
         })?;
-        self.cluster.partition_count(topic).await?.map(|count| self.adopt(topic, count)).transpose()
+        self.cluster.partition_count(topic, "Write").await?.map(|count| self.adopt(topic, count)).transpose()
     }
 
     fn adopt(&mut self, topic: &str, count: usize) -> Result<usize> {

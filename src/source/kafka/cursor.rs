@@ -83,6 +83,9 @@ impl Cursor {
             self.merge.progress.started = true;
             return Ok(());
         }
+        if self.goals.is_empty() {
+            self.consumer.check_access(&new[0].topic).await?;
+        }
         let watermarks = self.consumer.watermarks(new.clone()).await?;
         let starts = if self.progress().started {
             let resume = |(partition, marks)| start::resume(partition, self.next(partition), marks);
@@ -92,7 +95,7 @@ impl Cursor {
             start::first_offsets(source, &self.consumer, &new, &readable).await?
         };
         let starts: Vec<_> = new.iter().cloned().zip(starts).collect();
-        self.consumer.add(starts.clone()).await?;
+        self.consumer.add(&starts)?;
         self.merge.progress.started = true;
         for (partition, offset) in starts {
             let next = &mut self.merge.progress.topics.entry(partition.topic).or_default().next;
@@ -140,7 +143,7 @@ impl Cursor {
             unreadable => {
                 self.stranded = unreadable.is_some();
                 self.deliver(outlet, progress, &control.activity).await?;
-                self.pause_held().await?;
+                self.pause_held()?;
                 Ok(Step { busy: size > 0, unreadable })
             }
         }
@@ -189,13 +192,13 @@ impl Cursor {
             .try_for_each(|(partition, offset)| self.merge.skip_to(partition, *offset))
     }
 
-    async fn pause_held(&mut self) -> Result<()> {
+    fn pause_held(&mut self) -> Result<()> {
         let held: BTreeSet<_> = self.merge.held().cloned().collect();
         held.difference(&self.paused).try_for_each(|partition| self.consumer.remove(partition))?;
         let released = self.paused.difference(&held);
-        let starts =
+        let starts: Vec<_> =
             released.filter_map(|partition| Some((partition.clone(), self.next(partition)?))).collect();
-        self.consumer.add(starts).await?;
+        self.consumer.add(&starts)?;
         self.waiting_since = (!held.is_empty()).then(|| self.waiting_since.unwrap_or_else(Instant::now));
         self.paused = held;
         Ok(())

@@ -99,10 +99,15 @@ async fn run(
     attempt.follow(outlet).await
 }
 
-/// Finds out whether the cluster answers and has the topics. Changes nothing.
+/// Finds out whether the cluster answers, has the topics and lets them be read. Changes nothing.
 pub async fn check(source: &KafkaSource) -> Result<()> {
-    Consumer::new(&source.client, &source.group, Arc::default())?;
-    require(source, &topics(source, &Cluster::new(&source.client)?).await?, &[])
+    let consumer = Consumer::new(&source.client, &source.group, Arc::default())?;
+    let topics = topics(source, &Cluster::new(&source.client)?).await?;
+    require(source, &topics, &[])?;
+    for topic in topics.keys() {
+        consumer.check_access(topic).await?;
+    }
+    Ok(())
 }
 
 /// Fails unless every topic that the job names is there.
@@ -130,7 +135,7 @@ async fn topics(source: &KafkaSource, cluster: &Cluster) -> Result<Topics> {
     let mut topics = Topics::new();
     if let KafkaTopics::Named(names) = &source.topics {
         for name in names {
-            topics.extend(cluster.partition_count(name).await?.map(|count| (name.clone(), count)));
+            topics.extend(cluster.partition_count(name, "Read").await?.map(|count| (name.clone(), count)));
         }
         return Ok(topics);
     }

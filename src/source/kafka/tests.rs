@@ -217,6 +217,8 @@ async fn errors_of_a_fetch_lose_nothing() {
     send(&mock, "in", 0, inserts(0..3));
     let passing =
         [Refusal::RD_KAFKA_RESP_ERR__TRANSPORT, Refusal::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION];
+    // The first fetch that succeeds is that of the check for access.
+    mock.cluster.request_errors(Api::Fetch, &[Refusal::RD_KAFKA_RESP_ERR_NO_ERROR]);
     mock.cluster.request_errors(Api::Fetch, &passing);
     assert_eq!(Sinks::new().catch_up(&mock, "topic = in").await, [1, 2, 3]);
 }

@@ -8,6 +8,8 @@ import java.util.HexFormat;
 import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 import org.apache.flink.table.api.EnvironmentSettings;
 import org.apache.flink.table.api.TableEnvironment;
@@ -18,7 +20,7 @@ import org.apache.flink.types.RowKind;
  * Usage: Materialise SCRIPT TABLE...
  *
  * <p>Runs a Flink SQL script, and writes the rows that each table ends up with to TABLE.copy, as
- * PostgreSQL's COPY reads them.
+ * PostgreSQL's COPY reads them. A table is read as soon as it is created, under the settings made so far.
  */
 public final class Materialise {
     private Materialise() {}
@@ -26,12 +28,20 @@ public final class Materialise {
     public static void main(String[] arguments) throws Exception {
         TableEnvironment flink = TableEnvironment.create(EnvironmentSettings.inStreamingMode());
         flink.getConfig().set("parallelism.default", "1").set("rest.bind-address", "127.0.0.1");
+        List<String> tables = Arrays.asList(arguments).subList(1, arguments.length);
         for (String statement : Files.readString(Path.of(arguments[0])).strip().split(";")) {
+            // SET belongs to Flink's SQL client.
+            Matcher setting = Pattern.compile("SET '(.*)' = '(.*)'").matcher(statement.strip());
+            if (setting.matches()) {
+                flink.getConfig().set(setting.group(1), setting.group(2));
+                continue;
+            }
             flink.executeSql(statement);
-        }
-        for (String table : Arrays.copyOfRange(arguments, 1, arguments.length)) {
-            List<String> rows = fold(flink.executeSql("SELECT * FROM " + table).collect());
-            Files.write(Path.of(table + ".copy"), rows, StandardCharsets.UTF_8);
+            String table = statement.strip().split(" ")[2];
+            if (tables.contains(table)) {
+                List<String> rows = fold(flink.executeSql("SELECT * FROM " + table).collect());
+                Files.write(Path.of(table + ".copy"), rows, StandardCharsets.UTF_8);
+            }
         }
     }
 

@@ -1,4 +1,7 @@
-//! Flink's stock formats read our files, through the SQL in `docs/flink.md`.
+//! Flink's stock formats read our files and topics, through the SQL in `docs/flink.md`.
+
+#[cfg(feature = "kafka")]
+mod topics;
 
 use std::fs;
 
@@ -7,28 +10,38 @@ use gauss_cdc::internals::Connection;
 use crate::support::*;
 
 const FLINK: Peer = Peer::Jars("flink");
+const CONNECTOR: Peer = Peer::Jars("flink-kafka");
 const PAGE: &str = include_str!("../../../docs/flink.md");
 
 pub fn cases() -> Vec<Case> {
     let cases = [
+        #[cfg(feature = "kafka")]
+        topics::case(),
         case!(the_materialised_table_equals_the_source),
         case!(a_truncate_is_rejected).postgres_only().since_postgres(11),
     ];
     cases.map(|case| case.needs(FLINK).on_request("ALL")).into()
 }
 
-/// The page's blocks of code in this language.
-fn blocks(language: &str) -> impl Iterator<Item = &'static str> {
-    PAGE.split("```").filter_map(move |block| block.strip_prefix(language))
+/// The blocks of code in this language under one of the page's headings.
+fn blocks(heading: &str, language: &str) -> impl Iterator<Item = &'static str> {
+    let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    section.split("```").filter_map(move |block| block.strip_prefix(language))
 }
 
-/// The page's table, and its job.
+/// What is inside the `sink` block under a heading.
+fn sinks(heading: &str) -> &'static str {
+    blocks(heading, "hocon").next().unwrap().trim().strip_prefix("sink {").unwrap().strip_suffix('}').unwrap()
+}
+
+/// The page's table, and a job with no sink.
 async fn orders(db: &Database) -> Job {
-    db.execute(blocks("sql").next().unwrap()).await;
-    let job = db.job(&["orders"]);
-    let sinks =
-        blocks("hocon").next().unwrap().trim().strip_prefix("sink {").unwrap().strip_suffix('}').unwrap();
-    let sinks = in_folder_of(&job, sinks);
+    db.execute(blocks("The source table", "sql").next().unwrap()).await;
+    db.job(&["orders"])
+}
+
+fn to_files(job: Job) -> Job {
+    let sinks = in_folder_of(&job, sinks("The job"));
     job.sink(sinks)
 }
 
@@ -36,21 +49,23 @@ fn in_folder_of(job: &Job, text: &str) -> String {
     text.replace("/var/lib/cdc", job.path("cdc").to_str().unwrap())
 }
 
-/// Runs the page's Flink SQL, and leaves each table's rows in `<table>.copy`.
-async fn materialise(job: &Job, tables: &[&str]) -> Finished {
-    fs::write(job.path("flink.sql"), in_folder_of(job, &blocks("sql").skip(1).collect::<String>())).unwrap();
+/// Runs the page's Flink SQL for files and then `more`, and leaves each table's rows in `<table>.copy`.
+async fn materialise(job: &Job, more: &str, tables: &[&str]) -> Finished {
+    let script = in_folder_of(job, &blocks("Flink SQL", "sql").collect::<String>()) + more;
+    fs::write(job.path("flink.sql"), script).unwrap();
     fs::write(job.path("Materialise.java"), include_str!("Materialise.java")).unwrap();
-    let classes = format!("{}/*:.", FLINK.path().unwrap().display());
+    let folders = [FLINK, CONNECTOR].into_iter().filter_map(Peer::path);
+    let classes = folders.map(|folder| format!("{}/*:", folder.display())).collect::<String>() + ".";
     let java = |program| Invocation::of(program).in_folder(&job.path("")).args(&["-cp", &classes]);
     let lints = ["-Xlint:all,-path,-classfile", "-Werror", "-proc:none"];
     java("javac").args(&lints).args(&["Materialise.java"]).run().await.succeeded();
-    let options = ["-XX:TieredStopAtLevel=1", "-Xmx1g", "--add-opens=java.base/java.util=ALL-UNNAMED"];
-    java("java").args(&options).args(&["Materialise", "flink.sql"]).args(tables).run().await
+    let options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"];
+    let java = java("java").args(&options).args(&["--add-opens=java.base/java.util=ALL-UNNAMED"]);
+    java.args(&["Materialise", "flink.sql"]).args(tables).run().await
 }
 
-async fn the_materialised_table_equals_the_source(server: Server) {
-    let db = server.database().await;
-    let job = orders(&db).await;
+/// Fills the table and changes it. `deliver` is called after each step.
+async fn change(db: &Database, mut deliver: impl AsyncFnMut()) {
     let insert = |ids| {
         format!(
             "INSERT INTO orders SELECT 9007199254740993 + k, '订单 \"' || k || chr(9) || chr(92) || chr(10), k % 2 = 0,
@@ -60,10 +75,9 @@ async fn the_materialised_table_equals_the_source(server: Server) {
              FROM generate_series({ids}) k"
         )
     };
-    db.execute(&insert("1, 200")).await;
     db.execute("INSERT INTO orders (id, weight) VALUES (1, 'NaN'), (2, '-Infinity'), (3, NULL)").await;
-    job.catch_up().await;
     for changes in [
+        &*insert("1, 200"),
         &*insert("201, 300"),
         // The long value is stored out of line, and the next update leaves it alone.
         "UPDATE orders SET note = (SELECT string_agg(md5(k::text), '') FROM generate_series(1, 400) k) WHERE id % 50 = 0;
@@ -71,11 +85,12 @@ async fn the_materialised_table_equals_the_source(server: Server) {
         "UPDATE orders SET id = -id WHERE id % 5 = 0; DELETE FROM orders WHERE id % 7 = 0",
     ] {
         db.execute(changes).await;
-        job.catch_up().await;
+        deliver().await;
     }
+}
 
-    let tables = ["orders", "orders_debezium"];
-    materialise(&job, &tables).await.succeeded();
+async fn assert_materialises(db: &Database, job: &Job, more: &str, tables: &[&str]) {
+    materialise(job, more, tables).await.succeeded();
     for table in tables {
         db.execute("DROP TABLE IF EXISTS flink; CREATE TABLE flink (LIKE orders)").await;
         let mut connection = Connection::open(&db.endpoint()).await.unwrap();
@@ -87,11 +102,18 @@ async fn the_materialised_table_equals_the_source(server: Server) {
     }
 }
 
+async fn the_materialised_table_equals_the_source(server: Server) {
+    let db = server.database().await;
+    let job = to_files(orders(&db).await);
+    change(&db, async || drop(job.catch_up().await)).await;
+    assert_materialises(&db, &job, "", &["orders", "orders_debezium"]).await;
+}
+
 async fn a_truncate_is_rejected(server: Server) {
     let db = server.database().await;
-    let job = orders(&db).await;
+    let job = to_files(orders(&db).await);
     job.catch_up().await;
     db.execute("TRUNCATE orders").await;
     job.catch_up().await;
-    materialise(&job, &["orders"]).await.exited(1).logged(&[r#"Unknown "op_type" value "T""#]);
+    materialise(&job, "", &["orders"]).await.exited(1).logged(&[r#"Unknown "op_type" value "T""#]);
 }

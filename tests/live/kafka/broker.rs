@@ -1,68 +1,108 @@
 //! A broker for a case, and jobs that read from it.
 
+use std::collections::HashMap;
 use std::fs;
-use std::net::{Ipv4Addr, TcpStream};
 use std::ops::Deref;
-use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use gauss_cdc::internals::kafka::{Mock, TestClient};
+use gauss_cdc::internals::kafka::TestClient;
 use rdkafka::Message;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::node::Node;
 use crate::support::*;
 
 pub const CHECKPOINTS: &str = "gauss-cdc-checkpoints";
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The broker that `GAUSS_CDC_TEST_KAFKA` names, or else one of the case's own.
-pub enum Broker {
-    Named(TestClient),
-    Tansu(Tansu),
-    Mock(Mock),
+/// Apache Kafka, and a client that may do anything there.
+pub struct Broker {
+    client: TestClient,
+    node: Mutex<Node>,
 }
 
 impl Deref for Broker {
     type Target = TestClient;
 
     fn deref(&self) -> &TestClient {
-        match self {
-            Self::Named(client) | Self::Tansu(Tansu { client, .. }) => client,
-            Self::Mock(mock) => mock,
-        }
+        &self.client
     }
 }
 
 impl Broker {
-    pub async fn start() -> Self {
-        match (Self::named(), free_port()) {
-            (Some(named), _) => named,
-            (None, port) => Self::Tansu(Tansu::start(port, port).await),
-        }
+    /// Started by the first case that needs it. It ends with the tests.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Broker> = LazyLock::new(Broker::own);
+        &SHARED
     }
 
-    /// Needs no peer, and can end a transaction, which tansu cannot.
-    pub fn with_transactions() -> Self {
-        Self::named().unwrap_or_else(|| Self::Mock(Mock::with(&[(CHECKPOINTS, 1)])))
+    /// One that the case may kill.
+    pub fn own() -> Self {
+        let node = Node::create();
+        Self { client: TestClient { servers: node.address("PLAINTEXT").to_owned() }, node: Mutex::new(node) }
     }
 
-    fn named() -> Option<Self> {
-        setting("KAFKA").map(|servers| Self::Named(TestClient { servers }))
+    pub fn node(&self) -> MutexGuard<'_, Node> {
+        self.node.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.config().create().unwrap()
     }
 
     /// Creates a topic, and gives its name.
     pub async fn topic(&self, partitions: i32) -> String {
-        let name = unique_name();
-        if let Self::Mock(mock) = self {
-            mock.cluster.create_topic(&name, partitions, 1).unwrap();
-            return name;
-        }
-        let admin: AdminClient<_> = self.config().create().unwrap();
-        let topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(-1));
+        self.topic_with(partitions, &[]).await
+    }
+
+    pub async fn topic_with(&self, partitions: i32, settings: &[(&str, &str)]) -> String {
+        let (name, admin) = (unique_name(), self.admin());
+        let topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));
+        let topic = NewTopic { config: settings.to_vec(), ..topic };
         admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
-        let lookup = || admin.inner().fetch_metadata(Some(&name), None).unwrap();
-        eventually("the topic", async || lookup().topics()[0].error().is_none()).await;
+        let is_led = |partition| admin.inner().fetch_watermarks(&name, partition, TIMEOUT).is_ok();
+        eventually("the topic", async || (0..partitions).all(is_led)).await;
         name
+    }
+
+    /// Waits until a transaction is open in the topic, or until none is. Kafka ends one after it has answered
+    /// the commit.
+    pub async fn wait_for_transaction(&self, topic: &str, open: bool) {
+        let [all, committed] = ["read_uncommitted", "read_committed"]
+            .map(|level| self.config().set("isolation.level", level).create::<BaseConsumer>().unwrap());
+        let is_open = || {
+            let count = all.fetch_metadata(Some(topic), TIMEOUT).ok()?.topics()[0].partitions().len();
+            let ends = |of: &BaseConsumer| {
+                let end = |partition| Some(of.fetch_watermarks(topic, partition, TIMEOUT).ok()?.1);
+                (0..count as i32).map(end).sum::<Option<i64>>()
+            };
+            Some(ends(&all)? > ends(&committed)?)
+        };
+        eventually("a transaction to begin or end", async || is_open() == Some(open)).await;
+    }
+
+    /// A topic's committed Ogg messages in the order of their `pos`, one a line. Demands that each key keeps
+    /// to one partition, and that `pos` rises along each.
+    pub async fn ordered_lines(&self, topic: &str) -> String {
+        self.wait_for_transaction(topic, false).await;
+        let (messages, mut homes) = (self.messages(topic), HashMap::new());
+        let mut lines = Vec::new();
+        for message in &messages {
+            let line = message.payload_view::<str>().unwrap().unwrap();
+            let home = *homes.entry(message.key()).or_insert(message.partition());
+            assert_eq!(message.partition(), home, "a key has moved: {line}");
+            lines.push((home, &line.split_once(r#""pos":""#).unwrap().1[..32], line));
+        }
+        for pair in lines.windows(2) {
+            assert!((pair[0].0, pair[0].1) < (pair[1].0, pair[1].1), "repeated or out of order: {pair:?}");
+        }
+        lines.sort_by_key(|&(_, position, _)| position);
+        lines.iter().flat_map(|(.., line)| [line, "\n"]).collect()
     }
 
     /// A topic's messages as JSON, in the order of their `pos`, and without the time of writing.
@@ -87,40 +127,6 @@ pub fn ogg_block(cluster: &TestClient, topic: &str, options: &str) -> String {
     format!("Kafka {{ {}, topic = \"{topic}\", format = ogg_json, {options} }}", cluster.option())
 }
 
-/// A broker that keeps everything in memory.
-pub struct Tansu {
-    pub client: TestClient,
-    process: Child,
-    folder: Scratch,
-}
-
-impl Tansu {
-    /// Listens on `port` of loopback, and tells clients to use `advertised`.
-    pub async fn start(port: u16, advertised: u16) -> Self {
-        let folder = Scratch::new();
-        let mut command = Command::new(Peer::Kafka.path().unwrap());
-        command
-            .arg("broker")
-            .env_clear()
-            .current_dir(folder.path())
-            .stdin(Stdio::null())
-            .stdout(Stdio::null());
-        command.arg(format!("--listener-url=tcp://127.0.0.1:{port}"));
-        command.arg(format!("--advertised-listener-url=tcp://127.0.0.1:{advertised}"));
-        let client = TestClient { servers: format!("127.0.0.1:{advertised}") };
-        let tansu = Self { client, process: command.stderr(Stdio::null()).spawn().unwrap(), folder };
-        tansu.folder.write("tansu.pid", format!("{}\n", tansu.process.id()));
-        eventually("tansu to listen", async || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()).await;
-        tansu
-    }
-}
-
-impl Drop for Tansu {
-    fn drop(&mut self) {
-        let _ = self.process.kill().and_then(|()| self.process.wait());
-    }
-}
-
 /// A job file with a folder for its state.
 pub struct JobFile(TempDir);
 
@@ -132,7 +138,12 @@ impl JobFile {
     }
 
     pub fn of(source: &str, sink: &str) -> Self {
-        let env = "job.mode = STREAMING, checkpoint.interval = 100, job.retry.interval.seconds = 1";
+        Self::checkpointing(100, source, sink)
+    }
+
+    pub fn checkpointing(millis: u32, source: &str, sink: &str) -> Self {
+        let env =
+            format!("job.mode = STREAMING, checkpoint.interval = {millis}, job.retry.interval.seconds = 1");
         Self::new(&format!("env {{ {env} }}\nsource {{ {source} }}\nsink {{ {sink} }}"))
     }
 
@@ -144,7 +155,11 @@ impl JobFile {
         self.command("run").start()
     }
 
+    pub async fn try_catch_up(&self) -> Finished {
+        self.command("run").args(&["--until-caught-up"]).run().await
+    }
+
     pub async fn catch_up(&self) -> Finished {
-        self.command("run").args(&["--until-caught-up"]).run().await.succeeded()
+        self.try_catch_up().await.succeeded()
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a partition as a `read_committed` consumer of Apache Kafka sees it.
+//! Reads a partition of the mock cluster as a `read_committed` consumer of Apache Kafka sees it.
 //!
 //! librdkafka's mock cluster logs each batch's producer and each transaction's marker, but hides
 //! nothing from a consumer. So this fetches the raw log, and keeps only what a commit marker covers.
@@ -13,24 +13,16 @@ const TRANSACTIONAL: i16 = 0x10;
 const CONTROL: i16 = 0x20;
 const COMMIT_MARKER: &[u8] = &[0, 0, 0, 1];
 
-/// The values of a partition.
-#[derive(Default)]
-pub struct Log {
-    pub committed: Vec<String>,
-    /// How many were written in transactions that did not commit.
-    pub uncommitted: usize,
-}
-
-pub fn read(server: &str, topic: &str, partition: i32) -> Log {
+/// The committed values of a partition.
+pub fn read(server: &str, topic: &str, partition: i32) -> Vec<String> {
     let mut connection = TcpStream::connect(server).unwrap();
-    let (mut log, mut next) = (Log::default(), 0);
+    let (mut committed, mut next) = (Vec::new(), 0);
     let mut open = HashMap::<_, Vec<String>>::new();
     loop {
         let batches = fetch(&mut connection, topic, partition, next);
         let mut batches = &batches[..];
         if batches.is_empty() {
-            log.uncommitted += open.values().map(Vec::len).sum::<usize>();
-            return log;
+            return committed;
         }
         while !batches.is_empty() {
             let (base_offset, length) = (batches.get_i64(), batches.get_i32());
@@ -45,8 +37,8 @@ pub fn read(server: &str, topic: &str, partition: i32) -> Log {
                 let (key, value) = record(&mut batch);
                 match (attributes & CONTROL, key) {
                     (0, _) => values.push(String::from_utf8(value.to_vec()).unwrap()),
-                    (_, COMMIT_MARKER) => log.committed.append(values),
-                    _ => log.uncommitted += std::mem::take(values).len(),
+                    (_, COMMIT_MARKER) => committed.append(values),
+                    _ => values.clear(),
                 }
             }
         }

@@ -6,6 +6,7 @@ use rdkafka::producer::BaseRecord;
 use serde_json::json;
 
 use super::broker::{Broker, JobFile};
+use super::node::KAFKA;
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
@@ -15,7 +16,7 @@ pub fn cases() -> Vec<Case> {
         case!(serverless the_guides_job_fills_mysql).needs(MySql::PEER),
         case!(serverless the_guides_filters_choose_tables),
     ];
-    cases.into_iter().map(|case| case.needs(Peer::Kafka)).collect()
+    cases.into_iter().map(|case| case.needs(KAFKA)).collect()
 }
 
 /// A file of `examples/`, with its variables.
@@ -51,16 +52,16 @@ impl Example {
 }
 
 async fn the_three_routes_run_in_a_chain(server: Server) {
-    let (db, broker, mysql) = (server.database().await, Broker::start().await, MySql::database().await);
+    let (db, broker, mysql) = (server.database().await, Broker::shared(), MySql::database().await);
     db.execute(include_str!("../../../sql/demo.sql")).await;
     let (topic, copy) = (unique_name(), unique_name());
     let chain = [
-        Example::new("opengauss-to-kafka", &broker).reading(&db).with("topic", &topic),
-        Example::new("kafka-to-kafka", &broker)
+        Example::new("opengauss-to-kafka", broker).reading(&db).with("topic", &topic),
+        Example::new("kafka-to-kafka", broker)
             .with("topic", &topic)
             .with("group", &topic)
             .with("copy", &copy),
-        (Example::new("kafka-to-mysql", &broker).with("topic", &copy).with("group", &copy))
+        (Example::new("kafka-to-mysql", broker).with("topic", &copy).with("group", &copy))
             .with("target", format!("127.0.0.1:{}/{}", mysql.port, mysql.name))
             .with("target_user", mysql.user)
             .with("target_password", mysql.password),
@@ -80,7 +81,7 @@ async fn the_three_routes_run_in_a_chain(server: Server) {
 }
 
 async fn jobs_that_split_the_tables_feed_one_cluster(server: Server) {
-    let (db, broker, prefix) = (server.database().await, Broker::start().await, unique_name());
+    let (db, broker, prefix) = (server.database().await, Broker::shared(), unique_name());
     let tables = ["shop.carts", "shop.items", "shop.orders"];
     db.execute("CREATE SCHEMA shop").await;
     for table in tables {
@@ -88,7 +89,7 @@ async fn jobs_that_split_the_tables_feed_one_cluster(server: Server) {
         db.execute(&format!("INSERT INTO {table} SELECT id, 0 FROM generate_series(1, 100) id")).await;
     }
     let share = |tables| {
-        Example::new("split-over-jobs", &broker).reading(&db).with("tables", tables).with("prefix", &prefix)
+        Example::new("split-over-jobs", broker).reading(&db).with("tables", tables).with("prefix", &prefix)
     };
     let (first, second) = (share("[a-m].*"), share("[n-z].*"));
     for _ in 0..2 {
@@ -130,10 +131,10 @@ const SCHEMA: &str = r#"schema = { fields { id = "int"
                                             weight = "double" } }"#;
 
 async fn the_guides_job_fills_mysql() {
-    let (broker, mysql) = (Broker::start().await, MySql::database().await);
+    let (broker, mysql) = (Broker::shared(), MySql::database().await);
     let (servers, topic, MySql { port, name, user, password }) =
         (&broker.servers, broker.topic(1).await, &mysql);
-    send_products(&broker, &topic, "PRODUCTS");
+    send_products(broker, &topic, "PRODUCTS");
     let job = JobFile::new(&format!(
         r#"env {{
           parallelism = 1
@@ -167,10 +168,10 @@ async fn the_guides_job_fills_mysql() {
 }
 
 async fn the_guides_filters_choose_tables() {
-    let broker = Broker::start().await;
+    let broker = Broker::shared();
     let topic = broker.topic(1).await;
     for table in ["PROD1.PRODUCTS", "PROD1.STOCK", "TEST.ORDERS", "PROD.ORDERS"] {
-        send_products(&broker, &topic, table);
+        send_products(broker, &topic, table);
     }
     let source = format!(
         r#"Kafka {{

@@ -1,11 +1,12 @@
 //! The Kafka sink and source, through the binary.
 
+mod acls;
 pub mod broker;
 pub mod committed;
 mod exactly_once;
 mod examples;
-mod gate;
 mod login;
+pub mod node;
 mod partial;
 mod restarts;
 mod routes;
@@ -19,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         restarts::cases(),
         exactly_once::cases(),
         login::cases(),
+        acls::cases(),
         examples::cases(),
     ]
     .into_iter()

@@ -1,9 +1,10 @@
 //! Messages that leave columns out, on their way to a `Jdbc` sink.
 
+use gauss_cdc::internals::kafka::Mock;
 use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
 
-use super::broker::{Broker, JobFile, ogg_block};
+use super::broker::{JobFile, ogg_block};
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
@@ -22,15 +23,16 @@ const SCHEMAS: [&str; 2] = ["", "schema { fields { id = int, status = string, na
 
 /// A topic, and a job that copies it to a table `t`.
 struct Route<'a> {
-    broker: &'a Broker,
+    broker: &'a Mock,
     topic: String,
     target: Target,
     job: JobFile,
 }
 
 impl<'a> Route<'a> {
-    async fn new(broker: &'a Broker, target: Target, id: &str, schema: &str, sink: &str) -> Self {
-        let topic = broker.topic(1).await;
+    async fn new(broker: &'a Mock, target: Target, id: &str, schema: &str, sink: &str) -> Self {
+        let topic = unique_name();
+        broker.cluster.create_topic(&topic, 1, 1).unwrap();
         target.execute(&format!("CREATE TABLE t (id {id}, status varchar(9), name varchar(9))")).await;
         let job = JobFile::of(&ogg_block(broker, &topic, schema), &target.sink(sink));
         Self { broker, topic, target, job }
@@ -56,7 +58,7 @@ impl<'a> Route<'a> {
 }
 
 async fn a_partial_change_of_a_keyless_table_finds_its_row_or_stops(server: Server, to: To) {
-    let broker = Broker::with_transactions();
+    let broker = Mock::with(&[]);
     for schema in SCHEMAS {
         let route = Route::new(&broker, Target::new(&server, to).await, "int", schema, "").await;
         let twin = json!({"id": 1, "status": "new", "name": "Ann"});
@@ -81,7 +83,7 @@ async fn a_partial_change_of_a_keyless_table_finds_its_row_or_stops(server: Serv
 }
 
 async fn a_partial_change_of_key_keeps_the_other_columns(server: Server, to: To) {
-    let broker = Broker::with_transactions();
+    let broker = Mock::with(&[]);
     // The messages' key, and the sink's: the same, only the sink's, and one that does not change.
     let keys: [(&[&str], &str); 3] =
         [(&["id"], ""), (&[], "primary_keys = [id]"), (&["id"], "primary_keys = [status]")];
@@ -102,7 +104,7 @@ async fn a_partial_change_of_key_keeps_the_other_columns(server: Server, to: To)
 }
 
 async fn a_key_of_every_column_may_be_none_or_real(server: Server, to: To) {
-    let (broker, all) = (Broker::with_transactions(), ["id", "status", "name"]);
+    let (broker, all) = (Mock::with(&[]), ["id", "status", "name"]);
     for schema in SCHEMAS {
         let route = Route::new(&broker, Target::new(&server, to).await, "int", schema, "").await;
         let row = |status: &str| json!({"id": 1, "status": status, "name": null});
@@ -127,7 +129,7 @@ async fn a_key_of_every_column_may_be_none_or_real(server: Server, to: To) {
 }
 
 async fn a_local_time_is_in_the_servers_zone(server: Server) {
-    let (broker, target) = (Broker::with_transactions(), Target::new(&server, To::Same).await);
+    let (broker, target) = (Mock::with(&[]), Target::new(&server, To::Same).await);
     let route = Route::new(&broker, target, "int", "server-time-zone = Asia/Shanghai", "").await;
     route.target.execute("ALTER TABLE t ADD seen timestamptz, ADD wall timestamp").await;
     let row =

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use gauss_cdc::internals::kafka::Mock;
-use rdkafka::Message;
+use rdkafka::admin::AdminOptions;
 use rdkafka::producer::BaseRecord;
+use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
 use super::broker::{Broker, JobFile, ogg_block};
+use super::node::KAFKA;
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
@@ -21,18 +22,19 @@ pub fn cases() -> Vec<Case> {
         case!(an_oversized_row_stops_the_job_until_the_limit_is_raised).postgres_only(),
         case!(debezium_messages_have_their_own_topic_key_and_tombstone).postgres_only(),
         case!(serverless a_reader_starts_at_a_time_or_in_the_midst_of_a_batch),
+        case!(serverless a_reader_says_which_messages_were_deleted_before_it_came),
+        case!(each_key_keeps_its_order_across_restarts_and_a_killed_broker).postgres_only().on_request("ALL"),
     ];
-    let on_the_mock = case!(an_outage_of_the_broker_loses_and_repeats_nothing).postgres_only();
-    cases.into_iter().map(|case| case.needs(Peer::Kafka)).chain([on_the_mock]).collect()
+    cases.into_iter().map(|case| case.needs(KAFKA)).collect()
 }
 
 async fn mariadb_equals_the_source_after_kills_of_both_jobs(server: Server) {
     let (db, broker, target) =
-        (server.database().await, Broker::start().await, Target::new(&server, To::MySql).await);
+        (server.database().await, Broker::shared(), Target::new(&server, To::MySql).await);
     let (workload, topic) = (Workload::create(&db, Shape::KEYED, 1000).await, broker.topic(8).await);
     let (tables, can_truncate) = (workload.tables(), server.streams_truncates().await);
-    let writer = db.job(&tables).source("snapshot.split.size", 100).sink(ogg_block(&broker, &topic, ""));
-    let reader = JobFile::of(&ogg_block(&broker, &topic, ""), &target.sink(""));
+    let writer = db.job(&tables).source("snapshot.split.size", 100).sink(ogg_block(broker, &topic, ""));
+    let reader = JobFile::of(&ogg_block(broker, &topic, ""), &target.sink(""));
     let mut writers = workload.write(&db, 2, 4).await;
     let (mut writing, mut reading, mut random) =
         (writer.start(), reader.start(), fastrand::Rng::with_seed(5));
@@ -64,10 +66,10 @@ async fn mariadb_equals_the_source_after_kills_of_both_jobs(server: Server) {
 
 async fn a_table_with_no_key_gets_each_change_once_from_a_killed_reader(server: Server) {
     let (db, broker, target) =
-        (server.database().await, Broker::start().await, Target::new(&server, To::Same).await);
+        (server.database().await, Broker::shared(), Target::new(&server, To::Same).await);
     let (workload, topic) = (Workload::create(&db, &[Shape::Keyless], 100).await, broker.topic(8).await);
-    let writer = db.job(&workload.tables()).sink(ogg_block(&broker, &topic, ""));
-    let reader = JobFile::of(&ogg_block(&broker, &topic, ""), &target.sink(""));
+    let writer = db.job(&workload.tables()).sink(ogg_block(broker, &topic, ""));
+    let reader = JobFile::of(&ogg_block(broker, &topic, ""), &target.sink(""));
     for (seed, point) in (7..).zip(["jdbc-after-commit:2", "jdbc-before-commit:1", "jdbc-after-commit:1"]) {
         workload.commit(&db, 2, seed, 20).await;
         writer.catch_up().await;
@@ -79,10 +81,10 @@ async fn a_table_with_no_key_gets_each_change_once_from_a_killed_reader(server: 
 }
 
 async fn each_keys_delete_and_insert_stay_in_order_across_a_truncate(server: Server) {
-    let (db, broker) = (server.database().await, Broker::start().await);
+    let (db, broker) = (server.database().await, Broker::shared());
     let topic = broker.topic(8).await;
     db.create_table("t", "id int PRIMARY KEY, round int").await;
-    let writer = db.job(&["t"]).sink(ogg_block(&broker, &topic, ""));
+    let writer = db.job(&["t"]).sink(ogg_block(broker, &topic, ""));
     writer.catch_up().await;
     let fill = |round: u32| format!("INSERT INTO t SELECT id, {round} FROM generate_series(1, 50) id");
     for sql in [&fill(1), "DELETE FROM t", &fill(2), "TRUNCATE t", &fill(3), "DELETE FROM t", &fill(4)] {
@@ -97,7 +99,7 @@ async fn each_keys_delete_and_insert_stay_in_order_across_a_truncate(server: Ser
     assert_eq!(partitions.remove(db.qualify("t").as_bytes()).unwrap(), Vec::from_iter(0..8));
     assert!(partitions.values().all(|of_key| of_key[..] == [of_key[0]; 6]), "{partitions:?}");
 
-    let changes = JobFile::of(&ogg_block(&broker, &topic, ""), "Console {}").catch_up().await.changes();
+    let changes = JobFile::of(&ogg_block(broker, &topic, ""), "Console {}").catch_up().await.changes();
     for id in 1..=50 {
         let row = |kind: &str, round: u32| format!(r#"{kind} t {{"id":{id},"round":{round}}}"#);
         let of_key = changes.iter().filter(|line| *line == "T t" || line.contains(&format!(r#""id":{id},"#)));
@@ -115,7 +117,7 @@ async fn each_keys_delete_and_insert_stay_in_order_across_a_truncate(server: Ser
 }
 
 async fn a_relay_keeps_every_messages_content(server: Server) {
-    let (db, broker) = (server.database().await, Broker::start().await);
+    let (db, broker) = (server.database().await, Broker::shared());
     let (topic, copy) = (broker.topic(8).await, broker.topic(3).await);
     let workload = Workload::create(&db, Shape::ALL, 50).await;
     db.create_table(
@@ -128,45 +130,52 @@ async fn a_relay_keeps_every_messages_content(server: Server) {
            (1, 12345678901234567890123.4500, 'NaN', '\x00ff', '2024-03-09 08:05:00.25+00', '{{1,NULL},{3,4}}', '{"a": 1}')"#,
     )
     .await;
-    let writer = db.job(&[workload.tables(), vec!["typed"]].concat()).sink(ogg_block(&broker, &topic, ""));
+    let writer = db.job(&[workload.tables(), vec!["typed"]].concat()).sink(ogg_block(broker, &topic, ""));
     writer.catch_up().await;
     workload.commit(&db, 2, 3, 50).await;
     writer.catch_up().await;
 
-    JobFile::of(&ogg_block(&broker, &topic, ""), &ogg_block(&broker, &copy, "")).catch_up().await;
+    JobFile::of(&ogg_block(broker, &topic, ""), &ogg_block(broker, &copy, "")).catch_up().await;
     let original = broker.contents(&topic);
     assert!(["I", "U", "D"].iter().all(|op| original.iter().any(|message| message["op_type"] == *op)));
     assert_eq!(broker.contents(&copy), original);
 }
 
-async fn an_outage_of_the_broker_loses_and_repeats_nothing(server: Server) {
-    let (db, mock) = (server.database().await, Mock::with(&[("t", 1)]));
-    let workload = Workload::create(&db, Shape::ALL, 100).await;
-    let job = db.job(&workload.tables()).sink(ogg_block(&mock, "t", ""));
-    let reader = JobFile::of(&ogg_block(&mock, "t", ""), "Console {}");
-    let (mut writing, mut reading) = (job.start(), reader.start());
-    reading.wait_for_lines(1).await;
-    // No batch may be under way: unlike Kafka, the mock stores one again whose answer it has lost.
-    workload.commit(&db, 2, 5, 30).await;
+async fn each_key_keeps_its_order_across_restarts_and_a_killed_broker(server: Server) {
+    let (db, broker) = (server.database().await, Broker::own());
+    let (workload, topic) = (Workload::create(&db, Shape::ALL, 100).await, broker.topic(8).await);
+    let (tables, target) = (workload.tables(), Target::new(&server, To::Same).await);
+    let job = db.job(&tables).sink(ogg_block(&broker, &topic, ""));
+    let reader = JobFile::of(&ogg_block(&broker, &topic, ""), &target.sink(""));
+    let (mut writing, mut reading) = (job.streaming().await, reader.start());
+    let mut writers = workload.write(&db, 2, 5).await;
+    for _ in 0..3 {
+        reading.wait_for_log("reading Kafka").await;
+        writers.advance(30).await;
+        tokio::join!(writing.stop(), reading.stop());
+        (writing, reading) = (job.streaming().await, reader.start());
+    }
+    reading.wait_for_log("reading Kafka").await;
     writing.wait_until_confirmed(&db, &job.slot).await;
 
-    mock.cluster.broker_down(1).unwrap();
-    workload.commit(&db, 2, 6, 30).await;
+    broker.node().kill();
+    writers.advance(30).await;
+    writers.stop().await;
     writing.wait_for_log("refused").await;
     reading.wait_for_log("refused").await;
-    mock.cluster.broker_up(1).unwrap();
+    broker.node().start();
     writing.wait_until_confirmed(&db, &job.slot).await;
-    writing.stop().await;
-    let output = reading.stop().await.stdout + &reader.catch_up().await.stdout;
-    db.assert_replays(&workload.tables(), &output).await;
+    reading.wait_until("the target", async |_| target.compare(&db, &tables).await.is_exact()).await;
+    tokio::join!(writing.stop(), reading.stop());
+    db.assert_replays(&tables, &broker.ordered_lines(&topic).await).await;
 }
 
 async fn an_oversized_row_stops_the_job_until_the_limit_is_raised(server: Server) {
-    let (db, broker) = (server.database().await, Broker::start().await);
+    let (db, broker) = (server.database().await, Broker::shared());
     let topic = broker.topic(1).await;
     db.create_table("t", "id int PRIMARY KEY, body text").await;
     let job = db.job(&["t"]);
-    let strict = job.clone().sink(ogg_block(&broker, &topic, "kafka.config { max.request.size = 2000 }"));
+    let strict = job.clone().sink(ogg_block(broker, &topic, "kafka.config { max.request.size = 2000 }"));
     strict.catch_up().await;
     db.execute("INSERT INTO t VALUES (7, repeat('x', 5000))").await;
     strict.try_catch_up().await.exited(1).logged(&[
@@ -175,12 +184,12 @@ async fn an_oversized_row_stops_the_job_until_the_limit_is_raised(server: Server
         "bytes",
         "max.request.size",
     ]);
-    job.sink(ogg_block(&broker, &topic, "")).catch_up().await;
+    job.sink(ogg_block(broker, &topic, "")).catch_up().await;
     db.assert_replays(&["t"], &broker.lines(&topic)).await;
 }
 
 async fn debezium_messages_have_their_own_topic_key_and_tombstone(server: Server) {
-    let (db, broker, name) = (server.database().await, Broker::start().await, unique_name());
+    let (db, broker, name) = (server.database().await, Broker::shared(), unique_name());
     db.create_table("t", "id int PRIMARY KEY").await;
     db.execute("INSERT INTO t VALUES (1)").await;
     let job = db
@@ -208,7 +217,7 @@ async fn debezium_messages_have_their_own_topic_key_and_tombstone(server: Server
 }
 
 async fn a_reader_starts_at_a_time_or_in_the_midst_of_a_batch() {
-    let broker = Broker::start().await;
+    let broker = Broker::shared();
     let topic = broker.topic(1).await;
     let send = |ids: std::ops::Range<u32>| {
         let values: Vec<_> = ids.map(|id| format!(r#"{{"id":{id}}}"#)).collect();
@@ -231,4 +240,17 @@ async fn a_reader_starts_at_a_time_or_in_the_midst_of_a_batch() {
             "{mode}"
         );
     }
+}
+
+async fn a_reader_says_which_messages_were_deleted_before_it_came() {
+    let broker = Broker::shared();
+    let topic = broker.topic(1).await;
+    let source = format!("Kafka {{ {}, topic = {topic} }}", broker.option());
+    let reader = JobFile::of(&source, "Console {}");
+    reader.catch_up().await;
+    broker.send((0..5).map(|_| BaseRecord::to(&topic).payload(&br#"{"id":1}"#[..])));
+    let mut first = TopicPartitionList::new();
+    first.add_partition(&topic, 0).set_offset(Offset::Offset(3)).unwrap();
+    broker.admin().delete_records(&first, &AdminOptions::new()).await.unwrap();
+    reader.try_catch_up().await.exited(1).logged(&[&format!("deleted offsets 0 to 2 of {topic}-0")]);
 }

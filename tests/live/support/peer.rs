@@ -22,10 +22,8 @@ pub enum Peer {
     Extension(&'static str),
     /// A program in the cache's `bin` or on the path, such as `mariadbd` or `promtool`.
     Program(&'static str),
-    /// A folder of jars in the cache, `debezium` or `flink`, and a `java` to run them.
+    /// A folder of jars in the cache, such as `kafka` or `flink`, and a `java` to run them.
     Jars(&'static str),
-    /// The broker that `GAUSS_CDC_TEST_KAFKA` names, or else the program `tansu`.
-    Kafka,
 }
 
 impl Peer {
@@ -44,7 +42,6 @@ impl Peer {
                 folders.chain(["/usr/sbin".into()]).map(|folder| folder.join(name)).collect()
             }
             Self::Jars(name) => vec![cache().join(name)],
-            Self::Kafka => return Self::Program("tansu").path(),
         };
         candidates.into_iter().find(|path| path.exists())
     }
@@ -55,7 +52,6 @@ impl Peer {
 
     pub fn is_present(self) -> bool {
         match self {
-            Self::Kafka if setting::<String>("KAFKA").is_some() => true,
             Self::Jars(_) if !Self::Program("java").is_present() => false,
             _ => self.path().is_some(),
         }

@@ -77,7 +77,7 @@ async fn database_jobs(server: Server) {
         for request in fs::read_dir(job.state().join("resnapshot")).into_iter().flatten() {
             copy("resnapshot", request.unwrap().path());
         }
-        let checkpoints = committed::read(&scene.kafka.servers, CHECKPOINTS, 0).committed;
+        let checkpoints = committed::read(&scene.kafka.servers, CHECKPOINTS, 0);
         save("kafka-checkpoint.json", checkpoints.last().unwrap());
         let mut rows = Vec::new();
         for table in TABLES.into_iter().chain(["gauss_cdc_checkpoint"]) {

@@ -122,7 +122,7 @@ impl Scene {
 
     /// The committed messages of the Kafka sink, one a line.
     pub fn messages(&self) -> String {
-        committed::read(&self.kafka.servers, "out", 0).committed.into_iter().map(|line| line + "\n").collect()
+        committed::read(&self.kafka.servers, "out", 0).into_iter().map(|line| line + "\n").collect()
     }
 
     /// Each row of the Jdbc sink, with the transaction that wrote it.
