@@ -26,6 +26,8 @@ pub struct Cluster {
 
 /// Stands for a number of partitions or replicas that the broker chooses.
 const BROKER_DEFAULT: i32 = -1;
+/// A broker that cannot describe topics never answers, and the answer is only advice.
+const SETTING_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Cluster {
     pub fn new(options: &KafkaClient) -> Result<Self> {
@@ -125,7 +127,7 @@ impl Cluster {
         let any = self.ask("list the brokers", &[], move |client, timeout| {
             Ok(client.fetch_metadata(Some(&asked), timeout)?.brokers().first().map(|broker| broker.id()))
         });
-        let limits = limits.broker_id(any.await.ok()?);
+        let limits = limits.broker_id(any.await.ok()?).request_timeout(Some(SETTING_TIMEOUT));
         let described = admin.describe_configs([&ResourceSpecifier::Topic(topic)], &limits).await.ok()?;
         described.first()?.as_ref().ok()?.get(name)?.value.clone()
     }

@@ -1,16 +1,18 @@
 //! Reads partitions from given offsets. It joins no group, so nothing is ever rebalanced.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientConfig, Offset};
+use rdkafka::{ClientConfig, Message, Offset};
 use tokio::sync::Notify;
 
+use super::fetch::{Action, FetchState};
 use super::partition::{absolute, listed, offsets_of, with_offsets};
+use super::watermarks::{measure, reported};
 use super::{Acl, ErrorContext, Partition, Watermarks, configure, detached};
 use crate::job::KafkaClient;
 use crate::model::{Error, Result};
@@ -19,6 +21,8 @@ pub struct Consumer {
     client: Arc<BaseConsumer<ErrorContext>>,
     config: ClientConfig,
     timeout: Duration,
+    /// By topic and partition.
+    fetches: BTreeMap<String, BTreeMap<i32, FetchState>>,
 }
 
 /// A short queue bounds memory, and refilling it at once keeps it from costing speed.
@@ -53,7 +57,12 @@ impl Consumer {
             .create_with_context(errors.clone())
             .map_err(|error| errors.explain("start a consumer", &[], &error))?;
         client.set_nonempty_callback(move || arrival.notify_one());
-        Ok(Self { client: Arc::new(client), config: config.clone(), timeout: options.timeout })
+        Ok(Self {
+            client: Arc::new(client),
+            config: config.clone(),
+            timeout: options.timeout,
+            fetches: BTreeMap::new(),
+        })
     }
 
     /// Fails if Kafka does not let the user read this topic, or look the group up.
@@ -91,16 +100,25 @@ impl Consumer {
     }
 
     /// Starts to read these partitions too, each from its offset.
-    pub fn add(&mut self, starts: &[(Partition, i64)]) -> Result<()> {
+    pub async fn add(&mut self, mut starts: Vec<(Partition, i64)>) -> Result<()> {
         if starts.is_empty() {
             return Ok(());
         }
-        let added = with_offsets(starts).and_then(|list| self.client.incremental_assign(&list));
+        let partitions: Vec<_> = starts.iter().map(|(partition, _)| partition.clone()).collect();
+        let held = self
+            .ask("look up offsets", &[], move |consumer, timeout| reported(consumer, &partitions, timeout));
+        for ((partition, offset), held) in starts.iter_mut().zip(held.await?) {
+            let fetch = FetchState::new(*offset, &held);
+            *offset = fetch.fetch_start();
+            self.fetches.entry(partition.topic.clone()).or_default().insert(partition.number, fetch);
+        }
+        let added = with_offsets(&starts).and_then(|list| self.client.incremental_assign(&list));
         added.map_err(|error| self.explain("start reading", &[], &error))
     }
 
     /// Stops reading a partition, and discards what has arrived from it.
     pub fn remove(&mut self, partition: &Partition) -> Result<()> {
+        self.fetches.entry(partition.topic.clone()).or_default().remove(&partition.number);
         let removed = self.client.incremental_unassign(&listed(std::slice::from_ref(partition)));
         removed.map_err(|error| self.explain(&format!("stop reading {partition}"), &[], &error))
     }
@@ -108,35 +126,54 @@ impl Consumer {
     /// The next message that has arrived. Broken connections are mended in the background.
     pub fn poll(&mut self) -> Result<Option<BorrowedMessage<'_>>> {
         loop {
-            match self.client.poll(Duration::ZERO).transpose() {
-                Err(KafkaError::MessageConsumption(
+            let message = match self.client.poll(Duration::ZERO) {
+                None => return Ok(None),
+                Some(Ok(message)) => message,
+                Some(Err(KafkaError::MessageConsumption(
                     Code::BrokerTransportFailure
                     | Code::AllBrokersDown
                     | Code::Resolve
                     | Code::OperationTimedOut,
-                )) => {}
-                polled => return polled.map_err(|error| self.explain_poll(&error)),
+                ))) => continue,
+                Some(Err(error)) => return Err(self.explain_poll(&error)),
+            };
+            let (topic, number) = (message.topic(), message.partition());
+            let fetch = self.fetches.get_mut(topic).and_then(|fetches| fetches.get_mut(&number));
+            match fetch.map(|fetch| fetch.on_offset(message.offset())) {
+                Some(Action::Take) => return Ok(Some(message)),
+                Some(Action::FetchFrom(offset)) => self.seek(topic, number, offset)?,
+                Some(Action::Skip) | None => {}
             }
         }
     }
 
-    /// The offset after the last one polled, in each partition that has given any since it was added. Unlike
-    /// the offsets of messages, it also moves past the ends of transactions.
-    pub fn positions(&self) -> Result<Vec<(Partition, i64)>> {
+    /// The offset after the last one polled in each partition. Unlike the offsets of messages, it
+    /// also moves past the ends of transactions.
+    pub fn positions(&mut self) -> Result<Vec<(Partition, i64)>> {
         let list = self.client.position().map_err(|error| self.explain("read", &[], &error))?;
-        let positions = list.elements().into_iter().filter_map(|element| {
-            let partition = Partition { topic: element.topic().to_owned(), number: element.partition() };
-            Some((partition, absolute(element.offset())?))
-        });
-        Ok(positions.collect())
+        let mut positions = Vec::new();
+        for element in list.elements() {
+            let (topic, number) = (element.topic(), element.partition());
+            let Some(fetch) = self.fetches.get_mut(topic).and_then(|fetches| fetches.get_mut(&number)) else {
+                continue;
+            };
+            let beyond = absolute(element.offset()).filter(|&position| position > fetch.wanted());
+            let action = beyond.map(|position| fetch.on_offset(position - 1));
+            positions.push((Partition { topic: topic.to_owned(), number }, fetch.wanted()));
+            if let Some(Action::FetchFrom(offset)) = action {
+                self.seek(topic, number, offset)?;
+            }
+        }
+        Ok(positions)
     }
 
     pub async fn watermarks(&self, partitions: Vec<Partition>) -> Result<Vec<Watermarks>> {
         let mut config = self.config.clone();
-        config.set("isolation.level", "read_uncommitted").remove("group.id");
+        config.set("isolation.level", "read_uncommitted").set("enable.partition.eof", "true");
+        config.set("fetch.wait.max.ms", "10");
         self.ask("look up offsets", &[], move |consumer, timeout| {
-            let spare = config.create_with_context(ErrorContext::clone(consumer.context()))?;
-            partitions.iter().map(|partition| Watermarks::of(partition, consumer, &spare, timeout)).collect()
+            let probe = config.create_with_context(ErrorContext::clone(consumer.context()))?;
+            measure(consumer, &probe, &partitions, timeout)
         })
         .await
     }
@@ -172,6 +209,11 @@ impl Consumer {
         });
         let late = |_| self.explain(ACTION, &[], &KafkaError::ConsumerCommit(Code::OperationTimedOut));
         tokio::time::timeout(self.timeout, commit).await.map_err(late)?
+    }
+
+    fn seek(&self, topic: &str, number: i32, offset: i64) -> Result<()> {
+        let moved = self.client.seek(topic, number, Offset::Offset(offset), self.timeout);
+        moved.map_err(|error| self.explain("read", &[], &error))
     }
 
     fn group(&self) -> &str {

@@ -5,6 +5,7 @@ mod broadcast;
 mod client;
 mod cluster;
 mod consumer;
+mod fetch;
 mod partition;
 #[cfg(feature = "internals")]
 pub mod testing;

@@ -162,7 +162,7 @@ impl Checkpoints {
         offsets: Range<i64>,
         timeout: Duration,
     ) -> Result<Option<Vec<u8>>> {
-        consumer.add(&[(self.partition.clone(), offsets.start)])?;
+        consumer.add(vec![(self.partition.clone(), offsets.start)]).await?;
         let (mut last, mut reached, mut moved_at) = (None, offsets.start, Instant::now());
         loop {
             while let Some(message) = consumer.poll()? {

@@ -95,7 +95,7 @@ impl Cursor {
             start::first_offsets(source, &self.consumer, &new, &readable).await?
         };
         let starts: Vec<_> = new.iter().cloned().zip(starts).collect();
-        self.consumer.add(&starts)?;
+        self.consumer.add(starts.clone()).await?;
         self.merge.progress.started = true;
         for (partition, offset) in starts {
             let next = &mut self.merge.progress.topics.entry(partition.topic).or_default().next;
@@ -143,7 +143,7 @@ impl Cursor {
             unreadable => {
                 self.stranded = unreadable.is_some();
                 self.deliver(outlet, progress, &control.activity).await?;
-                self.pause_held()?;
+                self.pause_held().await?;
                 Ok(Step { busy: size > 0, unreadable })
             }
         }
@@ -192,13 +192,13 @@ impl Cursor {
             .try_for_each(|(partition, offset)| self.merge.skip_to(partition, *offset))
     }
 
-    fn pause_held(&mut self) -> Result<()> {
+    async fn pause_held(&mut self) -> Result<()> {
         let held: BTreeSet<_> = self.merge.held().cloned().collect();
         held.difference(&self.paused).try_for_each(|partition| self.consumer.remove(partition))?;
         let released = self.paused.difference(&held);
-        let starts: Vec<_> =
+        let starts =
             released.filter_map(|partition| Some((partition.clone(), self.next(partition)?))).collect();
-        self.consumer.add(&starts)?;
+        self.consumer.add(starts).await?;
         self.waiting_since = (!held.is_empty()).then(|| self.waiting_since.unwrap_or_else(Instant::now));
         self.paused = held;
         Ok(())
