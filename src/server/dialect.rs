@@ -33,6 +33,11 @@ impl Dialect {
         !self.is_opengauss()
     }
 
+    /// Whether a session that joins a snapshot keeps its rows from being removed.
+    pub(crate) fn keeps_joined_snapshots(self) -> bool {
+        !self.is_opengauss()
+    }
+
     pub(crate) fn streams_from_standby(self) -> bool {
         !matches!(self, Self::Postgres { major: ..16 })
     }

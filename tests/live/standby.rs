@@ -6,6 +6,7 @@ pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(what_must_be_done_on_the_primary_is_named).own_cluster().since_postgres(16),
         case!(a_standby_that_is_promoted_is_followed).own_cluster().since_postgres(16),
+        case!(a_snapshot_whose_session_ends_is_taken_anew).opengauss_only().own_cluster(),
         case!(a_snapshot_alone_needs_nothing_on_the_primary).own_cluster(),
     ];
     for plugin in ["pgoutput", "mppdb_decoding"] {
@@ -17,7 +18,9 @@ pub fn cases() -> Vec<Case> {
 /// The database on a new standby.
 async fn follow(db: &Database) -> Database {
     db.disconnect().await;
-    let standby = db.server.standby(db.server.pick("hot_standby_feedback = on", ""));
+    // A standby of openGauss takes its primary's settings.
+    db.server.cluster().configure("hot_standby_feedback = on");
+    let standby = db.server.standby("");
     db.wait_until_replayed(&standby).await;
     db.on(&standby)
 }
@@ -150,4 +153,24 @@ async fn a_snapshot_alone_needs_nothing_on_the_primary(server: Server) {
     standby
         .assert_replays(&["t"], &job.source("startup.mode", "snapshot-only").catch_up().await.stdout)
         .await;
+}
+
+/// The replay would end the session that exported the snapshot, and leave alone a reader that joined later.
+async fn a_snapshot_whose_session_ends_is_taken_anew(server: Server) {
+    let db = server.database().await;
+    db.create_numbered("t", 0).await;
+    db.execute("INSERT INTO t SELECT g, repeat('x', 1000) FROM generate_series(1, 12000) g").await;
+    let standby = follow(&db).await;
+    let job = standby.job(&["t"]).source("snapshot.split.size", 500);
+    prepare(&db, &standby, &job).await;
+    let mut process = job.command("run").args(&["--until-caught-up"]).stall_after(1).start();
+    process.wait_for_lines(1).await;
+    let exporter = "FROM pg_stat_activity WHERE application_name = 'gauss-cdc' AND query = 'SELECT 1' \
+                    AND state = 'idle in transaction'";
+    assert_eq!(standby.column(&format!("SELECT pg_terminate_backend(pid) {exporter}")).await, ["t"]);
+    db.execute("UPDATE t SET v = 'new' WHERE id > 11900").await;
+    db.wait_until_replayed(&standby.server).await;
+    process.resume_output();
+    let ended = process.finish().await.succeeded().logged(&["the session that held the snapshot has ended"]);
+    db.assert_replays(&["t"], &ended.stdout).await;
 }

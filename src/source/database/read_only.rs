@@ -37,11 +37,13 @@ pub fn findings(source: &DatabaseSource, dialect: Dialect, survey: &Survey) -> V
              Set parallel-decode-num = 1",
         ));
     }
-    if dialect.standby_has_own_slots() && !survey.settings.sends_feedback {
-        findings.push(Finding::warning(
-            "the primary may remove catalog rows that the slot needs, and the standby then invalidates it. \
-             On the standby, set hot_standby_feedback = on and primary_slot_name",
-        ));
+    if !survey.settings.sends_feedback {
+        findings.push(Finding::warning(match dialect.standby_has_own_slots() {
+            true => "the primary may remove catalog rows that the slot needs, and the standby then invalidates it. \
+                     On the standby, set hot_standby_feedback = on and primary_slot_name",
+            false => "the primary may remove rows that a snapshot needs, and the standby then ends the read. \
+                      Set hot_standby_feedback = on on both",
+        }));
     }
     findings
 }

@@ -9,6 +9,7 @@
 
 mod copy;
 mod export;
+mod keeper;
 mod planner;
 mod queue;
 mod reader;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 pub use copy::{ChunkCopy, Piece, explain};
 pub use export::ExportedSnapshot;
+use keeper::Keeper;
 use planner::Planner;
 use queue::{Message, Queue};
 use reader::{Reader, Room};
@@ -102,6 +104,7 @@ pub async fn read(
     driver: &mut Driver<'_>,
 ) -> Result<()> {
     let time = chrono::Utc::now().timestamp_micros();
+    let keeper = Keeper::new(&mut snapshot).await?;
     let readings: Arc<[Reading]> = begin(&mut snapshot, survey, time, driver).await?.into();
     let Driver { source, control, .. } = *driver;
 
@@ -137,7 +140,7 @@ pub async fn read(
     tasks.spawn(planner.run(snapshot.view));
 
     let mut queue = Queue::new(received, in_key_order);
-    let outcome = deliver(&readings, &mut queue, tasks, pause, driver).await;
+    let outcome = deliver(&readings, &mut queue, tasks, keeper, pause, driver).await;
     // No row of this snapshot may still be on its way when the next one begins.
     while queue.next().await.is_some() {}
     outcome.and(driver.handle(Event::Halted).await)?;
@@ -148,6 +151,7 @@ async fn deliver(
     readings: &[Reading],
     queue: &mut Queue,
     mut tasks: JoinSet<Result<Option<View>>>,
+    mut keeper: Keeper,
     pause: watch::Sender<bool>,
     driver: &mut Driver<'_>,
 ) -> Result<()> {
@@ -168,8 +172,14 @@ async fn deliver(
                 Some(Message::Estimated { reading, rows }) => {
                     driver.report(readings[reading].table.name(), |table| table.estimated_rows = Some(rows));
                 }
-                Some(Message::Event(event)) => _ = driver.handle(event).await?,
+                Some(Message::Event(event)) => {
+                    if matches!(event, Event::ChunkRows(_)) {
+                        keeper.vouch_for(Instant::now()).await?;
+                    }
+                    driver.handle(event).await?;
+                }
                 Some(Message::Rows(queued)) => {
+                    keeper.vouch_for(queued.read).await?;
                     driver.pace_rows(&queued.rows.batch).await;
                     driver.handle(Event::ChunkRows(queued.rows)).await?;
                 }

@@ -25,7 +25,7 @@ pub struct Planner {
 }
 
 impl Planner {
-    /// Returns the view that exported the snapshot, since a reader may still be about to join it.
+    /// Returns the view, which may be the one that exported the snapshot: a reader may be about to join that.
     pub async fn run(mut self, mut view: View) -> Result<Option<View>> {
         let readings = Arc::clone(&self.readings);
         for (index, reading) in readings.iter().enumerate() {

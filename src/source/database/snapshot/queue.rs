@@ -32,6 +32,7 @@ pub struct QueuedRows {
     /// The chunk's number.
     pub chunk: usize,
     pub rows: ChunkRows,
+    pub read: Instant,
     pub _room: OwnedSemaphorePermit,
 }
 
@@ -107,6 +108,7 @@ mod tests {
                 let batch = BatchBuilder::default().finish().unwrap();
                 let _room = Arc::new(tokio::sync::Semaphore::new(1)).try_acquire_owned().unwrap();
                 let rows = QueuedRows {
+                    read: Instant::now(),
                     chunk,
                     rows: ChunkRows { table: 0, batch, covers: None, follows_loose: false, is_last },
                     _room,

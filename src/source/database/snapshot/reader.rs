@@ -76,7 +76,8 @@ impl Reader {
 
     async fn send(&self, chunk: usize, rows: ChunkRows) -> Result<()> {
         let ended = || Error::transient("the snapshot has ended");
+        let read = tokio::time::Instant::now();
         let _room = self.room.reserve(&rows.batch).await.ok_or_else(ended)?;
-        self.messages.send(Message::Rows(QueuedRows { chunk, rows, _room })).map_err(|_| ended())
+        self.messages.send(Message::Rows(QueuedRows { chunk, rows, read, _room })).map_err(|_| ended())
     }
 }
