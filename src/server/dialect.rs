@@ -38,6 +38,11 @@ impl Dialect {
         !self.is_opengauss()
     }
 
+    /// On a standby of openGauss 5.0, a snapshot misses rows that the primary changes meanwhile.
+    pub(crate) fn standby_keeps_snapshots(self) -> bool {
+        !matches!(self, Self::OpenGauss { major: ..6 })
+    }
+
     pub(crate) fn streams_from_standby(self) -> bool {
         !matches!(self, Self::Postgres { major: ..16 })
     }

@@ -4,13 +4,19 @@ use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
-        case!(what_must_be_done_on_the_primary_is_named).own_cluster().since_postgres(16),
-        case!(a_standby_that_is_promoted_is_followed).own_cluster().since_postgres(16),
-        case!(a_snapshot_whose_session_ends_is_taken_anew).opengauss_only().own_cluster(),
+        case!(what_must_be_done_on_the_primary_is_named).own_cluster().since_postgres(16).since_opengauss(6),
+        case!(a_standby_that_is_promoted_is_followed).own_cluster().since_postgres(16).since_opengauss(6),
+        case!(a_snapshot_whose_session_ends_is_taken_anew).opengauss_only().own_cluster().since_opengauss(6),
         case!(a_snapshot_alone_needs_nothing_on_the_primary).own_cluster(),
     ];
     for plugin in ["pgoutput", "mppdb_decoding"] {
-        cases.push(case!(is_exact_under_writes, plugin).with_plugin(plugin).own_cluster().since_postgres(16));
+        cases.push(
+            case!(is_exact_under_writes, plugin)
+                .with_plugin(plugin)
+                .own_cluster()
+                .since_postgres(16)
+                .since_opengauss(6),
+        );
     }
     cases
 }
@@ -147,6 +153,11 @@ async fn a_snapshot_alone_needs_nothing_on_the_primary(server: Server) {
     db.create_numbered("t", 3).await;
     let standby = follow(&db).await;
     let job = standby.job(&["t"]);
+    if server.is_opengauss() && server.major_version().await < 6 {
+        let job = job.source("startup.mode", "snapshot-only");
+        job.try_catch_up().await.exited(2).logged(&["before openGauss 6.0", "Put the primary in the URL"]);
+        return;
+    }
     if !server.is_opengauss() && server.major_version().await < 16 {
         job.try_catch_up().await.exited(2).logged(&["from PostgreSQL 16 on", "snapshot-only"]);
     }

@@ -85,11 +85,11 @@ fn inspect_with(
     if source.startup != StartupMode::SnapshotOnly {
         findings.extend(server(source, connection, survey));
         findings.extend(slot(source, survey));
-        findings.extend(read_only::findings(source, connection.dialect(), survey));
         findings.extend(publication(source, connection.dialect(), survey));
         findings.extend(generated::of_other_tables(source, survey));
         findings.extend(origins::of_server(source, survey));
     }
+    findings.extend(read_only::findings(source, connection.dialect(), survey));
     findings.extend(of_tables);
     findings
 }

@@ -1,14 +1,20 @@
 //! What a job that reads from a standby cannot do there, and must have done on the primary.
 
 use super::survey::Survey;
-use crate::job::DatabaseSource;
+use crate::job::{DatabaseSource, StartupMode};
 use crate::model::{Error, Result};
 use crate::server::{Connection, Dialect, quote_literal};
 use crate::source::Finding;
 
 pub fn findings(source: &DatabaseSource, dialect: Dialect, survey: &Survey) -> Vec<Finding> {
     let (name, mut findings) = (&source.slot, Vec::new());
-    if !survey.settings.is_standby {
+    if survey.settings.is_standby && !dialect.standby_keeps_snapshots() {
+        return vec![Finding::error(
+            "the server is a standby, where before openGauss 6.0 a snapshot misses rows that are being changed. \
+             Put the primary in the URL",
+        )];
+    }
+    if !survey.settings.is_standby || source.startup == StartupMode::SnapshotOnly {
         return findings;
     }
     if !dialect.streams_from_standby() {

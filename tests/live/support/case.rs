@@ -8,7 +8,7 @@ use futures_util::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Completion, Trial};
 use tokio::runtime::{Builder, Runtime};
 
-use super::cluster::{Cluster, Installation, opengauss_home};
+use super::cluster::{Cluster, Installation, opengauss_home, opengauss_version};
 use super::{Kind, Peer, Server, setting};
 
 /// Makes a [`Case`] of an async function, named after its file and itself.
@@ -162,7 +162,13 @@ impl Case {
         }
         let kind = kind?;
         if self.own_cluster && kind == Kind::OpenGauss {
-            return opengauss_home().is_none().then(|| "needs GAUSS_CDC_TEST_OPENGAUSS_HOME".into());
+            let since = self.since_opengauss;
+            return match opengauss_home() {
+                None => unset("OPENGAUSS_HOME"),
+                Some(_) => opengauss_version()
+                    .filter(|&it| it < since)
+                    .map(|_| format!("needs version {since} or later")),
+            };
         }
         let (since, restart) = match kind {
             Kind::Postgres => (self.since_postgres, None),

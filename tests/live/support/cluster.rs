@@ -98,6 +98,15 @@ pub fn opengauss_home() -> Option<PathBuf> {
     setting("OPENGAUSS_HOME")
 }
 
+/// The major version of that installation.
+pub fn opengauss_version() -> Option<u32> {
+    let home = opengauss_home()?;
+    let mut command = Command::new(home.join("bin/gaussdb"));
+    let output = command.arg("--version").env("LD_LIBRARY_PATH", home.join("lib")).output().ok()?;
+    let banner = String::from_utf8(output.stdout).ok()?;
+    banner.split_once("openGauss")?.1.split(|c: char| !c.is_ascii_digit()).find_map(|it| it.parse().ok())
+}
+
 /// A cluster of its own. On PostgreSQL the superuser logs in with md5, which costs an unoptimised build far
 /// less than SCRAM.
 pub struct Cluster {
