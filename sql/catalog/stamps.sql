@@ -1,5 +1,5 @@
 -- For each relation in $1, and under 0 for all types, publications and origins, sums that change with any DDL.
-SELECT c.oid, c.xmin::text::numeric,
+SELECT c.oid, c.xmin::text::bigint,
        (SELECT sum(a.xmin::text::bigint) FROM pg_catalog.pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0),
        (SELECT sum(i.xmin::text::bigint) FROM pg_catalog.pg_index i WHERE i.indrelid = c.oid),
        {partitions}

@@ -50,6 +50,9 @@ pub struct KeyColumn {
     pub nullable: bool,
     /// Whether it is an integer or a `numeric`.
     pub number: bool,
+    /// The SQL for a value, with `?` for its text, where a plain cast would not do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value_sql: Option<String>,
 }
 
 /// The columns that a table is split on. Empty for a table that has none.

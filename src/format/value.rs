@@ -98,18 +98,33 @@ fn write_scalar<const JSON: bool>(
         Spelling::Float4 => write_float::<f32, JSON>(text, f32::DIGITS, out)?,
         Spelling::Float8 => write_float::<f64, JSON>(text, f64::DIGITS, out)?,
         Spelling::Binary => quoted::<JSON, _>(out, |out| write_base64(text, out))?,
-        Spelling::Date => write_bounded::<JSON, _>(literal::date(text)?, out, |date, out| date.write(out)),
+        Spelling::Date => {
+            let Some(date) = literal::date(text) else {
+                return write_mysql::<JSON>(spelling, separator, text, out);
+            };
+            write_bounded::<JSON, _>(date, out, |date, out| date.write(out));
+        }
         Spelling::Time => {
-            let time = literal::time(text)?;
+            let Some(time) = literal::time(text) else {
+                return write_mysql::<JSON>(spelling, separator, text, out);
+            };
             quoted::<JSON, _>(out, |out| time.write(out));
         }
-        Spelling::Timestamp => write_bounded::<JSON, _>(literal::timestamp(text)?, out, |time, out| {
-            time.write(separator as u8, out);
-        }),
-        Spelling::TimestampTz => write_bounded::<JSON, _>(literal::timestamp_tz(text)?, out, |time, out| {
-            time.write(separator as u8, out);
-            out.push(b'Z');
-        }),
+        Spelling::Timestamp => {
+            let Some(time) = literal::timestamp(text) else {
+                return write_mysql::<JSON>(spelling, separator, text, out);
+            };
+            write_bounded::<JSON, _>(time, out, |time, out| time.write(separator as u8, out));
+        }
+        Spelling::TimestampTz => {
+            let Some(time) = literal::timestamp_tz(text) else {
+                return write_mysql::<JSON>(spelling, separator, text, out);
+            };
+            write_bounded::<JSON, _>(time, out, |time, out| {
+                time.write(separator as u8, out);
+                out.push(b'Z');
+            });
+        }
         Spelling::RawJson => write_raw_json::<JSON>(text, out)?,
     }
     Some(())
@@ -131,6 +146,31 @@ fn quoted<const JSON: bool, T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8
 fn write_non_finite<const JSON: bool>(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let name = NonFinite::parse(text)?.name();
     quoted::<JSON, _>(out, |out| out.extend_from_slice(name.as_bytes()));
+    Some(())
+}
+
+/// The zero date, or a time that is no time of day, in the pattern of its type's other values.
+#[cold]
+fn write_mysql<const JSON: bool>(
+    spelling: Spelling,
+    separator: Separator,
+    text: &[u8],
+    out: &mut Vec<u8>,
+) -> Option<()> {
+    if spelling == Spelling::Time {
+        let micros = literal::elapsed(text)?;
+        quoted::<JSON, _>(out, |out| literal::write_elapsed(micros, out));
+        return Some(());
+    }
+    let time = literal::zero_date_of(spelling, text)?;
+    quoted::<JSON, _>(out, |out| {
+        out.extend_from_slice(literal::ZERO_DATE);
+        if spelling != Spelling::Date {
+            out.push(separator as u8);
+            time.write(out);
+        }
+        out.extend((spelling == Spelling::TimestampTz).then_some(b'Z'));
+    });
     Some(())
 }
 

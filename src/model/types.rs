@@ -53,11 +53,11 @@ pub enum Spelling {
     Float8,
     /// `\x` and hex digits (`bytea`), or bare hex digits (`blob`, `raw`).
     Binary,
-    /// `2024-03-09`, perhaps followed by ` BC`; or an infinity.
+    /// `2024-03-09`, perhaps followed by ` BC`; an infinity; or `0000-00-00`.
     Date,
-    /// `08:05:00.25`.
+    /// `08:05:00.25`; from dolphin also `-838:59:59`.
     Time,
-    /// `2024-03-09 08:05:00.25`, perhaps followed by ` BC`; or an infinity.
+    /// `2024-03-09 08:05:00.25`, with any date; or an infinity.
     Timestamp,
     /// As `Timestamp`, with an offset such as `+00` or `+08:05:43` after the time.
     TimestampTz,
@@ -70,7 +70,8 @@ pub enum Spelling {
 /// What a column holds. A domain is described by its base type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ColumnType {
-    /// The `pg_type` name of the type, or of the element type of an array; `enum` for any enum.
+    /// The `pg_type` name of the type, or of the element type of an array; `enum` for any enum, and
+    /// `set` for any set. The integers of openGauss's dolphin extension have MySQL's names.
     pub name: String,
     /// The `atttypmod`, or -1.
     pub modifier: i32,
@@ -91,6 +92,9 @@ impl ColumnType {
         let spelling = match name {
             "bool" => Spelling::Bool,
             "int1" | "int2" | "int4" | "int8" | "int16" | "oid" => Spelling::Integer,
+            "tinyint" | "tinyint unsigned" | "smallint unsigned" | "int unsigned" | "bigint unsigned"
+            | "year" => Spelling::Integer,
+            "binary" | "varbinary" | "tinyblob" | "mediumblob" | "longblob" => Spelling::Binary,
             "numeric" => Spelling::Numeric,
             "float4" => Spelling::Float4,
             "float8" => Spelling::Float8,
@@ -145,6 +149,8 @@ impl ColumnType {
             Spelling::Bool => DataType::Boolean,
             Spelling::Integer => match self.name.as_str() {
                 "int1" | "int2" | "int4" => DataType::Int,
+                "tinyint" | "tinyint unsigned" | "smallint unsigned" | "year" => DataType::Int,
+                "bigint unsigned" => DataType::Decimal { precision: 20, scale: 0 },
                 "int16" => DataType::Decimal { precision: 39, scale: 0 },
                 _ => DataType::BigInt,
             },

@@ -41,7 +41,8 @@ pub enum Value<'a> {
     NegativeInfinity,
     /// An array. One of several dimensions holds arrays.
     Array(Vec<Value<'a>>),
-    /// The server's text for a value of any other type.
+    /// The server's text for a value of any other type. Also for what only openGauss's mode B can hold: the
+    /// date `0000-00-00`, and a `time` that is negative or longer than a day.
     Text(Cow<'a, str>),
     /// A value of a message that was read without a schema, as its JSON text.
     Json(Cow<'a, str>),
@@ -103,8 +104,16 @@ fn scalar<'a>(ty: &ColumnType, text: &'a [u8]) -> Option<Value<'a>> {
             literal::decode_hex(digits, &mut bytes)?;
             Value::Bytes(bytes)
         }
+        Spelling::Date | Spelling::Timestamp | Spelling::TimestampTz
+            if text.starts_with(literal::ZERO_DATE) =>
+        {
+            literal::zero_date_of(ty.spelling, text).and(Some(Value::Text(string()?.into())))?
+        }
         Spelling::Date => bounded(literal::date(text)?, Value::Date),
-        Spelling::Time => Value::Time(literal::time(text)?),
+        Spelling::Time => match literal::time(text) {
+            Some(time) => Value::Time(time),
+            None => literal::elapsed(text).and(Some(Value::Text(string()?.into())))?,
+        },
         Spelling::Timestamp => bounded(literal::timestamp(text)?, Value::Timestamp),
         Spelling::TimestampTz => bounded(literal::timestamp_tz(text)?, Value::TimestampTz),
         Spelling::Text => Value::Text(string()?.into()),
@@ -215,6 +224,16 @@ mod tests {
         assert_eq!(moment.unix_micros(), 1_500_000);
         assert_eq!((moment.date().year(), moment.time().hour(), moment.time().second()), (1970, 0, 1));
         assert_eq!(value("date", "-infinity"), Value::NegativeInfinity);
+    }
+
+    #[test]
+    fn what_only_mode_b_can_hold_is_text_or_a_decimal() {
+        assert_eq!(value("date", "0000-00-00"), Value::Text("0000-00-00".into()));
+        assert_eq!(value("time", "-838:59:59"), Value::Text("-838:59:59".into()));
+        assert_eq!(
+            value("bigint unsigned", "18446744073709551615"),
+            Value::Decimal(u64::MAX.to_string().into())
+        );
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use super::connect::{log_in, within_timeout};
 use super::copy::{CopyIn, CopyOut};
 use super::dialect::{Dialect, refusal_of_release};
+use super::dolphin::{APPLICATION_WITH_LETTERS, Dolphin};
 use super::link::Link;
 use super::protocol::{Progress, Record, Reply};
 use super::session::Session;
@@ -42,8 +43,12 @@ impl Connection {
     async fn open_host(endpoint: &Endpoint, host: &Host) -> Result<Self> {
         let attempt = async {
             let (mut wire, greeting) = log_in(endpoint, host, &[("client_encoding", "UTF8")]).await?;
-            let session = Session::begin(&mut wire, &greeting).await?;
-            let endpoint = Endpoint { hosts: vec![host.clone()], ..endpoint.clone() };
+            let session = Session::begin(&mut wire, &greeting, endpoint.needs_boolean_letters).await?;
+            let mut endpoint = Endpoint { hosts: vec![host.clone()], ..endpoint.clone() };
+            if session.dolphin.is_some() && endpoint.needs_boolean_letters {
+                // The name in a replication connection's start-up packet outranks its options.
+                APPLICATION_WITH_LETTERS.clone_into(&mut endpoint.application_name);
+            }
             let watchdog = Watchdog::new(&endpoint, session.dialect, session.backend, Duty::Query);
             let link = Link::new(wire, watchdog, &endpoint, host.clone(), greeting.backend_key);
             Ok(Self { link, endpoint, session })
@@ -59,6 +64,11 @@ impl Connection {
     /// Fails if the server is too old to be a source.
     pub(crate) fn check_release(&self) -> Result<()> {
         refusal_of_release(&self.session.version).map_or(Ok(()), |text| Err(Error::invalid_job(text)))
+    }
+
+    /// The dolphin extension, if the database has it.
+    pub(crate) fn dolphin(&self) -> Option<Dolphin> {
+        self.session.dolphin
     }
 
     /// Whether the server was in recovery when the session began.

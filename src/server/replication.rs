@@ -82,7 +82,9 @@ impl Replication {
 
     async fn connect_to(endpoint: &Endpoint, host: Host, session: &Session, encoding: &str) -> Result<Self> {
         // On openGauss a lesser notice would end the login early.
-        let options = format!("{} -c client_min_messages=warning", session.startup_options());
+        // Dolphin may warn as it loads, and a walsender follows any warning with a ReadyForQuery out of turn.
+        let messages = if session.dolphin.is_some() { "error" } else { "warning" };
+        let options = format!("{} -c client_min_messages={messages}", session.startup_options());
         let parameters = [("replication", "database"), ("client_encoding", encoding), ("options", &options)];
         let attempt = async {
             let (mut wire, greeting) = log_in(endpoint, &host, &parameters).await?;

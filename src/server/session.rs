@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::dialect::{Dialect, major_version, quote_literal};
+use super::dolphin::Dolphin;
 use super::protocol::Greeting;
 use super::wire::Wire;
 use crate::model::{Error, Result};
@@ -37,6 +38,7 @@ pub struct Session {
     pub dialect: Dialect,
     /// What `version()` says.
     pub version: String,
+    pub dolphin: Option<Dolphin>,
     pub server_encoding: String,
     pub is_standby: bool,
     /// Whether the process that greeted us is not the one that runs our queries.
@@ -49,7 +51,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn begin(wire: &mut Wire, greeting: &Greeting) -> Result<Self> {
+    pub async fn begin(wire: &mut Wire, greeting: &Greeting, needs_boolean_letters: bool) -> Result<Self> {
         let parameter = |name| greeting.parameters.get(name).map_or("", String::as_str);
         // openGauss has reported this version since it was forked.
         let is_opengauss = parameter("server_version").starts_with("9.2");
@@ -64,6 +66,10 @@ impl Session {
         for record in turned_off {
             pinned.push((record.text(0)?.to_owned(), "0".to_owned()));
         }
+        let dolphin = match facts.optional(4) {
+            Some(_) if is_opengauss => Some(Dolphin::pin(wire, &mut pinned, needs_boolean_letters).await?),
+            _ => None,
+        };
         let version = facts.text(0)?;
         let major = major_version(version)
             .ok_or_else(|| Error::fatal(format!("the server's version {version:?} has no number")))?;
@@ -75,6 +81,7 @@ impl Session {
             is_pooled: !is_opengauss && greeter.is_some_and(|greeter| greeter != backend),
             dialect: if is_opengauss { Dialect::OpenGauss { major } } else { Dialect::Postgres { major } },
             version: version.to_owned(),
+            dolphin,
             server_encoding: parameter("server_encoding").to_owned(),
             is_standby: facts.flag(1)?,
             backend,
@@ -105,7 +112,8 @@ fn opening_query(pinned: &[(String, String)], is_opengauss: bool) -> String {
     }
     sql + &format!(
         "SELECT pg_catalog.version(), pg_catalog.pg_is_in_recovery(), pg_catalog.{backend}(), \
-           (SELECT setting FROM pg_catalog.pg_settings WHERE name = '{sender_timeout}'); \
+           (SELECT setting FROM pg_catalog.pg_settings WHERE name = '{sender_timeout}'), \
+           (SELECT extname FROM pg_catalog.pg_extension WHERE extname = 'dolphin'); \
          SELECT name, pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings \
          WHERE name IN ({TURNED_OFF})"
     )

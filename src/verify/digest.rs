@@ -92,13 +92,18 @@ fn array(ty: &ColumnType, text: &[u8], delimiter: u8, state: &mut DefaultHasher)
 fn scalar(ty: &ColumnType, text: &[u8], state: &mut DefaultHasher) {
     let meaning = match (ty.spelling, ty.name.as_str()) {
         (Spelling::Bool, _) => literal::boolean(text).map(|value| value.hash(state)),
+        (Spelling::Integer, "year") if text == b"0000" => number(b"0", state),
         (Spelling::Integer | Spelling::Numeric, _) => number(text, state),
         (Spelling::Float4, _) => literal::float::<f32>(text).map(|value| float(value.into(), state)),
         (Spelling::Float8, _) => literal::float(text).map(|value| float(value, state)),
         (Spelling::Date | Spelling::Timestamp | Spelling::TimestampTz, _) => {
-            DateTime::parse(text).map(|value| value.hash(state))
+            let date = DateTime::parse(text).map(|value| value.hash(state));
+            date.or_else(|| literal::zero_date(text).map(|time| time.hash(state)))
         }
-        (Spelling::Time, _) => literal::time(text).map(|time| time.hash(state)),
+        (Spelling::Time, _) => {
+            let time = literal::time(text).map(|time| time.hash(state));
+            time.or_else(|| literal::elapsed(text).map(|micros| micros.hash(state)))
+        }
         (Spelling::Binary, _) => return literal::hex_digits(text).to_ascii_lowercase().hash(state),
         (_, "bpchar") => return without_padding(text).hash(state),
         (_, "point" | "line" | "lseg" | "box" | "path" | "polygon" | "circle") => return shape(text, state),
@@ -170,6 +175,8 @@ mod tests {
             ("bytea", "\\x0aff", "0AFF", "0AFF00"),
             ("timestamp", "2024-03-09", "2024-03-09 00:00:00.000000", "2024-03-09 00:00:00.000001"),
             ("timestamptz", "2024-03-09 08:00:00+08", "2024-03-09 00:00:00+00", "2024-03-09 08:00:00+00"),
+            ("timestamptz", "0000-00-00", "0000-00-00 00:00:00+00", "0000-00-00 00:00:01"),
+            ("time", "-25:00:00.5", "-25:00:00.500000", "25:00:00.5"),
             ("bpchar", "a", "a  ", " a"),
             ("text", "", "", " "),
             ("point", "(0.1,2)", "(.100000000000000006,2)", "(2,0.1)"),

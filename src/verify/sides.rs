@@ -80,13 +80,13 @@ impl<'a> Sides<'a> {
         let Self { source, tables, target, mappings, .. } = self;
         let sources = async {
             for (table, mapping) in tables.iter().zip(&*mappings) {
-                let names: Vec<_> =
-                    mapping.columns.iter().map(|&column| table.table.columns()[column].name()).collect();
+                let columns = mapping.columns.iter().map(|&column| &table.table.columns()[column]);
+                let columns: Vec<_> = columns.map(|column| (column.name(), &column.ty)).collect();
                 let mut digester = Digester::new(mapping);
                 let visit = &mut |values: &[Datum<'_>]| {
                     on_source(ScannedRow { digest: digester.of_source(values), mapping, values })
                 };
-                scan_copy(source, &table.listed.target(), &names, visit).await?;
+                scan_copy(source, &table.listed.target(), &columns, visit).await?;
             }
             Ok::<_, Error>(())
         };

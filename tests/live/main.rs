@@ -12,6 +12,7 @@ mod continuity;
 mod convert;
 #[cfg(feature = "kafka")]
 mod debezium;
+mod dolphin;
 mod embedding;
 mod enumerator;
 mod every_type;
@@ -60,6 +61,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(convert::cases());
     #[cfg(feature = "kafka")]
     cases.extend(debezium::cases());
+    cases.extend(dolphin::cases());
     cases.extend(embedding::cases());
     cases.extend(enumerator::cases());
     cases.extend(failover::cases());

@@ -31,7 +31,7 @@ const KEYS: [(&str, &str); 13] = [
     ("float4", "# / 7.0"),
     ("float8", "# / 7e30::float8"),
     ("text COLLATE %", r"substr('aB''\_é订', # % 7 + 1, 1) || #"),
-    ("char(12)", "'k ' || #"),
+    ("char(12)", "'k ' || #::text"),
     ("uuid", "md5(#::text)::uuid"),
     ("bytea", "decode(md5(#::text), 'hex')"),
     ("date", "date '2000-01-01' + # * interval '1 day'"),
@@ -52,7 +52,11 @@ async fn every_kind_of_key_resumes(server: Server, identity: &str) {
         "a, b, k",
         "(ARRAY['small', 'medium', 'large'])[# % 3 + 1]::size, # % 2 = 0, #",
     );
-    let kinds: Vec<_> = simple.into_iter().chain([composite]).collect();
+    let mut kinds: Vec<_> = simple.into_iter().chain([composite]).collect();
+    if db.has_dolphin().await {
+        // There a `float4` is no key.
+        kinds.retain(|(columns, ..)| !columns.contains("float4"));
+    }
     let names: Vec<_> = (0..kinds.len()).map(|index| format!("t{index}")).collect();
     let tables: Vec<_> = names.iter().map(String::as_str).collect();
     // A row's key follows from its column `i`, scattered, so that a new `i` moves it to any span.

@@ -62,15 +62,15 @@ async fn every_kind_of_key_is_split_and_read_once(server: Server, otherwise: &st
         ("short", "smallint", "32767 - 30 * k", "even"),
         ("fractions", "numeric(9, 2)", "k / 4.0 - 0.5", "even"),
         ("both_ends", "bigint", "(9223372036854775807 - k) * (1 - k % 2 * 2)", otherwise),
-        ("tiny", "numeric", "k / 100000.0", otherwise),
-        ("huge", "numeric", "CASE k WHEN 0 THEN 'NaN'::numeric ELSE 1e40 + k END", otherwise),
+        ("tiny", r#""numeric""#, "k / 100000.0", otherwise),
+        ("huge", r#""numeric""#, "CASE k WHEN 0 THEN 'NaN' ELSE 1e40 + k END", otherwise),
         ("floats", "float8", "k / 3.0 - 9", otherwise),
         ("words", &collated, r"substr('aB_''\é订 ', k % 8 + 1, 1) || k", otherwise),
         ("padded", "char(9)", "k", otherwise),
         ("uuids", "uuid", "md5(k::text)::uuid", otherwise),
         ("bytes", "bytea", "decode(md5(k::text), 'hex')", otherwise),
         ("dates", "date", "date '0003-01-01' - k", otherwise),
-        ("moments", "timestamptz", "timestamptz '2024-03-09 08:05+08' + k * interval '0.25 s'", otherwise),
+        ("moments", "timestamptz", "timestamptz '2024-03-09 08:05:00+08' + k * interval '0.25 s'", otherwise),
         ("pairs", "varchar(4), id2 int", "chr(65 + k % 3), k", otherwise),
     ];
     for (table, ty, values, _) in keys {

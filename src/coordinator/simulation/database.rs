@@ -324,6 +324,7 @@ impl Database {
             collation: None,
             nullable: false,
             number: true,
+            value_sql: None,
         };
         TableFacts {
             table: Arc::clone(table),

@@ -95,8 +95,9 @@ impl Form {
         };
         match (ty.spelling, ty.name.as_str()) {
             (Spelling::Bool, _) => Self::Bool,
-            (Spelling::Integer, "int1" | "int2") => Self::Integer("int16"),
-            (Spelling::Integer, "int4") => Self::Integer("int32"),
+            (Spelling::Integer, "int1" | "int2" | "tinyint" | "tinyint unsigned") => Self::Integer("int16"),
+            (Spelling::Integer, "bigint unsigned") => Self::Decimal(decimal(Some(20), Some(0))),
+            (Spelling::Integer, "int4" | "smallint unsigned" | "year") => Self::Integer("int32"),
             (Spelling::Integer, "int16") => Self::Decimal(decimal(Some(39), Some(0))),
             (Spelling::Integer, _) => Self::Integer("int64"),
             (Spelling::Numeric, _) => {
@@ -155,7 +156,7 @@ impl Form {
             Self::Binary(BinaryMode::Hex) => return write_hex(text, out),
             Self::Date { .. } => return write_date(text, out),
             Self::Time(unit) => {
-                let time = literal::time(text)?;
+                let Some(time) = literal::time(text) else { return unit.write_elapsed(text, out) };
                 workspace.is_cut |= unit.cuts(time);
                 unit.write(time.micros(), out);
                 return Some(());
@@ -176,6 +177,14 @@ impl Unit {
     #[inline]
     fn cuts(self, time: Time) -> bool {
         !time.nanosecond().is_multiple_of(if self == Self::Micros { 1000 } else { 1_000_000 })
+    }
+
+    /// A time that is negative or longer than a day, if the unit's type has room for it.
+    #[cold]
+    fn write_elapsed(self, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        let micros = literal::elapsed(text)?;
+        let fits = self == Self::Micros || self == Self::Millis && i32::try_from(micros / 1000).is_ok();
+        fits.then(|| self.write(micros, out))
     }
 
     #[inline]

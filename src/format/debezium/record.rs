@@ -116,7 +116,7 @@ impl Field {
                     None => self.form.write(text, workspace, out),
                     Some(delimiter) => self.write_array(text, delimiter, workspace, out),
                 };
-                written.ok_or_else(|| literal::misfit(row, self.column))?;
+                written.ok_or_else(|| self.refusal(row, text))?;
                 if let Some(remedy) = workspace.remedy.take() {
                     self.report_loss(row, remedy)?;
                 }
@@ -164,6 +164,26 @@ impl Field {
         }
         out.push(b']');
         (separator == b',').then_some(())
+    }
+
+    #[cold]
+    fn refusal(&self, row: Row<'_>, text: &[u8]) -> Error {
+        let fix = match self.form {
+            Form::Time(_) if literal::elapsed(text).is_some() => {
+                "Set time.precision.mode = adaptive_time_microseconds"
+            }
+            _ if literal::zero_date(text).is_some() => {
+                "Use another format, such as ogg_json, or correct the value and run `gauss-cdc resnapshot`"
+            }
+            _ => return literal::misfit(row, self.column),
+        };
+        Error::fatal(format!(
+            "column {} of table {} holds {}, which Debezium's type has no room for, in row {}. {fix}",
+            row.table().columns()[self.column].name(),
+            row.table().name(),
+            text.escape_ascii(),
+            row.describe_key(),
+        ))
     }
 
     #[cold]

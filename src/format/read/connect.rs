@@ -201,6 +201,13 @@ pub fn clock_reading(count: i64, unit: Option<Unit>, spelling: Spelling) -> Opti
     Some(ClockReading { wall, offset: (spelling == Spelling::TimestampTz).then_some(0) })
 }
 
+/// The microseconds of a `time` that is no time of day, within MySQL's range.
+pub fn elapsed(count: i64, unit: Unit, spelling: Spelling) -> Option<i64> {
+    const LIMIT: i128 = 839 * 3_600_000_000_000;
+    let nanos = i128::from(count) * unit as i128;
+    (spelling == Spelling::Time && nanos.abs() < LIMIT && nanos % 1000 == 0).then_some((nanos / 1000) as i64)
+}
+
 /// Reads the names that `decimal.handling.mode = string` has for numbers without digits.
 pub fn non_finite(text: &str) -> Option<NonFinite> {
     NON_FINITE_NAMES.into_iter().find(|&(_, name)| name == text).map(|(value, _)| value)

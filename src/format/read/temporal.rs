@@ -50,8 +50,20 @@ impl ClockReading {
 /// Appends the server's text for a value of one of the four temporal spellings.
 pub fn write_text(text: &str, spelling: Spelling, zone: Tz, out: &mut Vec<u8>) -> Option<()> {
     if spelling == Spelling::Time {
-        let mut text = Scanner(text);
-        text.time().filter(|_| text.0.is_empty())?.write(out);
+        let mut scanner = Scanner(text);
+        match scanner.time().filter(|_| scanner.0.is_empty()) {
+            Some(time) => time.write(out),
+            None => literal::write_elapsed(literal::elapsed(text.as_bytes())?, out),
+        }
+    } else if text.as_bytes().starts_with(literal::ZERO_DATE) {
+        let time = literal::zero_date(text.as_bytes())?;
+        out.extend_from_slice(literal::ZERO_DATE);
+        if spelling != Spelling::Date {
+            out.push(b' ');
+            time.write(out);
+        } else if time.micros() != 0 {
+            return None;
+        }
     } else if matches!(text, "infinity" | "-infinity") {
         out.extend_from_slice(text.as_bytes());
     } else {

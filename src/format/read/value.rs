@@ -124,7 +124,10 @@ fn write_scalar(
             let count = trimmed.parse().ok()?;
             match connect::infinity(count, spelling) {
                 Some(text) => temporal::write_text(text, spelling, zone, out)?,
-                None => temporal::write(connect::clock_reading(count, unit, spelling)?, spelling, zone, out)?,
+                None => match connect::clock_reading(count, unit, spelling) {
+                    Some(time) => temporal::write(time, spelling, zone, out)?,
+                    None => literal::write_elapsed(connect::elapsed(count, unit?, spelling)?, out),
+                },
             }
         }
         (spelling, _) => temporal::write_text(trimmed, spelling, zone, out)?,

@@ -93,7 +93,7 @@ impl DatabaseSource {
             follows_schema: options.get("schema-changes.enabled").boolean().unwrap_or(false),
             standby: options.get("slot.standby").boolean().unwrap_or(false),
             required_standbys: required_standbys(options, endpoint.as_ref()),
-            endpoint: endpoint?,
+            endpoint: Endpoint { needs_boolean_letters: plugin == Plugin::Mppdb, ..endpoint? },
             tables: tables?,
         })
     }

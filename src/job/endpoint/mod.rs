@@ -22,6 +22,8 @@ pub struct Endpoint {
     /// `connect.timeout.ms`: how long connecting may take, and how long a server may stay silent.
     pub timeout: Duration,
     pub application_name: String,
+    /// Whether the job's plugin needs the server to print booleans as `t` and `f`.
+    pub needs_boolean_letters: bool,
 }
 
 impl Endpoint {

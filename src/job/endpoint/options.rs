@@ -78,6 +78,7 @@ impl Sources<'_> {
             password,
             tls,
             replication_port: None,
+            needs_boolean_letters: false,
             timeout,
             application_name: application_name.unwrap_or_else(|| Endpoint::DEFAULT_APPLICATION.to_owned()),
         };

@@ -143,6 +143,7 @@ fn mysql(
         password,
         tls,
         replication_port: None,
+        needs_boolean_letters: false,
         timeout,
         application_name: Endpoint::DEFAULT_APPLICATION.to_owned(),
     })

@@ -30,7 +30,7 @@ pub fn interval(text: &[u8]) -> Option<Bounded<Interval>> {
 }
 
 /// Reads `-100:05:06.5` as microseconds.
-fn clock(text: &str) -> Option<i64> {
+pub(super) fn clock(text: &str) -> Option<i64> {
     let (hours, rest) = text.trim_start_matches(['+', '-']).split_once(':')?;
     let (minutes, seconds) = rest.split_once(':')?;
     let (seconds, fraction) = seconds.split_once('.').unwrap_or((seconds, "0"));

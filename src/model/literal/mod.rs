@@ -4,6 +4,7 @@
 mod array;
 mod binary;
 mod interval;
+mod mysql;
 mod number;
 mod print;
 mod temporal;
@@ -11,6 +12,7 @@ mod temporal;
 pub use array::{ArrayReader, Token};
 pub use binary::{decode_hex, hex_digits};
 pub use interval::{Interval, interval};
+pub use mysql::{ZERO_DATE, elapsed, write_elapsed, zero_date, zero_date_of};
 pub use number::{Decimal, NonFinite, float, is_integer};
 pub use print::{trim_fraction, write_bytea, write_date};
 pub use temporal::{Bounded, date, time, time_tz, timestamp, timestamp_tz};

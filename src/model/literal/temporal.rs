@@ -84,7 +84,7 @@ fn leading_date(text: &[u8], before_christ: bool) -> Option<(Date, &[u8])> {
 }
 
 #[inline]
-fn leading_time(text: &[u8]) -> Option<(Time, &[u8])> {
+pub(super) fn leading_time(text: &[u8]) -> Option<(Time, &[u8])> {
     const NANOSECONDS_IN_LAST_DIGIT: [u32; 9] =
         [100_000_000, 10_000_000, 1_000_000, 100_000, 10_000, 1_000, 100, 10, 1];
     let (&[h0, h1, b':', m0, m1, b':', s0, s1], rest) = text.split_first_chunk()? else { return None };

@@ -39,6 +39,8 @@ pub struct ColumnInfo {
     /// The collation as SQL, unless it is the database's.
     pub collation: Option<String>,
     pub generated: bool,
+    /// Whether it stores text in another encoding than the database's, as openGauss's mode B allows.
+    pub has_own_charset: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -72,7 +74,7 @@ pub async fn describe(
     let mut described = HashMap::new();
     for record in &access {
         let description = Description {
-            may_select: record.optional(1) == Some("t"),
+            may_select: record.optional(1).is_some() && record.flag(1)?,
             may_publish: record.flag(2)?,
             row_security: record.flag(3)?,
             partitioned: record.flag(4)?,
@@ -142,6 +144,7 @@ fn column(record: &Record, types: &TypeCatalog, connection: &Connection) -> Resu
         sql_type: record.text(5)?.to_owned(),
         collation: record.optional(6).map(str::to_owned),
         generated: record.flag(8)?,
+        has_own_charset: record.flag(10)?,
     })
 }
 

@@ -13,7 +13,7 @@ mod wal;
 mod writes;
 
 pub use attributes::{Attribute, attributes};
-pub use describe::{Description, describe};
+pub use describe::{ColumnInfo, Description, describe};
 pub use evidence::{Stamps, Traces, Visibility, came_with_rows, wait_until_visible, writers};
 pub use origins::Origins;
 pub use parallel_display::ParallelDisplay;

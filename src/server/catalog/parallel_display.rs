@@ -15,7 +15,10 @@ struct Rule {
     types: &'static [&'static str],
 }
 
-const RULES: [Rule; 6] = [
+const SQL_MODE: &str = "dolphin.sql_mode";
+const PADDING: &str = "pad_char_to_full_length";
+
+const RULES: [Rule; 7] = [
     Rule {
         setting: "DateStyle",
         fits: |style| style.contains("iso"),
@@ -40,7 +43,12 @@ const RULES: [Rule; 6] = [
         fitting: "postgres",
         types: &["interval", "reltime"],
     },
-    Rule { setting: "bytea_output", fits: |style| style == "hex", fitting: "hex", types: &["bytea"] },
+    Rule {
+        setting: "bytea_output",
+        fits: |style| style == "hex",
+        fitting: "hex",
+        types: &["bytea", "binary", "varbinary"],
+    },
     Rule {
         setting: "lc_monetary",
         fits: |locale| matches!(locale.split('.').next(), Some("c" | "posix" | "en_us")),
@@ -54,6 +62,12 @@ const RULES: [Rule; 6] = [
         },
         fitting: "<its other options, without hide_tailing_zero and truncate_numeric_tail_zero>",
         types: &["numeric", "numrange"],
+    },
+    Rule {
+        setting: SQL_MODE,
+        fits: |modes| modes.contains(PADDING),
+        fitting: "<its other modes>,pad_char_to_full_length",
+        types: &["bpchar"],
     },
 ];
 
@@ -75,6 +89,9 @@ impl ParallelDisplay {
         }
         let names = format!("{{{}}}", RULES.map(|rule| rule.setting).join(","));
         let mut settings = HashMap::new();
+        if connection.dolphin().is_none() {
+            settings.insert(SQL_MODE.to_owned(), PADDING.to_owned());
+        }
         for record in
             connection.query(include_str!("../../../sql/catalog/decoder_settings.sql"), &[&names]).await?
         {

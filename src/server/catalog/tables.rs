@@ -66,7 +66,8 @@ impl Listed {
     pub fn target(&self) -> String {
         match self.storage {
             Storage::Partitions => self.quoted(),
-            _ => format!("ONLY {}", self.quoted()),
+            // Without the brackets, dolphin takes `ONLY` for a name.
+            _ => format!("ONLY ({})", self.quoted()),
         }
     }
 }

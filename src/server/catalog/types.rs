@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::oid_array;
 use crate::model::{ColumnType, Result, Spelling};
-use crate::server::{Connection, Record};
+use crate::server::{Connection, Dolphin, Record};
 
 /// The types looked up so far.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ impl TypeCatalog {
             }
             let query = include_str!("../../../sql/catalog/types.sql");
             for record in connection.query(query, &[&oid_array(wanted.drain(..))]).await? {
-                let definition = definition(&record)?;
+                let definition = definition(&record, connection.dolphin().is_some())?;
                 if let Definition::Domain { base: inner, .. } | Definition::Array { element: inner, .. } =
                     definition
                 {
@@ -52,7 +52,13 @@ impl TypeCatalog {
         if let Some(&oid) = self.by_name.get(name) {
             return Ok(oid);
         }
-        let oid = match connection.query_one("SELECT $1::regtype::oid", &[name]).await {
+        // Dolphin would read `character` as `varchar`.
+        let readable = match name {
+            "character" => "bpchar",
+            "character[]" => "bpchar[]",
+            _ => name,
+        };
+        let oid = match connection.query_one("SELECT $1::regtype::oid", &[readable]).await {
             Ok(record) => record.parse(0)?,
             Err(error) if error.is_retryable() => return Err(error),
             Err(_) => 0,
@@ -83,11 +89,12 @@ impl TypeCatalog {
     }
 }
 
-fn definition(record: &Record) -> Result<Definition> {
+fn definition(record: &Record, has_dolphin: bool) -> Result<Definition> {
     let (name, schema, element) = (record.text(1)?, record.text(2)?, record.parse(6)?);
     Ok(match record.text(3)? {
         "d" => Definition::Domain { base: record.parse(4)?, modifier: record.parse(5)? },
         "e" => Definition::Base("enum".to_owned()),
+        "s" => Definition::Base("set".to_owned()),
         _ if element != 0 => {
             Definition::Array { element, delimiter: record.text(7)?.bytes().next().unwrap_or(b',') }
         }
@@ -97,6 +104,7 @@ fn definition(record: &Record) -> Result<Definition> {
         {
             Definition::Base(format!("{schema}.{name}"))
         }
+        _ if has_dolphin => Definition::Base(Dolphin::type_name(name).to_owned()),
         _ => Definition::Base(name.to_owned()),
     })
 }

@@ -41,7 +41,7 @@ impl Locks {
     async fn holders(&self, connection: &mut Connection) -> Result<Vec<Write>> {
         let Self { id, condition } = self;
         let query = &format!(
-            "SELECT {id}, l.pid, floor(extract(epoch FROM now() - a.xact_start))::bigint \
+            "SELECT {id}, l.pid, floor(extract(epoch FROM now()) - extract(epoch FROM a.xact_start))::bigint \
              FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_stat_activity a ON a.pid = l.pid AND l.pid <> 0 \
              WHERE {condition} AND l.granted ORDER BY a.xact_start"
         );

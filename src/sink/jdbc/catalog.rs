@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::admission::Admits;
 use crate::model::ColumnType;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -112,6 +113,8 @@ pub struct TargetColumn {
     pub comment: String,
     /// Empty unless it is an enum.
     pub labels: BTreeSet<String>,
+    /// `None` if the server refuses what the column cannot take.
+    pub admits: Option<Admits>,
 }
 
 impl TargetColumn {
@@ -130,6 +133,7 @@ impl TargetColumn {
             collation: String::new(),
             comment: String::new(),
             labels: BTreeSet::new(),
+            admits: None,
         }
     }
 }

@@ -69,7 +69,8 @@ impl Mapping {
         for (index, (column, place)) in source.columns().iter().zip(places).enumerate() {
             if let Some(place) = place.filter(|&place| !target.columns[place].is_generated) {
                 let written = &target.columns[place];
-                let codec = Codec::new(dialect.values(), &column.ty, &written.ty);
+                let codec =
+                    Codec::new(dialect.values(), &column.ty, &written.ty).admitting(written.admits.clone());
                 let name = dialect.identifier(&written.name);
                 let column = written.clone();
                 fields.push(Field { index: fields.len(), source: index, target: place, column, name, codec });

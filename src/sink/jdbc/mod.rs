@@ -16,6 +16,7 @@
 //! staged reload, a job that follows schema changes) the sink is transactional: the checkpoint commits with the data, and nothing is
 //! replayed.
 
+mod admission;
 mod apply;
 mod backlog;
 mod catalog;

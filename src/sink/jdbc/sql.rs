@@ -109,8 +109,8 @@ impl<'m> Sql<'m> {
     pub fn lift(&self) -> Lift<'m> {
         let Self { mapping, dialect, table, own, .. } = *self;
         let stored = mapping.target.columns.iter().filter(|column| !column.is_generated);
-        let columns = join(stored, ", ", |column| dialect.identifier(&column.name));
-        let select = format!("SELECT {columns} FROM {own}");
+        let columns = join(stored.clone(), ", ", |column| dialect.identifier(&column.name));
+        let select = format!("SELECT {} FROM {own}", join(stored, ", ", |column| dialect.copied("", column)));
         let (insert, discard) = (dialect.insert_into(table, &columns), dialect.syntax().drop_temporary);
         Lift {
             create: dialect.create_temporary(LIFTED, &self.key, &format!("{select} WHERE 1 = 0")),

@@ -71,10 +71,11 @@ impl<'m> Statement<'m> {
         batch_size: usize,
         mut images: &[&Image<'_>],
     ) -> Result<()> {
-        let Some(connection) = target.copier() else {
+        let fields: Vec<_> = self.row.iter().filter_map(|(_, field)| *field).collect();
+        let Some(connection) = target.copier().filter(|_| fields.iter().all(|field| field.codec.can_copy()))
+        else {
             return self.run(target, batch_size, images).await.map(drop);
         };
-        let fields: Vec<_> = self.row.iter().filter_map(|(_, field)| *field).collect();
         let copy = format!("COPY {} ({}) FROM STDIN", self.mapping.table, names(&fields));
         let mut input = connection.copy_in(&copy).await?;
         let mut piece = Vec::with_capacity(2 * COPY_PIECE);

@@ -3,6 +3,7 @@
 //! Servers refuse most values that do not fit, but they round numbers and times, and drop trailing
 //! spaces, without a word. Those losses are caught here.
 
+use super::admission::Admits;
 use super::reading::{DateTime, Digits};
 use super::types::{digits, holds, string_length};
 use crate::format::{Separator, write_array, write_json, write_plain, write_server_text};
@@ -21,8 +22,14 @@ pub struct ValueRules {
     pub bytea_prefix: &'static [u8],
     pub empty: Empty,
     /// Turns the text from this offset on into a literal of the type.
-    pub make_literal: fn(&ColumnType, &mut Vec<u8>, usize) -> Result<()>,
+    pub make_literal: Rewrite,
+    /// Corrects or refuses a text that this database would read otherwise than its family does.
+    pub amend: Option<Rewrite>,
+    /// Whether `COPY` reads the type as it prints.
+    pub can_copy: fn(&ColumnType) -> bool,
 }
+
+type Rewrite = fn(&ColumnType, &mut Vec<u8>, usize) -> Result<()>;
 
 /// What becomes of an empty value. In compatibility mode A, openGauss stores it as NULL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +49,7 @@ pub struct Codec {
     is_verbatim: bool,
     /// Whether the text can hold a character that COPY escapes.
     is_free_text: bool,
+    admits: Option<Admits>,
 }
 
 impl Codec {
@@ -65,7 +73,15 @@ impl Codec {
             rules.has_source_types && (are_arrays && is_unbounded || is_alike && holds(to, from));
         let is_free_text =
             !is_verbatim || are_arrays || matches!(from.spelling, Spelling::Text | Spelling::Binary);
-        Self { rules, from: from.clone(), to: to.clone(), is_verbatim, is_free_text }
+        Self { rules, from: from.clone(), to: to.clone(), is_verbatim, is_free_text, admits: None }
+    }
+
+    pub fn admitting(self, admits: Option<Admits>) -> Self {
+        Self { admits, ..self }
+    }
+
+    pub fn can_copy(&self) -> bool {
+        (self.rules.can_copy)(&self.to)
     }
 
     /// Whether the target stores the value as NULL.
@@ -113,11 +129,17 @@ impl Codec {
     /// Appends the text that the target reads as the value, unless that is NULL.
     #[inline]
     pub fn write_text(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Result<bool> {
-        let Datum::Text(text) = datum else { return Ok(false) };
+        let Datum::Text(text) = datum else {
+            return self.admits.as_ref().map_or(Ok(false), |admits| admits.check(None).map(|()| false));
+        };
         let start = out.len();
         match self.is_verbatim {
             true => out.extend_from_slice(text),
             false => self.convert(text, out)?,
+        }
+        if let Some(amend) = self.rules.amend {
+            amend(&self.to, out, start)?;
+            self.admits.iter().try_for_each(|admits| admits.check(Some(&out[start..])))?;
         }
         match self.rules.empty {
             Empty::Refused if out.len() == start => Err(Error::fatal(
@@ -214,7 +236,10 @@ impl Codec {
                 self.write_date_time(text, out)?
             }
             Spelling::Time => {
-                self.check_fraction(literal::time(text))?;
+                // Only the fraction counts, so any time of day can stand for a longer time.
+                let fraction =
+                    |micros: i64| Time::new(0, 0, 0, (micros.unsigned_abs() % 1_000_000) as u32 * 1000);
+                self.check_fraction(literal::time(text).or_else(|| fraction(literal::elapsed(text)?)))?;
                 out.extend_from_slice(text);
             }
             Spelling::Bool | Spelling::Text | Spelling::RawJson => self.write_string(text, out)?,
@@ -230,6 +255,9 @@ impl Codec {
             if self.to.spelling == Spelling::Integer && number.exponent.is_empty() {
                 text = text.split(|&byte| byte == b'.').next().unwrap_or(text);
             }
+        }
+        if self.to.name == "year" && matches!(text, [b'1'..=b'9'] | [_, _]) {
+            return Err(Error::fatal("it would be given a century"));
         }
         out.extend_from_slice(text);
         Ok(())
@@ -285,13 +313,21 @@ impl Codec {
 
     fn write_date_time(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let value = DateTime::parse(text);
-        let time = value.and_then(|value| value.time);
+        let zero = if value.is_none() { literal::zero_date(text) } else { None };
+        let time = value.and_then(|value| value.time).or(zero.filter(|time| time.micros() != 0));
         if self.to.spelling == Spelling::Date && time.is_some() {
             return Err(Error::fatal("its time of day would be lost"));
         }
         self.check_fraction(time)?;
         match value.filter(|value| (1..=9999).contains(&value.date.year())) {
             Some(value) => value.write(out),
+            None if zero.is_some() => {
+                out.extend_from_slice(literal::ZERO_DATE);
+                if let Some(time) = time {
+                    out.push(b' ');
+                    time.write(out);
+                }
+            }
             None if !self.rules.has_source_types && (value.is_some() || text.ends_with(b"infinity")) => {
                 return Err(Error::fatal("it is not in the years 1 to 9999"));
             }

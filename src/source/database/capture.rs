@@ -7,8 +7,8 @@ use crate::coordinator::{BlindSpots, KeyColumn, SplitKey, TableFacts};
 use crate::decode::Identity;
 use crate::job::{DatabaseSource, TableConfig};
 use crate::model::{Column, Result, Spelling, Table, TableName};
-use crate::server::Connection;
 use crate::server::catalog::{self, Description, Listed, Storage, TypeCatalog};
+use crate::server::{Connection, Dolphin};
 use crate::source::Finding;
 
 /// A table that the job's names or pattern select.
@@ -134,10 +134,17 @@ pub async fn capture(
     let mut descriptions = catalog::describe(connection, types, oids).await?;
     let described =
         selected.into_iter().filter_map(|table| Some((descriptions.remove(&table.listed.oid)?, table)));
-    described.map(|(description, table)| captured(source, table, description).map(Arc::new)).collect()
+    described
+        .map(|(description, table)| captured(source, connection.dolphin(), table, description).map(Arc::new))
+        .collect()
 }
 
-fn captured(source: &DatabaseSource, selected: Selected, description: Description) -> Result<Captured> {
+fn captured(
+    source: &DatabaseSource,
+    dolphin: Option<Dolphin>,
+    selected: Selected,
+    description: Description,
+) -> Result<Captured> {
     let Selected { name, listed, partitions } = selected;
     let config = source.table_configs.iter().find(|config| config.table == name);
     let mut findings = Vec::new();
@@ -152,6 +159,7 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
                 info.column.name,
             )));
         } else {
+            findings.extend(dolphin.and_then(|dolphin| super::dolphin::of_column(dolphin, &name, info)));
             columns.push(info.column.clone());
         }
     }
@@ -164,6 +172,13 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
     if within_key().any(|index| index.deferrable) && !within_key().any(|index| index.unique) {
         findings.push(Finding::warning(format!(
             "{name} counts as keyless: its key ({}) is deferrable, so two rows can share it for a while",
+            std::mem::take(&mut key_names).join(", "),
+        )));
+    }
+    let is_blurred = |column: &Column| dolphin.is_some() && Dolphin::abridges(&column.ty);
+    if columns.iter().any(|column| key_names.contains(&column.name) && is_blurred(column)) {
+        findings.push(Finding::warning(format!(
+            "{name} counts as keyless: dolphin can print two values of its key ({}) alike",
             std::mem::take(&mut key_names).join(", "),
         )));
     }
@@ -183,7 +198,8 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
             findings
                 .push(Finding::error(format!("{name} has no column {wanted}. Correct snapshotSplitColumn")));
         }
-        match split_on(wanted, &split_names, &columns, &description) {
+        let exact: Vec<_> = columns.iter().filter(|column| !is_blurred(column)).cloned().collect();
+        match split_on(wanted, &split_names, &exact, &description) {
             Ok(names) => split_names = names,
             Err(why) => findings.push(Finding::warning(format!(
                 "{name}: snapshotSplitColumn {wanted} is ignored, because {why}"
@@ -196,7 +212,7 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
         .indexes
         .iter()
         .any(|index| index.unique && index.columns.iter().all(|name| split_names.contains(name)));
-    let split_key = split_key(&split_names, &description);
+    let split_key = split_key(&split_names, &description, dolphin.is_some());
     let table = Arc::new(Table::new(name, columns, key).with_id(Some(listed.oid)));
     Ok(Captured {
         table,
@@ -262,7 +278,7 @@ fn split_on(
     Ok(names)
 }
 
-fn split_key(names: &[String], description: &Description) -> SplitKey {
+fn split_key(names: &[String], description: &Description, has_dolphin: bool) -> SplitKey {
     let infos =
         names.iter().filter_map(|name| description.columns.iter().find(|info| info.column.name == *name));
     let columns = infos.map(|info| {
@@ -273,7 +289,10 @@ fn split_key(names: &[String], description: &Description) -> SplitKey {
             collation: info.collation.clone(),
             nullable: *nullable,
             number: ty.array_delimiter.is_none()
-                && matches!(ty.spelling, Spelling::Integer | Spelling::Numeric),
+                && matches!(ty.spelling, Spelling::Integer | Spelling::Numeric)
+                // Not every number between two years is one.
+                && ty.name != "year",
+            value_sql: has_dolphin.then(|| Dolphin::key_value(ty, &info.sql_type)),
         }
     });
     SplitKey(columns.collect())

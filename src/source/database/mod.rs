@@ -15,6 +15,7 @@ mod anchors;
 mod attempt;
 mod capture;
 mod continuity;
+mod dolphin;
 mod driver;
 mod evidence;
 mod gauges;

@@ -37,6 +37,11 @@ impl EveryType {
         let mut places: Vec<_> = places.iter().map(|&place| place.to_owned()).collect();
         places.extend(["all", db.server.pick("pg", "og")].map(str::to_owned));
         db.execute(TYPES).await;
+        let has_dolphin = db.has_dolphin().await;
+        if has_dolphin {
+            // This session alone then reads values as openGauss does.
+            db.execute("SET dolphin.b_compatibility_mode = off").await;
+        }
         if !db.server.is_opengauss() {
             places.extend((10..=db.server.major_version().await).map(|major| format!("pg{major}")));
             db.execute(POSTGRES_TYPES).await;
@@ -56,7 +61,9 @@ impl EveryType {
             })
         });
         let workload = Self { samples: samples.collect() };
-        let columns = workload.list(|sample| format!("{} {}", sample.column, sample.ty));
+        let columns = workload.list(|sample| {
+            format!("{} {}", sample.column, if has_dolphin { under_dolphin(sample.ty) } else { sample.ty })
+        });
         db.create_table("kinds", &format!("id int PRIMARY KEY, n int, {columns}")).await;
         db.create_table("keyless", "a int, b text").await;
         db.create_table(r#""Odd-名""#, r#""2nd ""键""" text, id int, PRIMARY KEY (id, "2nd ""键""")"#).await;
@@ -103,5 +110,21 @@ impl EveryType {
         )
         .await;
         db.execute(r#"TRUNCATE "Odd-名""#).await;
+    }
+}
+
+/// The type that a name means elsewhere.
+fn under_dolphin(ty: &str) -> &str {
+    match ty {
+        "int1" => "uint1",
+        "numeric" => "number",
+        "numeric[]" => "number[]",
+        "time" => "time(6)",
+        "time[]" => "time(6)[]",
+        "timestamp" => "datetime(6)",
+        "timestamp[]" => "datetime(6)[]",
+        "timestamp(3)" => "datetime(3)",
+        "timestamp(3)[]" => "datetime(3)[]",
+        _ => ty,
     }
 }

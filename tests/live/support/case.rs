@@ -51,6 +51,7 @@ pub struct Case {
     restarts: bool,
     /// Whether it has a cluster of its own on openGauss too.
     own_cluster: bool,
+    needs_dolphin: bool,
     /// The settings that ask for this case.
     on_request: Vec<&'static str>,
 }
@@ -76,6 +77,7 @@ impl Case {
             alone: None,
             restarts: false,
             own_cluster: false,
+            needs_dolphin: false,
             on_request: Vec::new(),
         }
     }
@@ -90,6 +92,11 @@ impl Case {
 
     pub fn opengauss_only(self) -> Self {
         Self { servers: vec![Some(Kind::OpenGauss)], ..self }
+    }
+
+    /// Runs on an openGauss whose mode B has the dolphin extension.
+    pub fn needs_dolphin(self) -> Self {
+        Self { needs_dolphin: true, ..self.opengauss_only() }
     }
 
     /// The first major version of PostgreSQL that this case applies to.
@@ -169,6 +176,12 @@ impl Case {
                     .filter(|&it| it < since)
                     .map(|_| format!("needs version {since} or later")),
             };
+        }
+        if let Some(server) = self.named_server(kind).filter(|_| self.needs_dolphin) {
+            let _shared = OPENGAUSS_USE.read();
+            if !runtime().block_on(server.has_dolphin()) {
+                return Some("needs the dolphin extension".into());
+            }
         }
         let (since, restart) = match kind {
             Kind::Postgres => (self.since_postgres, None),

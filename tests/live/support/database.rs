@@ -141,6 +141,11 @@ impl Database {
         Replica::strict(self, tables).await.apply(output).assert_matches(self).await;
     }
 
+    /// Whether the database has openGauss's dolphin extension.
+    pub async fn has_dolphin(&self) -> bool {
+        !self.query("SELECT 1 FROM pg_extension WHERE extname = 'dolphin'").await.is_empty()
+    }
+
     /// A collation that differs from byte order, where the server has one.
     pub async fn linguistic_collation(&self) -> String {
         let query = "SELECT coalesce(max(collname::text), 'C') FROM pg_collation

@@ -109,6 +109,11 @@ impl Server {
         self.session().value(&format!("SELECT substring({version} FROM '^[0-9]+')")).await
     }
 
+    /// Whether a database in mode B gets the dolphin extension.
+    pub async fn has_dolphin(&self) -> bool {
+        !self.session().query("SELECT 1 FROM pg_available_extensions WHERE name = 'dolphin'").await.is_empty()
+    }
+
     pub async fn streams_truncates(&self) -> bool {
         self.major_version().await >= self.pick(11, 6)
     }
@@ -135,6 +140,7 @@ impl Server {
             password: Some(Secret::new(&self.password)),
             tls: TlsOptions { mode: SslMode::Disable, ..TlsOptions::default() },
             replication_port: None,
+            needs_boolean_letters: false,
             timeout: Duration::from_secs(3600),
             application_name: "tests".into(),
         }
@@ -145,9 +151,15 @@ impl Server {
         Session::new(self.endpoint("postgres"))
     }
 
-    /// A new UTF-8 database; on openGauss, in compatibility mode PG.
+    /// A new UTF-8 database; on openGauss, in compatibility mode PG or that of `GAUSS_CDC_TEST_OPENGAUSS_MODE`.
     pub async fn database(&self) -> Database {
-        self.database_with("PG", "UTF8").await
+        let mode = setting("OPENGAUSS_MODE").unwrap_or("PG".to_owned());
+        let database = self.database_with(&mode, "UTF8").await;
+        if mode == "B" && database.has_dolphin().await {
+            // The cases' own SQL needs PostgreSQL's operators. A job's sessions are not affected.
+            database.execute("SET dolphin.b_compatibility_mode = off").await;
+        }
+        database
     }
 
     /// A new database. The compatibility mode (`A`, `B` or `PG`) applies to openGauss alone.
@@ -159,7 +171,12 @@ impl Server {
         let create =
             format!("CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}' {locale} {mode}");
         self.session().execute(&create).await;
-        Database::new(self.clone(), name)
+        let database = Database::new(self.clone(), name);
+        if mode.contains("'B'") {
+            // The first connection installs dolphin, and on a busy machine fails before that has ended.
+            eventually("the database to open", async || database.try_execute("SELECT 1").await.is_ok()).await;
+        }
+        database
     }
 
     /// Creates a user with these attributes, such as `REPLICATION`, and gives the server as that user.

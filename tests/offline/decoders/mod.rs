@@ -1,6 +1,7 @@
 //! The decoders, on what real servers sent.
 
 mod damage;
+mod dolphin;
 mod opengauss;
 mod postgres;
 

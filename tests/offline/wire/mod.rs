@@ -89,6 +89,7 @@ impl Stage {
             password: Some(Secret::new(PASSWORD)),
             tls: TlsOptions { mode: SslMode::Disable, ..TlsOptions::default() },
             replication_port: None,
+            needs_boolean_letters: false,
             timeout: Duration::from_secs(3600),
             application_name: "tests".into(),
         }

@@ -1,10 +1,12 @@
 //! All that differs between the databases in SQL, types and values. Does no I/O.
 
+pub mod dolphin;
 #[cfg(feature = "mysql")]
 pub mod mysql;
 pub mod opengauss;
 pub mod postgres;
 
+use super::admission::Admits;
 use super::catalog::{PrimaryKey, TargetColumn, TargetName, TargetTable};
 use super::form::{Field, Form, Rows, names, slots};
 use super::value::{Codec, ValueRules};
@@ -151,6 +153,16 @@ pub trait Dialect: Send + Sync {
             )));
         }
         Ok(self.identifier(name))
+    }
+
+    /// The column of the table that `prefix` names, in a query that a table is created from.
+    fn copied(&self, prefix: &str, column: &TargetColumn) -> String {
+        let name = self.identifier(&column.name);
+        match column.admits {
+            // Dolphin lets no second column have a set's type.
+            Some(Admits::Labels(_)) => format!("{prefix}{name}::text AS {name}"),
+            _ => format!("{prefix}{name}"),
+        }
     }
 
     /// The table without those that inherit from it.

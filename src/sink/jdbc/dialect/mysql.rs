@@ -48,6 +48,8 @@ impl Dialect for MySql {
             bytea_prefix: b"",
             empty: Empty::Kept,
             make_literal,
+            amend: None,
+            can_copy: |_| false,
         }
     }
 
@@ -322,6 +324,9 @@ fn declare(ty: &ColumnType, room: Room) -> String {
             "int1" | "int2" => "SMALLINT",
             "int4" => "INT",
             "int16" => "DECIMAL(39,0)",
+            name if name.ends_with(" unsigned") || matches!(name, "tinyint" | "year") => {
+                return name.to_uppercase();
+            }
             _ => "BIGINT",
         }
         .to_owned(),
@@ -356,8 +361,10 @@ pub fn mysql_type(declared: &str) -> ColumnType {
     let (first, second) = (number().unwrap_or(0), number());
     let numeric = |scale| ColumnType::numeric(first as u32, scale);
     match name {
-        "tinyint" => ColumnType::new("int1", -1),
-        "smallint" | "mediumint" | "year" => ColumnType::new("int2", -1),
+        "tinyint" | "smallint" | "int" | "bigint" if declared.contains(" unsigned") => {
+            ColumnType::new(&format!("{name} unsigned"), -1)
+        }
+        "smallint" | "mediumint" => ColumnType::new("int2", -1),
         "int" => ColumnType::new("int4", -1),
         "bigint" => ColumnType::new("int8", -1),
         "decimal" => numeric(second.unwrap_or(0)),

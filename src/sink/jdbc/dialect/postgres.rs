@@ -4,15 +4,30 @@ use std::collections::HashSet;
 
 use super::{Declared, Dialect, Syntax};
 use crate::model::{ColumnType, Datum, Error, Result, Spelling, Table};
-use crate::server::{quote_identifier, quote_literal};
+use crate::server::{Dolphin, quote_identifier, quote_literal};
 use crate::sink::jdbc::catalog::{PrimaryKey, TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::form::{Field, Form, Rows, join, names, slot};
 use crate::sink::jdbc::value::{Codec, Empty, HAS_NUL, ValueRules, quote};
+
+pub const POSTGRES_SYNTAX: Syntax = Syntax {
+    quote: "\"",
+    line_comments: &["--"],
+    begin: "START TRANSACTION ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED",
+    long_text: "text",
+    drop_temporary: "DROP TABLE",
+    temporary_has_schema: false,
+    ddl_commits: false,
+    folds_names: false,
+    has_table_ids: true,
+};
 
 /// Where PostgreSQL and its forks differ. The rest of [`Dialect`] is the same for them all.
 pub trait Family: Send + Sync {
     /// What lets an `INSERT` write to an identity column.
     const OVERRIDING: &str;
+    const SYNTAX: Syntax = POSTGRES_SYNTAX;
+    /// Whether the unquoted name of a type may mean another.
+    const QUOTES_TYPES: bool = false;
 
     /// Whether a new column can have this `pg_type`.
     fn has_type(&self, name: &str) -> bool;
@@ -24,6 +39,15 @@ pub trait Family: Send + Sync {
 
     fn empty(&self) -> Empty {
         Empty::Kept
+    }
+
+    fn amend_values(&self, rules: ValueRules) -> ValueRules {
+        rules
+    }
+
+    /// An expression of the column's type, in a form that prints differently for every value.
+    fn in_full(&self, expression: String, _: &TargetColumn) -> String {
+        expression
     }
 
     fn native_upsert(&self, rows: Rows<'_>, key_is_unique: bool) -> Option<Form>;
@@ -50,31 +74,20 @@ impl Family for Postgres {
 
 impl<T: Family> Dialect for T {
     fn syntax(&self) -> &'static Syntax {
-        &Syntax {
-            quote: "\"",
-            line_comments: &["--"],
-            begin: "START TRANSACTION ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL DEFERRED",
-            long_text: "text",
-            drop_temporary: "DROP TABLE",
-            temporary_has_schema: false,
-            ddl_commits: false,
-            folds_names: false,
-            has_table_ids: true,
-        }
+        &T::SYNTAX
     }
 
     fn values(&self) -> ValueRules {
-        ValueRules {
+        self.amend_values(ValueRules {
             has_source_types: true,
             bits_are_numbers: false,
             trims_char: false,
             bytea_prefix: b"\\x",
             empty: self.empty(),
-            make_literal: |_, out, start| {
-                quote(out, start);
-                if out[start..].contains(&0) { Err(Error::fatal(HAS_NUL)) } else { Ok(()) }
-            },
-        }
+            make_literal,
+            amend: None,
+            can_copy: |_| true,
+        })
     }
 
     fn measure(&self, name: &str) -> (usize, usize, &'static str) {
@@ -172,8 +185,11 @@ impl<T: Family> Dialect for T {
     }
 
     fn same_values(&self, columns: &[&TargetColumn], left: &str, right: &str) -> String {
-        let row =
-            |table| self.exact(&join(columns, ", ", |it| format!("{table}.{}", quote_identifier(&it.name))));
+        let row = |table| {
+            self.exact(&join(columns, ", ", |it| {
+                self.in_full(format!("{table}.{}", quote_identifier(&it.name)), it)
+            }))
+        };
         format!("{} = {}", row(left), row(right))
     }
 
@@ -198,7 +214,7 @@ impl<T: Family> Dialect for T {
 
     /// As text, one scan serves all images.
     fn delete_one_each(&self, Rows { own: table, fields, .. }: Rows<'_>) -> Form {
-        let stored = join(fields, ", ", |field| format!("t.{}", field.name));
+        let stored = join(fields, ", ", |field| self.in_full(format!("t.{}", field.name), &field.column));
         let head = format!(
             "DELETE FROM {table} WHERE (tableoid, ctid) IN (SELECT part, place FROM (\
              SELECT t.tableoid AS part, t.ctid AS place, v.copies, \
@@ -208,7 +224,7 @@ impl<T: Family> Dialect for T {
         let tail = format!(
             ") AS v(image) GROUP BY image) AS v ON ROW({stored})::text = v.image) AS equal WHERE nth <= copies)"
         );
-        Form::list(head, format!("({})", row_text(fields)), tail)
+        Form::list(head, format!("({})", row_text(self, fields)), tail)
     }
 
     fn where_key_in(&self, start: &str, key: &[&Field]) -> Form {
@@ -224,7 +240,8 @@ impl<T: Family> Dialect for T {
     }
 
     fn row_equals(&self, fields: &[&Field]) -> String {
-        format!("{} = {}", self.exact(&names(fields)), row_text(fields))
+        let stored = join(fields, ", ", |field| self.in_full(field.name.clone(), &field.column));
+        format!("{} = {}", self.exact(&stored), row_text(self, fields))
     }
 
     fn exact(&self, name: &str) -> String {
@@ -245,6 +262,11 @@ impl<T: Family> Dialect for T {
     }
 }
 
+pub fn make_literal(_: &ColumnType, out: &mut Vec<u8>, start: usize) -> Result<()> {
+    quote(out, start);
+    if out[start..].contains(&0) { Err(Error::fatal(HAS_NUL)) } else { Ok(()) }
+}
+
 /// A table that is rewritten after the snapshot is taken would read as empty, hence the lock.
 pub fn begin_snapshot(tables: &str) -> String {
     format!(
@@ -262,10 +284,11 @@ pub fn keys_match(key: &[&Field]) -> String {
 }
 
 /// Keyless rows compare as text: every type has one, and NULL equals NULL.
-fn row_text(fields: &[&Field]) -> String {
+fn row_text(server: &impl Family, fields: &[&Field]) -> String {
     format!(
         "ROW({})::text",
-        join(fields, ", ", |field| format!("{}::{}", slot(field), field.column.declared))
+        join(fields, ", ", |field| server
+            .in_full(format!("{}::{}", slot(field), field.column.declared), &field.column))
     )
 }
 
@@ -278,7 +301,7 @@ fn casts(fields: &[&Field]) -> String {
     format!("({})", join(fields, ",", |field| cast(field)))
 }
 
-fn declare(server: &impl Family, ty: &ColumnType) -> Declared {
+fn declare<T: Family>(server: &T, ty: &ColumnType) -> Declared {
     let is_array = ty.array_delimiter.is_some();
     let (name, modifier) = match ty.name.as_str() {
         _ if ty.spelling == Spelling::RawJson => ("text", -1),
@@ -292,10 +315,13 @@ fn declare(server: &impl Family, ty: &ColumnType) -> Declared {
         // A 128-bit integer is openGauss's own, and no table may have one.
         "int16" => ("numeric", -1),
         name if server.has_type(name) => (name, ty.modifier),
-        "int1" => ("int2", -1),
+        "int1" | "tinyint" | "tinyint unsigned" | "year" => ("int2", -1),
+        "smallint unsigned" => ("int4", -1),
+        "int unsigned" => ("int8", -1),
+        "bigint unsigned" => ("numeric", ColumnType::numeric(20, 0).modifier),
         "nvarchar2" => ("varchar", ty.modifier),
         "smalldatetime" => ("timestamp", 0),
-        "blob" | "raw" if !is_array => ("bytea", -1),
+        _ if ty.spelling == Spelling::Binary && !is_array => ("bytea", -1),
         // Its elements are not separated as those of an array of text are.
         _ if ty.array_delimiter.is_some_and(|delimiter| delimiter != b',') => {
             return Declared { sql: "text".to_owned(), ty: ColumnType::new("text", -1) };
@@ -303,9 +329,17 @@ fn declare(server: &impl Family, ty: &ColumnType) -> Declared {
         _ => ("text", -1),
     };
     let ty = ColumnType { array_delimiter: ty.array_delimiter, ..ColumnType::new(name, modifier) };
+    Declared { sql: type_sql(&ty, T::QUOTES_TYPES), ty }
+}
+
+/// A built-in type with its bounds.
+pub fn type_sql(ty: &ColumnType, always_quotes: bool) -> String {
+    let (name, modifier) = (Dolphin::catalog_name(&ty.name), ty.modifier);
     let bounds = match (name, ty.precision_and_scale(), ty.length()) {
         (_, Some((precision, scale)), _) => format!("({precision},{scale})"),
-        ("varchar" | "bpchar" | "nvarchar2", _, Some(length)) => format!("({length})"),
+        ("varchar" | "bpchar" | "nvarchar2" | "binary" | "varbinary", _, Some(length)) => {
+            format!("({length})")
+        }
         ("time" | "timetz" | "timestamp" | "timestamptz" | "bit" | "varbit", ..) if modifier >= 0 => {
             format!("({modifier})")
         }
@@ -313,7 +347,7 @@ fn declare(server: &impl Family, ty: &ColumnType) -> Declared {
     };
     // Unquoted, `char` and `bit` would mean a length of one.
     let is_plain = name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
-    let needs_quotes = !is_plain || matches!(name, "char" | "bit") && bounds.is_empty();
+    let needs_quotes = always_quotes || !is_plain || matches!(name, "char" | "bit") && bounds.is_empty();
     let name = if needs_quotes { quote_identifier(name) } else { name.to_owned() };
-    Declared { sql: format!("{name}{bounds}{}", if is_array { "[]" } else { "" }), ty }
+    format!("{name}{bounds}{}", if ty.array_delimiter.is_some() { "[]" } else { "" })
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::staging::Staging;
 use crate::model::{Error, Result};
+use crate::sink::jdbc::admission::Admits;
 use crate::sink::jdbc::catalog::{TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::form::{Field, join};
@@ -43,6 +44,7 @@ impl Merge {
     pub async fn run(&self, target: &mut dyn Target, table: &TargetTable) -> Result<()> {
         tracing::info!("merging the rows that were read again into {}", self.into);
         let started = std::time::Instant::now();
+        self.check_counted(target, table).await?;
         let mut outcome = Ok(());
         for statements in self.ways(&**target.dialect(), table) {
             target.savepoint().await?;
@@ -97,6 +99,31 @@ impl Merge {
         Ok(())
     }
 
+    /// A staging table takes the values for which the table itself would count up.
+    async fn check_counted(&self, target: &mut dyn Target, table: &TargetTable) -> Result<()> {
+        for column in table.columns.iter().filter(|column| self.columns.contains(&column.name)) {
+            let Some(admits @ Admits::Counted { .. }) = &column.admits else { continue };
+            let (from, name) =
+                (target.dialect().table(&self.from), target.dialect().identifier(&column.name));
+            for row in target
+                .query(&format!("SELECT DISTINCT {name} FROM {from} WHERE coalesce({name}, 0) = 0"))
+                .await?
+            {
+                admits.check(row.first().map(String::as_bytes).filter(|text| !text.is_empty())).map_err(
+                    |error| {
+                        error
+                            .context(format_args!(
+                                "column {} of {} cannot hold a value that was read again",
+                                column.name, self.into
+                            ))
+                            .advise("Take AUTO_INCREMENT off the column, and run the job again")
+                    },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// Lists of statements that each do the whole merge, with the gentlest first.
     fn ways(&self, dialect: &dyn Dialect, target: &TargetTable) -> Vec<Vec<String>> {
         let (table, staged) = (dialect.table(&self.into), format!("{} AS {NEW}", dialect.table(&self.from)));
@@ -141,7 +168,8 @@ impl Merge {
         // Rows that trade unique values are taken out and put back, with the target's own columns.
         let mut lift = vec![delete_unless(&format!("{same_key} AND {same_values}"))];
         if !own.is_empty() {
-            let both = format!("{}, {}", list(&format!("{NEW}."), &fed), list(&format!("{table}."), &own));
+            let kept = join(&own, ", ", |column| dialect.copied(&format!("{table}."), column));
+            let both = format!("{}, {kept}", list(&format!("{NEW}."), &fed));
             let select = format!("SELECT {both} FROM {own_rows}, {staged} WHERE {changed}");
             lift.insert(0, dialect.create_temporary(LIFTED, &[], &select));
             let all = format!("{fed_names}, {}", list("", &own));

@@ -166,7 +166,7 @@ impl Reloads {
         target: &TargetTable,
     ) -> Result<()> {
         let (journal, dialect) = (self.area.new_journal(table), Arc::clone(link.target().dialect()));
-        let columns = join(&target.columns, ", ", |column| dialect.identifier(&column.name));
+        let columns = join(&target.columns, ", ", |column| dialect.copied("", column));
         let created = async {
             journal.create(link.outside().await?).await?;
             link.ddl()

@@ -114,7 +114,7 @@ impl Staging {
     fn define(name: TargetName, is_temporary: bool, mapping: &Mapping) -> (Self, String) {
         let (dialect, key) = (&mapping.dialect, key(mapping));
         let is_unique = mapping.key_is_unique && key.iter().all(|column| dialect.can_index_whole(column));
-        let columns = join(&mapping.fields, ", ", |field| field.name.clone());
+        let columns = join(&mapping.fields, ", ", |field| dialect.copied("", &field.column));
         let select = format!("SELECT {columns} FROM {} WHERE 1 = 0", mapping.table);
         let kind = if is_temporary { "TEMPORARY TABLE" } else { "TABLE" };
         let sql = dialect.create_indexed(kind, &dialect.table(&name), &key, is_unique, &select);

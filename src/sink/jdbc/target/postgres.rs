@@ -10,10 +10,12 @@ use crate::decode::copy_row;
 use crate::job::{Endpoint, JdbcSink};
 use crate::model::{BatchBuilder, ChangeKind, Column, ColumnType, Error, Result, Table, TableName};
 use crate::server::{self, Connection, Record, quote_identifier, quote_literal};
+use crate::sink::jdbc::admission::Admits;
 use crate::sink::jdbc::catalog::Trigger;
 use crate::sink::jdbc::dialect::Dialect;
+use crate::sink::jdbc::dialect::dolphin::Dolphin;
 use crate::sink::jdbc::dialect::opengauss::OpenGauss;
-use crate::sink::jdbc::dialect::postgres::Postgres;
+use crate::sink::jdbc::dialect::postgres::{Postgres, type_sql};
 use crate::sink::jdbc::form::join;
 use crate::sink::jdbc::value::Empty;
 
@@ -52,8 +54,9 @@ pub async fn connect(endpoint: &Endpoint, options: &JdbcSink) -> Result<Box<dyn 
                 own.is_mode_a && !source.as_ref().is_some_and(|source| source.is_mode_a);
             let empty = if options.empty_as_null { Empty::Null } else { Empty::Refused };
             let empty = if own.is_mode_a { empty } else { Empty::Kept };
+            let dialect = OpenGauss { types, has_shorter_strings, empty };
             (
-                Arc::new(OpenGauss { types, has_shorter_strings, empty }),
+                if connection.dolphin().is_some() { Arc::new(Dolphin(dialect)) } else { Arc::new(dialect) },
                 "d.adgencol = 's'",
                 "'n'::text",
                 "c.collname ~ '_ci$'",
@@ -122,8 +125,8 @@ impl Target for Client {
     }
 
     async fn scan(&mut self, table: &str, columns: &[&TargetColumn], visit: Visitor<'_>) -> Result<()> {
-        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        scan_copy(&mut self.connection, table, &names, visit).await
+        let columns: Vec<_> = columns.iter().map(|column| (&*column.name, &column.ty)).collect();
+        scan_copy(&mut self.connection, table, &columns, visit).await
     }
 
     async fn describe(&mut self, name: &TargetName) -> Result<Option<TargetTable>> {
@@ -142,6 +145,11 @@ impl Target for Client {
         };
         let columns = self.connection.query(&self.columns_query, &[oid]).await?;
         table.columns = columns.iter().map(column).collect::<Result<_>>()?;
+        if self.connection.dolphin().is_some() {
+            let traits =
+                self.connection.query(include_str!("../../../../sql/target/dolphin.sql"), &[oid]).await?;
+            table.columns.iter_mut().for_each(|column| amend_for_dolphin(column, &traits));
+        }
         let sql = include_str!("../../../../sql/target/unique.sql");
         let parts = self.connection.query(sql, &[oid]).await?;
         for index in parts.chunk_by(|left, right| left.optional(0) == right.optional(0)) {
@@ -252,15 +260,41 @@ fn column(record: &Record) -> Result<TargetColumn> {
     })
 }
 
+/// Names the column's type as dolphin reads it back, and notes what the column takes.
+fn amend_for_dolphin(column: &mut TargetColumn, traits: &[Record]) {
+    let TargetColumn { name, ty, .. } = column;
+    *ty = ColumnType {
+        array_delimiter: ty.array_delimiter,
+        ..ColumnType::new(server::Dolphin::type_name(&ty.name), ty.modifier)
+    };
+    if matches!(&*ty.name, "float4" | "bpchar" | "numeric" | "bit") {
+        (column.cast, column.declared) = (server::Dolphin::sql_type(ty), type_sql(ty, true));
+    }
+    // Every comparison of strings ignores trailing spaces.
+    column.folds_text |= matches!(&*ty.name, "text" | "varchar" | "nvarchar2" | "clob");
+    let own = || traits.iter().filter(|record| record.optional(0) == Some(name));
+    let labels = || own().map(|record| record.optional(2).unwrap_or_default().to_owned()).collect();
+    column.admits = own().next().map(|record| match record.optional(1) {
+        Some("e") => Admits::Label(labels()),
+        Some("c") => Admits::Ascii,
+        Some("s") => Admits::Labels(labels()),
+        _ => Admits::Counted { is_required: column.is_required },
+    });
+}
+
 /// Reads these columns of every row of `relation`, which is what follows `FROM`.
 pub async fn scan_copy(
     connection: &mut Connection,
     relation: &str,
-    columns: &[&str],
+    columns: &[(&str, &ColumnType)],
     visit: Visitor<'_>,
 ) -> Result<()> {
-    let names: Vec<_> = columns.iter().map(|name| quote_identifier(name)).collect();
-    let texts = columns.iter().map(|name| Column::new(name, ColumnType::new("text", -1)));
+    let selected = |&(name, ty): &(&str, &ColumnType)| match connection.dolphin() {
+        Some(_) => server::Dolphin::in_full(quote_identifier(name), ty),
+        None => quote_identifier(name),
+    };
+    let names: Vec<_> = columns.iter().map(selected).collect();
+    let texts = columns.iter().map(|(name, _)| Column::new(name, ColumnType::new("text", -1)));
     let table = Arc::new(Table::new(TableName::new("", "", relation), texts.collect(), Vec::new()));
     let mut copy =
         connection.copy_out(&format!("COPY (SELECT {} FROM {relation}) TO STDOUT", names.join(", "))).await?;

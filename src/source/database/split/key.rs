@@ -2,7 +2,7 @@
 
 use crate::coordinator::{Edge, Key, KeyColumn, KeyRange, Lookup, SplitKey};
 use crate::model::Result;
-use crate::server::{Connection, quote_identifier, quote_literal};
+use crate::server::{Connection, Dolphin, quote_identifier, quote_literal};
 
 /// Answers a lookup. Only integers are compared without asking the server.
 pub async fn locate(connection: &mut Connection, lookup: &Lookup) -> Result<Vec<usize>> {
@@ -83,16 +83,22 @@ impl SplitKey {
 
     fn compare(&self, operator: &str, key: &Key) -> String {
         // A computed bound need not satisfy a domain's constraint, so numbers are not cast to it.
-        let values =
-            self.0.iter().zip(key).map(|(column, value)| {
-                if column.number { quote_literal(value) } else { cast(column, value) }
-            });
+        let values = self.0.iter().zip(key).map(|(column, value)| {
+            if column.number && column.value_sql.is_none() {
+                quote_literal(value)
+            } else {
+                cast(column, value)
+            }
+        });
         format!("({}) {operator} ({})", self.columns(), join(values, ", "))
     }
 }
 
 fn cast(column: &KeyColumn, value: &str) -> String {
-    format!("CAST({} AS {})", quote_literal(value), column.sql_type)
+    match &column.value_sql {
+        Some(sql) => Dolphin::fill(sql, value),
+        None => format!("CAST({} AS {})", quote_literal(value), column.sql_type),
+    }
 }
 
 fn join(parts: impl Iterator<Item = String>, separator: &str) -> String {

@@ -36,7 +36,8 @@ impl Route {
     /// Whether the row has a label that the catalog lacks: it was added, or added and renamed.
     #[inline]
     pub fn has_unknown_label(&self, tuple: Tuple<'_>) -> bool {
-        let is_unknown = |(column, labels): &(usize, HashSet<u32>)| matches!(self.value(tuple, *column), Datum::Text(text) if !labels.contains(&crc32fast::hash(text)));
+        // Dolphin stores an empty text for a value that is no label.
+        let is_unknown = |(column, labels): &(usize, HashSet<u32>)| matches!(self.value(tuple, *column), Datum::Text(text @ [_, ..]) if !labels.contains(&crc32fast::hash(text)));
         self.enums.iter().any(is_unknown)
     }
 
