@@ -19,10 +19,11 @@ impl Image {
         }
     }
 
-    /// Each image that the change has, the old one first.
+    /// Each image that counts as a row, the old one first.
     #[inline]
     pub fn each(change: Change<'_>) -> impl Iterator<Item = (Self, Row<'_>)> {
-        [Self::Before, Self::After].into_iter().filter_map(move |image| Some((image, image.of(change)?)))
+        let images = [(Self::Before, change.wanted_before()), (Self::After, change.after())];
+        images.into_iter().filter_map(|(image, row)| Some((image, row?)))
     }
 
     /// The image that identifies the change's row: `After` if it has one.

@@ -2,7 +2,7 @@ use std::fmt;
 
 use super::{
     ConsoleSink, DatabaseSource, Env, Form, Inherited, Job, SinkKind, SinkSpec, SourceSpec, StartupMode,
-    read_pairs,
+    Transforms, read_pairs,
 };
 use crate::format::Format;
 use crate::model::{Error, Result};
@@ -90,7 +90,7 @@ impl JobBuilder {
             let source = DatabaseSource::parse(options, &mut inherited, Form::Url);
             let env = Env::parse(options, options, Form::Url);
             let kind = SinkKind::Console(ConsoleSink::parse(options, &inherited));
-            let sinks = vec![SinkSpec { id: "console".to_owned(), metadata: Vec::new(), kind }];
+            let sinks = vec![SinkSpec { id: "console".to_owned(), transforms: Transforms::default(), kind }];
             Some(Job::new(env, SourceSpec::Database(Box::new(source?)), sinks, inherited.exactly_once))
         })?;
         Ok(Job { warnings, ..job })

@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::file::document::{Document, PluginBlock};
 use super::file::text::read_text;
@@ -6,8 +7,8 @@ use super::file::wiring;
 use super::options::problems::{Problems, Severity};
 use super::syntax::{Variables, parse_document};
 use super::{
-    DatabaseSource, Env, Inherited, JobBuilder, MetadataKey, Options, SinkKind, SinkSpec, SourceSpec,
-    metadata,
+    DatabaseSource, Env, Inherited, JobBuilder, Options, SinkKind, SinkSpec, SourceSpec, TransformSpec,
+    Transforms,
 };
 use crate::model::{Error, Result};
 
@@ -120,12 +121,19 @@ impl Job {
                 block.options.get(name).ignored_above_one("changes are delivered in order, by one writer");
             }
         }
-        let columns: Vec<_> = transforms.iter().map(transform).collect();
+        let steps: Vec<_> =
+            transforms.iter().map(|block| TransformSpec::parse(block).map(Arc::new)).collect();
         let paths = wiring::paths(source_options, &options_of(transforms), &options_of(sinks));
         let specs: Vec<_> = (paths.iter().enumerate())
             .map(|(index, path)| {
-                let metadata = path.iter().flat_map(|&step| columns[step].iter().flatten().cloned());
-                sink(&sinks[index], &sinks[..index], metadata.collect(), source.as_ref(), &inherited)
+                let route = path.iter().filter_map(|&step| steps[step].clone()).collect();
+                sink(
+                    &sinks[index],
+                    &sinks[..index],
+                    Transforms::new(vec![route]),
+                    source.as_ref(),
+                    &inherited,
+                )
             })
             .collect();
         Some(Self::new(env, source?, specs.into_iter().collect::<Option<_>>()?, inherited.exactly_once))
@@ -136,28 +144,16 @@ fn options_of<'a>(blocks: &'a [PluginBlock]) -> Vec<&'a Options<'a>> {
     blocks.iter().map(|block| &block.options).collect()
 }
 
-fn transform(block: &PluginBlock) -> Option<Vec<(MetadataKey, String)>> {
-    match block.name.as_str() {
-        "metadata" => Some(metadata::parse(&block.options)),
-        _ => block.unknown("transform", "Metadata"),
-    }
-}
-
 fn sink(
     block: &PluginBlock,
     earlier: &[PluginBlock],
-    metadata: Vec<(MetadataKey, String)>,
+    transforms: Transforms,
     source: Option<&SourceSpec>,
     inherited: &Inherited,
 ) -> Option<SinkSpec> {
-    for (index, (_, name)) in metadata.iter().enumerate() {
-        if metadata[..index].iter().any(|(_, other)| other == name) {
-            block.options.error(format_args!("`metadata_fields` adds two columns named {name}; rename one"));
-        }
-    }
     let id = match earlier.iter().filter(|other| other.name == block.name).count() {
         0 => block.name.clone(),
         before => format!("{}-{}", block.name, before + 1),
     };
-    Some(SinkSpec { id, metadata, kind: SinkKind::parse(block, source, inherited)? })
+    Some(SinkSpec { id, transforms, kind: SinkKind::parse(block, source, inherited)? })
 }

@@ -11,13 +11,13 @@ mod file;
 mod format;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod metadata;
 mod options;
 mod plugins;
 mod sink;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod transform;
 
 pub use builder::JobBuilder;
 pub use database::selection::{ColumnSelection, TableSelection, table_name};
@@ -29,9 +29,9 @@ pub use file::env::Env;
 pub use format::inherited::Inherited;
 #[cfg(feature = "kafka")]
 pub use kafka::*;
-pub use metadata::MetadataKey;
 use options::setting::Setting;
 pub use options::template::Template;
-pub use options::{Options, read_pairs};
+pub use options::{Options, nearest, read_pairs};
 pub use plugins::{SinkKind, SinkSpec, SourceSpec};
 pub use sink::*;
+pub use transform::{MetadataKey, Replace, Rule, TransformSpec, Transforms};

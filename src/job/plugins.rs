@@ -1,7 +1,7 @@
 //! Every source and sink, by name.
 
 use super::file::document::PluginBlock;
-use super::{ConsoleSink, DatabaseSource, Form, Inherited, JdbcSink, LocalFileSink, MetadataKey};
+use super::{ConsoleSink, DatabaseSource, Form, Inherited, JdbcSink, LocalFileSink, Transforms};
 
 /// A job's one source.
 #[derive(Clone, Debug)]
@@ -52,8 +52,7 @@ impl SourceSpec {
 pub struct SinkSpec {
     /// The plugin's name in lower case, with a number from its second use on: `jdbc`, `jdbc-2`.
     pub id: String,
-    /// The columns that the `Metadata` transforms on this sink's path append, in order.
-    pub metadata: Vec<(MetadataKey, String)>,
+    pub transforms: Transforms,
     pub kind: SinkKind,
 }
 

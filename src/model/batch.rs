@@ -62,6 +62,8 @@ pub(super) struct Entry {
 pub(super) struct Marks {
     /// The server logged less than the whole old row.
     pub key_only: bool,
+    /// A transform left out the old row of this update, which is there only to say which row changed.
+    pub before_unwanted: bool,
     pub begins: bool,
     pub ends: bool,
     pub key_change: Option<KeyChange>,
@@ -133,7 +135,8 @@ impl Batch {
         for entry in &mut self.entries {
             entry.ordinal = ordinal;
             // Readers take a delete and the very next ordinal for a change of key.
-            ordinal += 1 + u64::from(entry.kind == ChangeKind::Delete && entry.marks.key_change.is_none());
+            // A transform may make an update a delete, or two inserts.
+            ordinal += 1 + u64::from(entry.before.is_some() && entry.marks.key_change.is_none());
         }
         ordinal
     }

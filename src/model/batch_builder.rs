@@ -169,6 +169,16 @@ impl BatchBuilder {
         self.mark(|marks| marks.key_only = true);
     }
 
+    /// Notes that the old image of the update just pushed is no row of its own.
+    pub fn mark_before_unwanted(&mut self) {
+        self.mark(|marks| marks.before_unwanted = true);
+    }
+
+    /// Puts the change just pushed that much later.
+    pub fn skip_ordinals(&mut self, count: u64) {
+        self.batch.entries.last_mut().into_iter().for_each(|entry| entry.ordinal += count);
+    }
+
     /// Sets, or clears, both transaction marks of the change just pushed.
     #[inline]
     pub fn mark_transaction(&mut self, begins: bool, ends: bool) {

@@ -164,6 +164,12 @@ impl<'a> Change<'a> {
         self.entry.marks.key_only
     }
 
+    /// The old image, if formats that write each image as a row of its own are to write it.
+    #[inline]
+    pub(crate) fn wanted_before(&self) -> Option<Row<'a>> {
+        self.before().filter(|_| !self.entry.marks.before_unwanted)
+    }
+
     /// The image that identifies the row: `after` if there is one.
     #[inline]
     pub(crate) fn row(&self) -> Option<Row<'a>> {

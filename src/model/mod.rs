@@ -10,6 +10,7 @@ mod error;
 pub mod literal;
 mod pattern;
 mod position;
+mod row_kind;
 #[cfg(any(test, feature = "internals"))]
 pub mod sample;
 mod shape;
@@ -25,8 +26,9 @@ pub use capabilities::Capabilities;
 pub use change::{Change, ChangeKind, Datum, KeyChange, Origin, Relayed, Row, describe_values};
 pub use checkpoint::{Checkpoint, START_OVER, SinkProgress};
 pub use error::{Error, ErrorKind, Result};
-pub use pattern::{Pattern, PatternSet};
+pub use pattern::{Pattern, PatternSet, Search};
 pub use position::{Lsn, Position};
+pub use row_kind::{RowKind, RowKinds};
 pub use shape::Shape;
 pub use table::{Column, Table, TableName};
 pub use table_cache::TableCache;

@@ -1,6 +1,7 @@
 use std::collections::HashMap;
+use std::ops::Range;
 
-use fancy_regex::{Expr, Regex, RegexBuilder};
+use fancy_regex::{Captures, Expr, Regex, RegexBuilder};
 
 use super::{Error, Result};
 
@@ -48,6 +49,46 @@ impl Pattern {
 
 fn invalid(error: fancy_regex::Error) -> String {
     format!("is not a valid regular expression: {error}")
+}
+
+/// A regular expression to look for within a text. Each error goes after the option's name, and quotes no text.
+#[derive(Clone, Debug)]
+pub struct Search(Regex);
+
+impl Search {
+    pub fn new(text: &str) -> Result<Self, String> {
+        Pattern::compile(text, MAX_SIZE).map(|pattern| Self(pattern.0))
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.as_str()
+    }
+
+    /// One for each group, from the whole match on.
+    pub fn group_names(&self) -> impl Iterator<Item = Option<&str>> {
+        self.0.capture_names()
+    }
+
+    /// The matches as Java finds them, which has an empty one right after another too.
+    pub fn matches<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Result<Range<usize>, String>> + 'a {
+        let mut next = Some(0);
+        std::iter::from_fn(move || {
+            let found = self.0.find_from_pos(text, next.take()?).map_err(gave_up).transpose()?;
+            Some(found.map(|found| found.range()).inspect(|found| {
+                let after = || text[found.end..].chars().next().map(|letter| found.end + letter.len_utf8());
+                next = if found.is_empty() { after() } else { Some(found.end) };
+            }))
+        })
+    }
+
+    /// The groups of the match that starts there.
+    pub fn groups<'a>(&self, text: &'a str, start: usize) -> Result<Option<Captures<'a, str>>, String> {
+        self.0.captures_from_pos(text, start).map_err(gave_up)
+    }
+}
+
+fn gave_up(error: fancy_regex::Error) -> String {
+    format!("is too costly to match: {error}")
 }
 
 /// Patterns that each match a whole name, in any case.

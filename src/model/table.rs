@@ -55,7 +55,7 @@ pub struct Column {
     pub(crate) nullable: bool,
     /// The server's text for what rows older than the column hold, where that is known.
     pub(crate) backfill: Option<String>,
-    /// Added by the `Metadata` transform. It describes a change, so it cannot identify a row.
+    /// Added by a transform to describe a change, so it cannot identify a row.
     pub(crate) is_metadata: bool,
 }
 
@@ -101,6 +101,8 @@ pub struct Table {
     serial: u64,
     id: Option<u32>,
     name: TableName,
+    /// The name at the source, if transforms made this table.
+    source: Option<TableName>,
     columns: Vec<Column>,
     key: Vec<usize>,
     /// Whether `key` may be only a message's list of every column of a table that has none.
@@ -125,7 +127,7 @@ impl Table {
         ids.for_each(|id| layout.update(&id.to_le_bytes()));
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let (shape, layout) = (shape.finalize(), layout.finalize());
-        Self { serial, id: None, name, columns, key, is_key_in_doubt: false, shape, layout }
+        Self { serial, id: None, name, source: None, columns, key, is_key_in_doubt: false, shape, layout }
     }
 
     pub(crate) fn with_id(self, id: Option<u32>) -> Self {
@@ -141,10 +143,9 @@ impl Table {
         Self::new(name.clone(), Vec::new(), Vec::new())
     }
 
-    pub(crate) fn with_more_columns(&self, more: Vec<Column>) -> Self {
-        Self::new(self.name.clone(), [self.columns.clone(), more].concat(), self.key.clone())
-            .with_id(self.id)
-            .with_key_in_doubt(self.is_key_in_doubt)
+    /// Notes that transforms made this of the source's table `name`.
+    pub(crate) fn with_source(self, name: &TableName) -> Self {
+        Self { source: Some(name.clone()), ..self }
     }
 
     /// The table's OID, which a rename keeps; for a partition, its root's. `None` for a Kafka source.
@@ -155,6 +156,11 @@ impl Table {
     /// The table's name. A partition goes by the name of its root.
     pub fn name(&self) -> &TableName {
         &self.name
+    }
+
+    /// The name of the source's table that the rows are from. Transforms may give several of those one name.
+    pub fn source_name(&self) -> &TableName {
+        self.source.as_ref().unwrap_or(&self.name)
     }
 
     /// The captured columns, in the order of a [`Row`](super::Row)'s values.

@@ -6,7 +6,7 @@ use super::{Result, Table, TableName};
 #[derive(Debug)]
 pub struct TableCache<T> {
     slots: HashMap<u64, usize>,
-    /// The tables of each name, the oldest first.
+    /// The tables of each source table, the oldest first.
     versions: HashMap<TableName, VecDeque<Version>>,
     prepared: Vec<T>,
     columns: usize,
@@ -62,7 +62,7 @@ impl<T> TableCache<T> {
         if self.prepared.len() == MAX_TABLES || self.columns > MAX_COLUMNS {
             *self = Self::default();
         }
-        let versions = self.versions.entry(table.name().clone()).or_default();
+        let versions = self.versions.entry(table.source_name().clone()).or_default();
         versions.push_back(Version { serial: table.serial(), columns: table.columns().len() });
         self.columns += table.columns().len();
         let oldest = if versions.len() > MAX_VERSIONS { versions.pop_front() } else { None };

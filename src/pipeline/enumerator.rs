@@ -58,9 +58,14 @@ impl SplitReader {
             None => Joined::open(&self.source, split).await?,
         };
         let hand_on = |batch| {
-            let transformed = self.transform.batch(Arc::new(batch), chrono::Utc::now().timestamp_millis());
-            let delivery = transformed.map(&mut deliver);
-            async { delivery?.await }
+            let transformed = self.transform.batch(Arc::new(batch), chrono::Utc::now().timestamp_micros());
+            let delivery = transformed.map(|batch| batch.map(&mut deliver));
+            async {
+                match delivery? {
+                    Some(delivery) => delivery.await,
+                    None => Ok(()),
+                }
+            }
         };
         joined.read(split, BatchLimit::default().with_rows(self.source.fetch_size), hand_on).await?;
         self.joined = Some(joined);

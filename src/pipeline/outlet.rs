@@ -153,17 +153,17 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
 
     async fn commit_sink(&mut self, index: usize, progress: &P) -> Result<()> {
         let open = &mut self.sinks[index];
-        let id = &open.named.id;
+        let id = open.named.id.clone();
         if open.committed.take_if(|committed| open.has_changes || committed != progress).is_none() {
             return Ok(());
         }
-        let sequence = self.ledger.sinks.get(id).map_or(0, |entry| entry.sequence + 1);
+        let sequence = self.ledger.sinks.get(&id).map_or(0, |entry| entry.sequence + 1);
         let (mut own, in_sink) = (Ledger::new(self.job.id()), open.capabilities.transactional);
         own.sinks.insert(id.clone(), Entry::new(sequence, in_sink, &progress.abridged())?);
         fail_point::pass("before-sink-commit");
-        patiently(id, open.named.sink.commit(&own.seal()?)).await?;
+        patiently(&id, open.named.commit(&own.seal()?)).await?;
         fail_point::pass("after-sink-commit");
-        self.ledger.sinks.insert(id.clone(), Entry::new(sequence, in_sink, progress)?);
+        self.ledger.sinks.insert(id, Entry::new(sequence, in_sink, progress)?);
         self.is_stored = false;
         self.headway.committed_changes |= std::mem::take(&mut open.has_changes);
         open.committed = Some(progress.clone());
@@ -205,7 +205,7 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
 
     async fn resume(&mut self, index: usize, history: &History) -> Result<Vec<TableName>> {
         let named = &mut self.sinks[index].named;
-        let outcome = patiently(&named.id, named.sink.resume(history)).await;
+        let outcome = patiently(&named.id.clone(), named.resume(history)).await;
         self.blame(index, outcome)
     }
 
@@ -214,15 +214,13 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
             return Ok(Vec::new());
         }
         let named = &mut self.sinks[index].named;
-        let tables = named.transformed(tables)?;
-        let outcome = patiently(&named.id, named.sink.destinations(&tables)).await;
+        let outcome = patiently(&named.id.clone(), named.destinations(tables)).await;
         self.blame(index, outcome)
     }
 
     async fn holds_rows(&mut self, index: usize, table: &Arc<Table>) -> Result<bool> {
         let named = &mut self.sinks[index].named;
-        let table = named.transformed(std::slice::from_ref(table))?.remove(0);
-        let outcome = patiently(&named.id, named.sink.holds_rows(&table)).await;
+        let outcome = patiently(&named.id.clone(), named.holds_rows(table)).await;
         self.blame(index, outcome)
     }
 

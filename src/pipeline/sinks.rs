@@ -1,10 +1,11 @@
 //! Makes a job's sinks.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use crate::job::{JdbcAddress, Job, SinkKind, SinkSpec};
-use crate::model::{Batch, Capabilities, Error, Result, Table};
-use crate::sink::{Console, Jdbc, LocalFile, Sink, SinkContext};
+use crate::job::{JdbcAddress, Job, SinkKind, SinkSpec, Transforms};
+use crate::model::{Batch, Capabilities, Checkpoint, Error, Result, Table, TableName};
+use crate::sink::{Console, History, Jdbc, LocalFile, Sink, SinkContext};
 use crate::transform::Transform;
 
 /// A sink, with the name that checkpoints know it by, and the transforms on its path.
@@ -14,17 +15,22 @@ pub struct NamedSink {
     /// A digest of where the job says that it writes.
     pub address: Option<u32>,
     transform: Transform,
+    /// The source's tables, as they were when the sink was opened.
+    sources: Vec<TableName>,
     refuses_truncates: bool,
 }
 
 impl NamedSink {
     pub fn context(&mut self, job: &Job, tables: &[Arc<Table>], first_run: bool) -> Result<SinkContext> {
-        let tables = self.transformed(tables)?;
+        self.transform.restart();
+        self.sources = tables.iter().map(|table| table.name().clone()).collect();
+        let tables = self.transformed(tables)?.into_iter().flatten().collect();
         let follows_schema = job.database().is_some_and(|source| source.follows_schema);
         Ok(SinkContext { id: format!("{}.{}", job.id(), self.id), tables, first_run, follows_schema })
     }
 
-    pub fn transformed(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Arc<Table>>> {
+    /// Each table as the sink sees it, if it does.
+    fn transformed(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Option<Arc<Table>>>> {
         tables.iter().map(|table| self.transform.table(table)).collect()
     }
 
@@ -32,10 +38,49 @@ impl NamedSink {
         Capabilities { refuses_truncates: self.refuses_truncates, ..self.sink.capabilities() }
     }
 
-    /// Transforms the batch, and writes it.
+    /// As [`Sink::resume`], but in the source's names. So are the next two.
+    pub async fn resume(&mut self, history: &History) -> Result<Vec<TableName>> {
+        let renamed = |names: &[TableName]| -> Result<Vec<_>> {
+            names.iter().filter_map(|name| self.transform.name(name).transpose()).collect()
+        };
+        let mut told = History::default().with_reloading(renamed(history.reloading())?);
+        if let Some(names) = history.delivered() {
+            told = told.with_delivered(renamed(names)?);
+        }
+        let lost: HashSet<_> = self.sink.resume(&told).await?.into_iter().collect();
+        let is_lost =
+            |name: &&TableName| matches!(self.transform.name(name), Ok(Some(it)) if lost.contains(&it));
+        let sources = BTreeSet::from_iter(self.sources.iter().chain(history.reloading()));
+        Ok(sources.into_iter().filter(is_lost).cloned().collect())
+    }
+
+    pub async fn destinations(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
+        let tables = self.transformed(tables)?;
+        let mut found =
+            self.sink.destinations(&Vec::from_iter(tables.iter().flatten().cloned())).await?.into_iter();
+        Ok(tables.iter().map(|table| table.as_ref().and_then(|_| found.next()?)).collect())
+    }
+
+    pub async fn holds_rows(&mut self, table: &Arc<Table>) -> Result<bool> {
+        match self.transform.table(table)? {
+            Some(table) => self.sink.holds_rows(&table).await,
+            None => Ok(false),
+        }
+    }
+
+    /// Transforms the batch, and writes what is left of it.
     pub async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
-        let batch = self.transform.batch(batch, chrono::Utc::now().timestamp_millis())?;
-        self.sink.write(batch).await
+        match self.transform.batch(batch, chrono::Utc::now().timestamp_micros())? {
+            Some(batch) => self.sink.write(batch).await,
+            None => Ok(()),
+        }
+    }
+
+    pub async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        if let Some(batch) = self.transform.flush()? {
+            self.sink.write(batch).await?;
+        }
+        self.sink.commit(checkpoint).await
     }
 }
 
@@ -44,7 +89,8 @@ pub fn of_job(job: &Job) -> Vec<NamedSink> {
         id: spec.id.clone(),
         address: address(&spec.kind).map(|text| crc32fast::hash(text.as_bytes())),
         sink: build(spec, job.env.parallelism),
-        transform: Transform::new(&spec.metadata),
+        transform: Transform::new(&spec.transforms),
+        sources: Vec::new(),
         refuses_truncates: !spec.kind.carries_truncate(),
     };
     job.sinks.iter().map(named).collect()
@@ -57,17 +103,19 @@ pub fn custom(job: &Job, number: usize, sink: Box<dyn Sink>) -> NamedSink {
         address: None,
         sink,
         transform: custom_transform(job),
+        sources: Vec::new(),
         refuses_truncates: false,
     }
 }
 
 pub fn custom_transform(job: &Job) -> Transform {
-    job.sinks.first().map(|spec| Transform::new(&spec.metadata)).unwrap_or_default()
+    Transform::new(job.sinks.first().map_or(&Transforms::default(), |spec| &spec.transforms))
 }
 
 /// Fails unless it is clear which transforms a custom sink gets.
 pub fn check_same_transforms(job: &Job) -> Result<()> {
-    match job.sinks.array_windows().find(|[one, other]| one.metadata != other.metadata) {
+    match job.sinks.array_windows().find(|[one, other]| one.transforms.digest() != other.transforms.digest())
+    {
         None => Ok(()),
         Some([one, other]) => Err(Error::invalid_job(format!(
             "sinks {} and {} of the job have different transforms, so it is unclear which a custom sink or a \

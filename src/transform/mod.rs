@@ -1,37 +1,128 @@
 //! The stage between the source and a sink: batches to batches, and tables to tables. No I/O.
+//!
+//! ```text
+//! a table's name ─► route ─► a step for each rule ─► plan ─► apply ─► output
+//!                   once for each shape of a table           for each change
+//! ```
+//!
+//! Changes keep their positions, so a sink's progress needs no translation. It goes by the source's tables,
+//! and every table that the stage makes tells [which one it is from](Table::source_name).
 
-mod metadata;
+mod apply;
+mod output;
+mod plan;
+mod route;
+mod rules;
+mod step;
 
 use std::sync::Arc;
 
-use metadata::Metadata;
+use self::output::Output;
+use self::plan::Plan;
+use self::route::Route;
+use crate::job::Transforms;
+use crate::model::{Batch, Change, ChangeKind, Result, Table, TableCache, TableName};
 
-use crate::job::MetadataKey;
-use crate::model::{Batch, Result, Table};
-
-/// The transforms on one sink's path. The default changes nothing.
-///
-/// It keeps every change, with its position and its marks, so the sink's progress needs no translation.
-#[derive(Default)]
+/// The transforms on the way to one sink.
 pub struct Transform {
-    metadata: Option<Metadata>,
+    plans: Plans,
+    output: Output,
+}
+
+struct Plans {
+    transforms: Transforms,
+    cache: TableCache<Option<Plan>>,
+}
+
+impl Plans {
+    #[inline]
+    fn of(&mut self, table: &Arc<Table>) -> Result<Option<&mut Plan>> {
+        self.cache.get(table, || Plan::new(&self.transforms, table)).map(Option::as_mut)
+    }
 }
 
 impl Transform {
-    pub fn new(fields: &[(MetadataKey, String)]) -> Self {
-        Self { metadata: (!fields.is_empty()).then(|| Metadata::new(fields.to_vec())) }
+    pub fn new(transforms: &Transforms) -> Self {
+        let plans = Plans { transforms: transforms.clone(), cache: TableCache::default() };
+        Self { plans, output: Output::default() }
     }
 
-    /// The table as the sink sees it.
-    pub fn table(&mut self, table: &Arc<Table>) -> Result<Arc<Table>> {
-        self.metadata.as_mut().map_or_else(|| Ok(Arc::clone(table)), |metadata| metadata.table(table))
+    /// What the sink calls a table; `None` if it does not get it.
+    pub fn name(&self, source: &TableName) -> Result<Option<TableName>> {
+        Ok(Route::of(&self.plans.transforms, source)?.map(|route| route.name))
     }
 
-    /// The batch as the sink sees it. `now` is in milliseconds since the Unix epoch.
-    pub fn batch(&mut self, batch: Arc<Batch>, now: i64) -> Result<Arc<Batch>> {
-        match &mut self.metadata {
-            Some(metadata) => metadata.batch(&batch, now).map(Arc::new),
-            None => Ok(batch),
+    /// The table as the sink sees it; `None` if it does not get it.
+    pub fn table(&mut self, table: &Arc<Table>) -> Result<Option<Arc<Table>>> {
+        if self.plans.transforms.is_empty() {
+            return Ok(Some(Arc::clone(table)));
         }
+        Ok(self.plans.of(table)?.map(|plan| Arc::clone(&plan.table)))
     }
+
+    /// What the sink gets now, if anything. The last change of an open transaction waits for the next batch,
+    /// or for [`flush`](Self::flush). `now` is in microseconds since the Unix epoch.
+    pub fn batch(&mut self, batch: Arc<Batch>, now: i64) -> Result<Option<Arc<Batch>>> {
+        if self.plans.transforms.is_empty() || self.leaves_alone(&batch) {
+            return Ok(Some(batch));
+        }
+        for change in batch.changes() {
+            self.output.enter(change);
+            self.change(change, now)?;
+            self.output.leave(change);
+        }
+        Ok(self.output.take()?.map(Arc::new))
+    }
+
+    /// What the sink must get before a checkpoint.
+    pub fn flush(&mut self) -> Result<Option<Arc<Batch>>> {
+        Ok(self.output.take_all()?.map(Arc::new))
+    }
+
+    /// Prepares to go on from the last checkpoint.
+    pub fn restart(&mut self) {
+        self.output.discard();
+    }
+
+    fn leaves_alone(&mut self, batch: &Batch) -> bool {
+        let is_closed = |last: Change<'_>| last.ends_transaction() || last.transaction_id().is_none();
+        let mut is_untouched = |table| matches!(self.plans.of(table), Ok(Some(plan)) if plan.is_untouched());
+        self.output.is_settled()
+            && batch.changes().next_back().is_some_and(is_closed)
+            && batch.tables().iter().all(&mut is_untouched)
+            && batch.changes().filter_map(|change| change.previous_table()).all(is_untouched)
+    }
+
+    #[inline]
+    fn change(&mut self, change: Change<'_>, now: i64) -> Result<()> {
+        let Some(plan) = self.plans.of(change.table())? else { return Ok(()) };
+        match change.kind() {
+            ChangeKind::Insert | ChangeKind::Update | ChangeKind::Delete => {
+                return plan.apply(change, now, &mut self.output);
+            }
+            // The sink holds rows that the read will not bring back, so it adds to them.
+            ChangeKind::Truncate if change.is_snapshot() && !plan.is_copy() => {}
+            ChangeKind::Truncate if !plan.passes_truncates() => tracing::warn!(
+                "table {} was truncated. Its transforms pass no deletes as such, so the sink keeps its rows",
+                plan.source.name()
+            ),
+            kind @ (ChangeKind::Truncate | ChangeKind::Loaded) => {
+                self.output.push(kind, &plan.table, change, None, None);
+            }
+            ChangeKind::Schema => {
+                let table = Arc::clone(&plan.table);
+                let previous = change.previous_table().and_then(|it| self.table(it).ok().flatten());
+                if !previous.as_ref().is_some_and(|previous| is_alike(previous, &table)) {
+                    self.output.push_schema(table, previous, change);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether only what the sink does not get has changed.
+fn is_alike(old: &Table, new: &Table) -> bool {
+    (old.name(), old.source_name(), old.layout(), old.columns())
+        == (new.name(), new.source_name(), new.layout(), new.columns())
 }

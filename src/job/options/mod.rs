@@ -62,6 +62,11 @@ impl<'a> Options<'a> {
         settings.reduce(Setting::or).unwrap_or_else(|| Setting::new(self, name, None))
     }
 
+    /// Whether the option is given, in any form, and has not been read yet.
+    pub fn has(&self, name: &str) -> bool {
+        leaves(&self.entries, "").iter().any(|(path, _)| path == name || below(path, name).is_some())
+    }
+
     /// An option with several spellings, of which the first one given counts.
     pub fn any(&self, names: &[&str]) -> Setting<'_> {
         let settings = names.iter().map(|name| self.get(name));

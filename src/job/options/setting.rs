@@ -117,7 +117,8 @@ impl<'a> Setting<'a> {
         }
     }
 
-    fn as_written(&self) -> Option<String> {
+    /// Text in which `${…}` means something else than a variable.
+    pub fn as_written(&self) -> Option<String> {
         match &self.entry?.node.value {
             Value::Text(text) if text.contains('\0') => self.fail("must not hold a NUL character"),
             Value::Text(text) => Some(text.clone()),

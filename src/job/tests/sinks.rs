@@ -3,7 +3,7 @@ use chrono::{Offset, TimeZone};
 use super::*;
 use crate::format::{DecimalMode, Format, FormatOptions, OggStyle};
 use crate::job::format::time_zone::time_zone;
-use crate::job::{MetadataKey, SinkKind, Template};
+use crate::job::{SinkKind, Template};
 use crate::model::{Column, ColumnType, Table, TableName};
 
 fn format_of(job: &Job, sink: usize) -> &FormatOptions {
@@ -24,9 +24,10 @@ fn each_sink_gets_the_transforms_on_its_path() {
          }
          sink { Console { plugin_input = [timed] }, Console { plugin_input = raw } }",
     ));
-    let columns = [(MetadataKey::Table, "t"), (MetadataKey::Database, "d"), (MetadataKey::EventTime, "at")];
-    assert_eq!(job.sinks[0].metadata, columns.map(|(key, name)| (key, name.to_owned())));
-    assert_eq!(job.sinks[1].metadata, []);
+    let table = crate::model::sample::table("t", &[("id", "int4")]);
+    let table = crate::transform::Transform::new(&job.sinks[0].transforms).table(&table).unwrap().unwrap();
+    assert_eq!(Vec::from_iter(table.columns().iter().map(|it| it.name())), ["id", "t", "d", "at"]);
+    assert!(job.sinks[1].transforms.is_empty());
     assert_eq!([&job.sinks[0].id, &job.sinks[1].id], ["console", "console-2"]);
 }
 
@@ -34,7 +35,7 @@ fn each_sink_gets_the_transforms_on_its_path() {
 fn a_chain_needs_no_names_and_any_other_graph_does() {
     let transform = "transform { Metadata { metadata_fields { RowKind = kind } } }";
     let job = |sinks: &str| one_table("plugin_output = raw", &format!("{transform}\nsink {{ {sinks} }}"));
-    assert_eq!(without_warnings(&job("Console {}")).sinks[0].metadata.len(), 1);
+    assert_eq!(without_warnings(&job("Console {}")).sinks[0].transforms.routes()[0].len(), 1);
     assert_warned(&job("Console { plugin_input = typo }"), "which no plugin outputs");
     assert_warned(&job("Console { plugin_input = raw }"), "no sink reads this transform");
     assert_refused(&job("Console {}, Console { plugin_input = raw }"), "`plugin_input` is required");
@@ -52,7 +53,7 @@ fn bad_transforms_are_refused() {
         ("Metadata { metadata_fields { Table = x, Database = x } }", "two columns named x"),
         ("Metadata { plugin_input = a, plugin_output = a, metadata_fields.Table = x }", "in a circle"),
         ("Metadata {}", "`metadata_fields` is required"),
-        ("Sql { query = x }", "there is no such transform"),
+        ("Split { separator = x }", "there is no such transform"),
     ] {
         assert_refused(&one_table("", &format!("transform {{ {transform} }}\n{CONSOLE}")), expected);
     }

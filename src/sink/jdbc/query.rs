@@ -76,7 +76,7 @@ fn images<'a>(changes: &[Change<'a>], used: &[usize]) -> Result<Vec<Image<'a>>> 
             )));
         }
         let before =
-            change.before().filter(|_| !(change.kind() == ChangeKind::Update && change.is_key_only()));
+            change.wanted_before().filter(|_| !(change.kind() == ChangeKind::Update && change.is_key_only()));
         for row in before.into_iter().chain(change.after()) {
             let image = change.before().map_or_else(|| Image::new(row), |before| Image::updated(before, row));
             if let Some(&column) = used.iter().find(|&&column| image.datum(column) == Datum::Absent) {
