@@ -13,6 +13,7 @@ impl Coordinator {
     /// checkpoint records that, before anything is created or published.
     pub(super) fn admit(&mut self, catalog: Catalog) -> Result<()> {
         self.guard_hidden_columns(&catalog)?;
+        self.guard_withheld_values(&catalog)?;
         let by_name = |facts: &TableFacts| (facts.table.name().clone(), facts.clone());
         self.tables = catalog.tables.iter().map(by_name).collect();
         self.policy = catalog.policy;
@@ -85,6 +86,11 @@ impl Coordinator {
 
         for facts in &catalog.tables {
             let (name, progress) = (facts.table.name(), &mut self.progress[sink]);
+            let Some(recipe) = facts.recipe(sink) else {
+                // Like a table that left the job, it starts over should the sink get it again.
+                progress.remove(name);
+                continue;
+            };
             let may_hold_rows =
                 progress.dropped.may_contain(name) && !self.capabilities[sink].refuses_truncates;
             let Some(entry) = progress.table_mut(name) else {
@@ -94,7 +100,7 @@ impl Coordinator {
                     () if self.policy.reads_tables || (has_begun && !facts.is_named) => TableState::Waiting,
                     () => TableState::Streaming,
                 };
-                progress.insert(name, TableProgress::new(facts, state));
+                progress.insert(name, TableProgress::new(facts, state, recipe));
                 continue;
             };
             let was_published = has_begun && !were_unpublished.contains(name) && !entry.is_new();
@@ -105,9 +111,14 @@ impl Coordinator {
             } else if let Some(harm) = harm(entry, facts) {
                 self.suffer(sink, name, &harm);
             }
+            self.note_recipe(sink, facts, recipe, catalog);
             self.note_facts(sink, facts);
         }
-        catalog.requests.iter().for_each(|name| self.start_over(sink, name));
+        for name in &catalog.requests {
+            self.start_over(sink, name);
+            let edited = self.progress[sink].table_mut(name).filter(|entry| entry.replaced.is_some());
+            edited.into_iter().for_each(|entry| entry.destination = None);
+        }
     }
 
     fn note_facts(&mut self, sink: usize, facts: &TableFacts) {
@@ -144,7 +155,9 @@ impl Coordinator {
     pub(super) fn note_destinations(&mut self, sink: usize, found: Vec<Destination>) {
         for Destination { table, id, holds_rows } in found {
             let Some(entry) = self.progress[sink].table_mut(&table) else { continue };
-            if entry.destination.is_some_and(|known| known != id) && entry.state != TableState::Stale {
+            // An edit of the transforms may be what made the destination another.
+            let may_replace = entry.state == TableState::Stale && entry.replaced.is_none();
+            if entry.destination.is_some_and(|known| known != id) && !may_replace {
                 if !self.policy.reads_tables {
                     self.output.warn(format!("{table} has a new destination, which gets only its later changes, as startup.mode says"));
                 } else if holds_rows {

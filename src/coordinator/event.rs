@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{
     BlindSpots, Chunk, Cut, Edge, Evidence, Harm, Key, KeyRange, LastCommit, Owner, SplitKey, Transaction,
 };
-use crate::model::{Batch, Capabilities, Lsn, Table, TableName};
+use crate::model::{Batch, Capabilities, Lsn, Recipe, Table, TableName};
 
 /// What happened. While a streamed transaction is open, only `Changes`, `Truncated`, `Gap`,
 /// `Located`, `Halted`, and `Pausing` with its `Surveyed` may.
@@ -192,6 +192,8 @@ pub struct Catalog {
     /// The sinks' tables that no longer exist, under any name, and whose names are not in use.
     pub gone: Vec<TableName>,
     pub policy: Policy,
+    /// Whether the job has no other transform than `Metadata`.
+    pub has_only_metadata: bool,
     pub is_within_transaction: bool,
     /// Where the WAL ended afterwards, if the stream has started.
     pub horizon: Option<Lsn>,
@@ -237,9 +239,16 @@ pub struct TableFacts {
     pub blind_spots: BlindSpots,
     /// The partitions that some sink does not know, and that had rows when they were attached.
     pub filled: BTreeSet<u32>,
+    /// What each of the job's sinks gets of it, if anything. Empty in a job without transforms.
+    pub recipes: Vec<Option<Recipe>>,
 }
 
 impl TableFacts {
+    /// The caller's own sinks may be more than the job's, which then all have the same transforms.
+    pub(super) fn recipe(&self, sink: usize) -> Option<Recipe> {
+        self.recipes.get(sink).or(self.recipes.first()).cloned().unwrap_or(Some(Recipe::default()))
+    }
+
     pub(super) fn is_read_like(&self, other: &Self) -> bool {
         let form = |it: &Self| (it.oid, it.table.layout(), it.split_key.clone(), it.can_slice);
         form(self) == form(other)

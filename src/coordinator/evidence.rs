@@ -85,11 +85,13 @@ pub enum Harm {
     Unproven(String),
     /// DDL changed the rows.
     Values(String),
+    /// The job now asks for other rows.
+    Edited(String),
 }
 
 impl Harm {
     pub fn cause(&self) -> &str {
-        let (Self::Gap(cause) | Self::Unproven(cause) | Self::Values(cause)) = self;
+        let (Self::Gap(cause) | Self::Unproven(cause) | Self::Values(cause) | Self::Edited(cause)) = self;
         cause
     }
 }

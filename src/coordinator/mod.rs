@@ -36,6 +36,7 @@ mod filter;
 mod keys;
 mod output;
 mod progress;
+mod recipes;
 mod reread;
 mod review;
 mod rules;

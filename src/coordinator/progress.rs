@@ -136,7 +136,13 @@ impl Progress {
     #[expect(clippy::option_option)]
     pub(super) fn show(&mut self, table: &Table) -> Option<Option<Arc<Table>>> {
         let entry = self.table_mut(table.name()).filter(|entry| !entry.is_shown(table))?;
-        let previous = (entry.shape != table.shape()).then(|| entry.described(table.name()));
+        let name = table.name();
+        let previous = match entry.replaced.take() {
+            Some(replaced) => {
+                Some(Some(Arc::new(replaced.to_table(name, Some(entry.oid)).with_source(name))))
+            }
+            None => (entry.shape != table.shape()).then(|| entry.described(name)),
+        };
         entry.show(table);
         previous
     }
@@ -195,7 +201,10 @@ impl SinkProgress for Progress {
         let mut short = self.clone();
         let columns = |table: &mut TableProgress| table.evidence.as_ref().map_or(0, |it| it.columns.len());
         if short.tables_mut().map(columns).sum::<usize>() > MAX_COLUMNS_IN_SINK {
-            short.tables_mut().for_each(|table| (table.columns, table.evidence) = (None, None));
+            for table in short.tables_mut() {
+                (table.columns, table.evidence) = (None, None);
+                table.recipe.iter_mut().for_each(|recipe| recipe.columns = None);
+            }
         }
         short
     }
@@ -209,6 +218,11 @@ impl SinkProgress for Progress {
             let Some(table) = self.table_mut(&name).filter(|table| table.oid == known.oid) else { continue };
             if table.columns.is_none() && table.shape == known.shape {
                 table.columns.clone_from(&known.columns);
+            }
+            if let Some((recipe, known)) = table.recipe.as_mut().zip(known.recipe.as_ref())
+                && recipe.effect == known.effect
+            {
+                recipe.columns = recipe.columns.take().or_else(|| known.columns.clone());
             }
             // Older evidence finds all that newer would.
             if table.evidence.is_none() && known.evidence.is_some() {

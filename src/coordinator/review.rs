@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use super::evidence::Harm;
 use super::table::TableState;
 use super::{Coordinator, Decision, TableFacts, shapes};
-use crate::model::{BatchBuilder, ChangeKind, Result, Shape, Table, TableName};
+use crate::model::{BatchBuilder, ChangeKind, Recipe, Result, Shape, Table, TableName};
 
 impl Coordinator {
     /// Whether something waits for the next pause between two transactions.
@@ -44,7 +44,8 @@ impl Coordinator {
             _ if entry.is_unread() => true,
             _ if sink_can.refuses_truncates => false,
             Harm::Unproven(_) if sink_can.keeps_copy && self.policy.reads_tables => true,
-            Harm::Unproven(_) | Harm::Values(_) => self.policy.follows_schema,
+            Harm::Edited(_) if self.policy.reads_tables => true,
+            Harm::Unproven(_) | Harm::Values(_) | Harm::Edited(_) => self.policy.follows_schema,
         };
         if may_read {
             if !entry.state.is_blank() {
@@ -110,10 +111,15 @@ impl Coordinator {
         let renames: Vec<_> =
             followed.filter_map(|(old, entry)| Some((old, (*newcomers.get(&entry.oid)?).clone()))).collect();
         for (old, new) in renames {
-            let Some(entry) = self.progress[sink].table(&old) else { continue };
+            // Under its new name it may meet other transforms.
+            let recipe = self.tables.get(&new).and_then(|facts| facts.recipe(sink));
+            let is_alike = |it: &Recipe| recipe.as_ref().is_some_and(|new| new.effect == it.effect);
+            let entry =
+                self.progress[sink].table(&old).filter(|entry| entry.recipe.as_ref().is_none_or(is_alike));
+            let Some(entry) = entry else { continue };
             let Some((previous, table)) = entry.described(&old).zip(entry.described(&new)) else { continue };
             let Some(mut entry) = self.progress[sink].remove(&old) else { continue };
-            entry.destination = None;
+            (entry.destination, entry.recipe) = (None, recipe);
             self.progress[sink].insert(&new, entry);
             let mut schema = BatchBuilder::default();
             schema.push(ChangeKind::Schema, &table, 0, None, None);

@@ -81,7 +81,7 @@ impl Coordinator {
                 let ranges = entry.unread_ranges(facts, resumable);
                 if entry.state == TableState::Waiting {
                     entry.show(&facts.table);
-                    entry.is_current = true;
+                    (entry.is_current, entry.replaced) = (true, None);
                 }
                 let position = |sink: usize| self.progress[sink].position;
                 let mut alike = entries[first..].iter_mut();

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::rules::Rule;
 use super::spans::Spans;
 use super::{Cut, Evidence, KeyRange, SplitKey, TableFacts, Transaction};
-use crate::model::{Lsn, Shape, Table, TableName};
+use crate::model::{Lsn, Recipe, Shape, Table, TableName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,6 +36,12 @@ pub struct TableProgress {
     /// A digest of where its rows go, if the sink can tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destination: Option<u32>,
+    /// What the transforms make of it. Older checkpoints lack this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) recipe: Option<Recipe>,
+    /// The columns that earlier transforms gave the sink, until it is told of the new ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) replaced: Option<Arc<Shape>>,
     /// Its key, and its partitions, for changes that are streamed after those were dropped.
     pub key: Vec<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -102,10 +108,11 @@ pub enum Verdict<'a> {
 }
 
 impl TableProgress {
-    pub fn new(facts: &TableFacts, state: TableState) -> Self {
+    pub fn new(facts: &TableFacts, state: TableState, recipe: Recipe) -> Self {
         let TableFacts { oid, membership, .. } = *facts;
         let mut entry =
             Self { oid, partitions: facts.partitions.clone(), membership, state, ..Self::default() };
+        entry.recipe = Some(recipe);
         entry.show(&facts.table);
         entry.rest_on(&facts.evidence);
         entry
@@ -132,7 +139,7 @@ impl TableProgress {
     /// Whether the sink last saw just these columns.
     #[inline]
     pub fn is_shown(&self, table: &Table) -> bool {
-        self.layout == Some(table.layout())
+        self.layout == Some(table.layout()) && self.replaced.is_none()
     }
 
     pub fn is_unread(&self) -> bool {
@@ -171,6 +178,7 @@ impl TableProgress {
         let replaces = self.state == TableState::Stale;
         if matches!(self.state, TableState::Waiting | TableState::Stale) {
             if !replaces {
+                self.replaced = None;
                 self.show(&facts.table);
             }
             (self.is_current, self.doubt) = (true, None);

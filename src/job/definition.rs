@@ -101,7 +101,7 @@ impl Job {
 
     pub(super) fn new(env: Env, source: SourceSpec, sinks: Vec<SinkSpec>, exactly_once: bool) -> Self {
         let state_dir = Path::new(".gauss-cdc").join(source.id());
-        Self { env, source, sinks, exactly_once, state_dir, warnings: Vec::new() }
+        Self { env, source: source.feeding(&sinks), sinks, exactly_once, state_dir, warnings: Vec::new() }
     }
 
     fn from_document(document: &Document) -> Option<Self> {

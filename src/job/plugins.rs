@@ -37,6 +37,19 @@ impl SourceSpec {
         }
     }
 
+    /// Lets the source know what becomes of its tables.
+    pub(super) fn feeding(mut self, sinks: &[SinkSpec]) -> Self {
+        match &mut self {
+            _ if sinks.iter().all(|sink| sink.transforms.is_empty()) => {}
+            Self::Database(source) => {
+                source.transforms = sinks.iter().map(|it| it.transforms.clone()).collect()
+            }
+            #[cfg(feature = "kafka")]
+            Self::Kafka(source) => source.read.quotes_values = false,
+        }
+        self
+    }
+
     /// Names the job's state. Made of ASCII letters, digits, `_`, `-` and `.`.
     pub(super) fn id(&self) -> &str {
         match self {

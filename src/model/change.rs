@@ -218,9 +218,10 @@ impl<'a> Row<'a> {
 
     /// The key as `(id=7)`, for messages; every column if the table has no key.
     pub(crate) fn describe_key(&self) -> String {
+        let is_shown = |&column: &usize| !self.table.columns()[column].is_withheld;
         match self.table.key() {
-            [] => self.describe(0..self.cells.len()),
-            key => self.describe(key.iter().copied()),
+            [] => self.describe((0..self.cells.len()).filter(is_shown)),
+            key => self.describe(key.iter().copied().filter(is_shown)),
         }
     }
 

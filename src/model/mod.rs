@@ -10,6 +10,7 @@ mod error;
 pub mod literal;
 mod pattern;
 mod position;
+mod recipe;
 mod row_kind;
 #[cfg(any(test, feature = "internals"))]
 pub mod sample;
@@ -28,6 +29,7 @@ pub use checkpoint::{Checkpoint, START_OVER, SinkProgress};
 pub use error::{Error, ErrorKind, Result};
 pub use pattern::{Pattern, PatternSet, Search};
 pub use position::{Lsn, Position};
+pub use recipe::Recipe;
 pub use row_kind::{RowKind, RowKinds};
 pub use shape::Shape;
 pub use table::{Column, Table, TableName};

@@ -57,11 +57,15 @@ pub struct Column {
     pub(crate) backfill: Option<String>,
     /// Added by a transform to describe a change, so it cannot identify a row.
     pub(crate) is_metadata: bool,
+    /// Computed from the clock or by chance, so an old row does not have the value that was delivered.
+    pub(crate) is_random: bool,
+    /// A transform drops or masks it, so no message may quote its values.
+    pub(crate) is_withheld: bool,
 }
 
 impl PartialEq for Column {
     fn eq(&self, other: &Self) -> bool {
-        let Self { id: _, name, ty, nullable, backfill, is_metadata } = self;
+        let Self { id: _, name, ty, nullable, backfill, is_metadata, is_random: _, is_withheld: _ } = self;
         (name, ty, nullable, backfill, is_metadata)
             == (&other.name, &other.ty, &other.nullable, &other.backfill, &other.is_metadata)
     }
@@ -69,7 +73,16 @@ impl PartialEq for Column {
 
 impl Column {
     pub(crate) fn new(name: &str, ty: ColumnType) -> Self {
-        Self { id: None, name: name.to_owned(), ty, nullable: true, backfill: None, is_metadata: false }
+        Self {
+            id: None,
+            name: name.to_owned(),
+            ty,
+            nullable: true,
+            backfill: None,
+            is_metadata: false,
+            is_random: false,
+            is_withheld: false,
+        }
     }
 
     /// The column's attribute number, which a rename keeps and its table never uses again. `None`
@@ -146,6 +159,10 @@ impl Table {
     /// Notes that transforms made this of the source's table `name`.
     pub(crate) fn with_source(self, name: &TableName) -> Self {
         Self { source: Some(name.clone()), ..self }
+    }
+
+    pub(crate) fn is_transformed(&self) -> bool {
+        self.source.is_some()
     }
 
     /// The table's OID, which a rename keeps; for a partition, its root's. `None` for a Kafka source.

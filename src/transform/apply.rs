@@ -14,7 +14,7 @@ use super::output::Output;
 use super::plan::{Bound, Operation, Plan};
 use super::step::{Image, Inputs, Register, Slot};
 use crate::model::{
-    BatchBuilder, Change, ChangeKind, Datum, Error, Result, Row, RowId, RowKind, RowKinds, Table,
+    Batch, BatchBuilder, Change, ChangeKind, Datum, Error, Result, Row, RowId, RowKind, RowKinds, Table,
 };
 
 const OLD: usize = 0;
@@ -87,9 +87,19 @@ impl<'a> Passage<'a> {
 }
 
 impl Plan {
+    /// What is left of a batch of its table's rows.
+    pub fn rows(&mut self, batch: &Batch, now: i64) -> Result<Batch> {
+        let mut output = Output::default();
+        batch.changes().try_for_each(|change| self.apply(change, now, &mut output))?;
+        Ok(output.take_all()?.unwrap_or_default())
+    }
+
     /// `now` is in microseconds since the Unix epoch.
     #[inline]
     pub(super) fn apply(&mut self, change: Change<'_>, now: i64, out: &mut Output) -> Result<()> {
+        if let Some(why) = self.wavering.as_ref().filter(|_| change.kind() != ChangeKind::Insert) {
+            return Err(self.locate(Error::invalid_job(why), change));
+        }
         let mut passage = Passage::new(change, now);
         let passes = self.run(&mut passage).map_err(|error| self.locate(error, change))?;
         if passes { self.write(&passage, out).map_err(|error| self.locate(error, change)) } else { Ok(()) }

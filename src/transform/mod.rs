@@ -14,14 +14,16 @@ mod plan;
 mod route;
 mod rules;
 mod step;
+mod survey;
 
 use std::sync::Arc;
 
 use self::output::Output;
-use self::plan::Plan;
+pub use self::plan::Plan;
 use self::route::Route;
+pub use self::survey::idle_options;
 use crate::job::Transforms;
-use crate::model::{Batch, Change, ChangeKind, Result, Table, TableCache, TableName};
+use crate::model::{Batch, Change, ChangeKind, Result, Shape, Table, TableCache, TableName};
 
 /// The transforms on the way to one sink.
 pub struct Transform {
@@ -90,18 +92,30 @@ impl Transform {
         self.output.is_settled()
             && batch.changes().next_back().is_some_and(is_closed)
             && batch.tables().iter().all(&mut is_untouched)
-            && batch.changes().filter_map(|change| change.previous_table()).all(is_untouched)
+            && batch
+                .changes()
+                .filter_map(|change| change.previous_table())
+                .all(|it| !it.is_transformed() && is_untouched(it))
     }
 
     #[inline]
     fn change(&mut self, change: Change<'_>, now: i64) -> Result<()> {
-        let Some(plan) = self.plans.of(change.table())? else { return Ok(()) };
+        let plan = self.plans.of(change.table()).map_err(|error| match change.table().id() {
+            Some(_) => {
+                error.advise("If the change is older than the table's columns, run `gauss-cdc resnapshot`")
+            }
+            None => error,
+        });
+        let Some(plan) = plan? else { return Ok(()) };
         match change.kind() {
             ChangeKind::Insert | ChangeKind::Update | ChangeKind::Delete => {
                 return plan.apply(change, now, &mut self.output);
             }
-            // The sink holds rows that the read will not bring back, so it adds to them.
-            ChangeKind::Truncate if change.is_snapshot() && !plan.is_copy() => {}
+            ChangeKind::Truncate if change.is_snapshot() && !plan.is_copy() => tracing::warn!(
+                "table {} is read again. Its transforms keep rows that the source no longer has, so the sink gets no \
+                 truncate, and the new rows come on top of the old",
+                plan.source.name()
+            ),
             ChangeKind::Truncate if !plan.passes_truncates() => tracing::warn!(
                 "table {} was truncated. Its transforms pass no deletes as such, so the sink keeps its rows",
                 plan.source.name()
@@ -111,7 +125,14 @@ impl Transform {
             }
             ChangeKind::Schema => {
                 let table = Arc::clone(&plan.table);
-                let previous = change.previous_table().and_then(|it| self.table(it).ok().flatten());
+                let previous = change.previous_table().and_then(|previous| match previous.is_transformed() {
+                    // The job's earlier transforms made it.
+                    true => {
+                        let earlier = Shape::of(previous).to_table(table.name(), previous.id());
+                        Some(Arc::new(earlier.with_source(table.source_name())))
+                    }
+                    false => self.table(previous).ok().flatten(),
+                });
                 if !previous.as_ref().is_some_and(|previous| is_alike(previous, &table)) {
                     self.output.push_schema(table, previous, change);
                 }

@@ -28,8 +28,16 @@ pub struct Plan {
     pub(super) kinds: RowKinds,
     /// Whether the output is a log, of nothing but inserts.
     pub(super) appends: bool,
-    /// Whether a filter goes by more than a row's values.
+    /// Whether a filter goes by a change's kind or time.
     picks_changes: bool,
+    /// Why updates and deletes cannot be followed, if a filter may give another answer for the same row.
+    pub wavering: Option<String>,
+    /// Options that find nothing to do in this table.
+    pub warnings: Vec<String>,
+    /// Whether it changes nothing but perhaps the table's name.
+    pub(super) keeps_rows: bool,
+    /// See [`Recipe::rules`](crate::model::Recipe::rules).
+    pub(super) rules: u32,
 }
 
 pub(super) enum Operation {
@@ -73,21 +81,28 @@ impl Plan {
             kinds: RowKinds::ALL,
             appends: false,
             picks_changes: false,
+            wavering: None,
+            warnings: Vec::new(),
+            keeps_rows: false,
+            rules: crc32fast::hash(
+                String::from_iter(route.rules.iter().map(|it| format!("{:?}", it.1))).as_bytes(),
+            ),
         };
         let is_partial =
             source.id().is_none() && source.columns().iter().all(|it| it.ty.spelling == Spelling::RawJson);
         let mut columns = source.columns().to_vec();
         for (spec, rule, name) in route.rules {
             let input = Table::new(name, columns, Vec::new());
+            plan.warnings.extend(rules::warnings(rule, &input));
             columns = rules::step(rule, &input, is_partial)
                 .and_then(|step| plan.add(step, spec.name, is_partial))
                 .map_err(|error| misfit(error, spec, source.name()))?;
         }
-        let is_untouched = route.name == *source.name()
-            && plan.operations.is_empty()
+        plan.wavering = plan.find_wavering();
+        plan.keeps_rows = plan.operations.is_empty()
             && columns == source.columns()
             && plan.slots.iter().copied().eq((0..columns.len()).map(Slot::Source));
-        if !is_untouched {
+        if !plan.keeps_rows || route.name != *source.name() {
             let key = plan.identify(&mut columns);
             // A log keeps the key only to put a row's entries in one partition.
             let is_key_in_doubt = plan.appends || source.key().is_empty();
@@ -108,7 +123,7 @@ impl Plan {
         let input: Arc<[Slot]> = std::mem::take(&mut self.slots).into();
         if let Some(filter) = step.filter {
             let filter = self.bind(filter, &input, format!("the filter of transform {plugin}"));
-            self.picks_changes |= filter.lineage.depends > Depends::OnRow;
+            self.picks_changes |= filter.lineage.depends == Depends::OnChange;
             self.operations.push(Operation::Filter(filter));
         }
         if step.kinds != RowKinds::ALL {
@@ -126,7 +141,7 @@ impl Plan {
                         format!("column {} of transform {plugin}", column.name),
                     );
                     column.is_metadata |= bound.lineage.depends > Depends::OnRow;
-                    column.backfill = None;
+                    (column.backfill, column.is_random) = (None, bound.lineage.depends == Depends::OnMoment);
                     let register = self.lineages.len();
                     self.lineages.push(bound.lineage.clone());
                     self.registers.iter_mut().for_each(|registers| registers.push(Register::default()));

@@ -68,6 +68,15 @@ pub fn step(rule: &Rule, table: &Table, is_partial: bool) -> Result<Step> {
     Ok(step)
 }
 
+/// One `specific` list may serve several tables, so a column that this one lacks is no error.
+pub fn warnings(rule: &Rule, table: &Table) -> Vec<String> {
+    let Rule::FieldRename(renaming) = rule else { return Vec::new() };
+    let lacking = renaming.specific().filter(|name| table.column_index(name).is_none());
+    lacking
+        .map(|name| format!("transform FieldRename: table {} has no column {name} to rename", table.name()))
+        .collect()
+}
+
 fn find(table: &Table, name: &str, is_partial: bool) -> Result<Option<usize>> {
     let index = table.column_index(name);
     if index.is_none() && is_partial {

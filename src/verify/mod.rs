@@ -22,17 +22,19 @@ use std::sync::Arc;
 
 use self::report::Outcome;
 pub use self::report::{Comparison, Difference, DifferenceKind};
-use self::sides::Sides;
+use self::sides::{Feed, Sides};
 use self::sums::{KeySums, RangeSums};
-use crate::job::{JdbcSink, Job, SinkKind, SourceSpec};
+use crate::job::{JdbcSink, Job, SinkKind, SourceSpec, Transforms};
 use crate::model::{Error, Result};
 use crate::server::Connection;
 use crate::sink::jdbc::{Target, TargetName, connect, target_name};
 use crate::source::database::{Captured, find_tables};
+use crate::transform::Plan;
 
 /// Compares each table that the job reads with its copy in each of the job's `Jdbc` sinks, and lists
 /// up to `limit` differing keys of each. Changes nothing, and needs no slot or state.
 ///
+/// The source's rows pass the sink's transforms first. Columns that depend on a change or on the clock are left out.
 /// A change that the job has not delivered yet is a difference too.
 ///
 /// # Errors
@@ -40,7 +42,8 @@ use crate::source::database::{Captured, find_tables};
 /// Of kind [`InvalidJob`](crate::ErrorKind::InvalidJob) if the source is not a database, or no sink
 /// is a `Jdbc` sink without a `query`.
 pub async fn verify(job: &Job, limit: usize) -> Result<Vec<Comparison>> {
-    let sinks: Vec<_> = job.sinks.iter().filter_map(|sink| comparable(&sink.kind)).collect();
+    let sinks: Vec<_> =
+        job.sinks.iter().filter_map(|sink| Some((comparable(&sink.kind)?, &sink.transforms))).collect();
     let (SourceSpec::Database(source), [_, ..]) = (&job.source, &sinks[..]) else {
         return Err(Error::invalid_job(
             "verify needs a job with a database as its source, and a Jdbc sink without `query`",
@@ -49,15 +52,20 @@ pub async fn verify(job: &Job, limit: usize) -> Result<Vec<Comparison>> {
     let mut connection = Connection::open(&source.endpoint).await?;
     let captured = find_tables(&mut connection, source).await?;
     let mut comparisons = Vec::new();
-    for options in sinks {
+    for (options, transforms) in sinks {
         let target = &mut *connect(options).await?;
-        for (name, tables) in by_target(options, target, &captured)? {
-            let mut sides = Sides::new(&mut connection, &tables, target, &name);
+        for (name, feeds) in by_target(options, transforms, target, &captured)? {
+            let tables = feeds.iter().map(|feed| feed.captured.name().clone()).collect();
+            let mut sides = Sides::new(&mut connection, feeds, target, &name);
             let outcome = compare(&mut sides, options, limit).await;
             let outcome = outcome.map_err(|error| error.context(format_args!("cannot verify {name}")))?;
-            let tables = tables.iter().map(|table| table.name().clone()).collect();
             comparisons.push(Comparison { tables, target: name.to_string(), outcome });
         }
+    }
+    if comparisons.is_empty() {
+        return Err(Error::invalid_job(
+            "verify has nothing to compare: no Jdbc sink gets a copy of any table",
+        ));
     }
     Ok(comparisons)
 }
@@ -72,18 +80,29 @@ fn comparable(sink: &SinkKind) -> Option<&JdbcSink> {
 /// Each target table, and the source tables that go to it.
 fn by_target<'a>(
     options: &JdbcSink,
+    transforms: &Transforms,
     target: &dyn Target,
     captured: &'a [Arc<Captured>],
-) -> Result<Vec<(TargetName, Vec<&'a Captured>)>> {
+) -> Result<Vec<(TargetName, Vec<Feed<'a>>)>> {
     let all: Vec<_> = captured.iter().map(|captured| Arc::clone(&captured.table)).collect();
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
-    for table in captured {
-        let name = target_name(options, target, &table.table, &all)?;
+    for captured in captured {
+        let Some(plan) = Plan::new(transforms, &captured.table)?.map(Plan::without_volatile_columns) else {
+            continue;
+        };
+        let name = target_name(options, target, &plan.table, &all)?;
+        if !plan.is_copy() {
+            tracing::warn!(
+                "{name} is not compared: it gets only some changes of {}, or a log of them",
+                captured.name()
+            );
+            continue;
+        }
         let place = *places.entry(name.clone()).or_insert(groups.len());
         if place == groups.len() {
             groups.push((name, Vec::new()));
         }
-        groups[place].1.push(&**table);
+        groups[place].1.push(Feed { captured, plan });
     }
     Ok(groups)
 }

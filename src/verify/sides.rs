@@ -4,17 +4,24 @@ use std::sync::Arc;
 
 use super::digest::{Digest, Digester};
 use crate::job::JdbcSink;
-use crate::model::{Datum, Error, Result, describe_values};
+use crate::model::{Batch, Datum, Error, Result, describe_values};
 use crate::server::Connection;
-use crate::sink::jdbc::{Mapping, Target, TargetName, begin_snapshot, scan_copy};
+use crate::sink::jdbc::{Mapping, Target, TargetName, begin_snapshot, scan_batches};
 use crate::source::database::Captured;
+use crate::transform::Plan;
 
 /// A keyless row is its own key, and may be very wide.
 const SHOWN_COLUMNS: usize = 16;
 
+/// A source table, and what the sink's transforms make of it.
+pub struct Feed<'a> {
+    pub captured: &'a Captured,
+    pub plan: Plan,
+}
+
 pub struct Sides<'a> {
     source: &'a mut Connection,
-    tables: &'a [&'a Captured],
+    tables: Vec<Feed<'a>>,
     target: &'a mut dyn Target,
     name: &'a TargetName,
     /// One for each of `tables`.
@@ -41,7 +48,7 @@ impl ScannedRow<'_> {
 impl<'a> Sides<'a> {
     pub fn new(
         source: &'a mut Connection,
-        tables: &'a [&'a Captured],
+        tables: Vec<Feed<'a>>,
         target: &'a mut dyn Target,
         name: &'a TargetName,
     ) -> Self {
@@ -55,7 +62,7 @@ impl<'a> Sides<'a> {
         };
         let dialect = Arc::clone(self.target.dialect());
         let mappings =
-            self.tables.iter().map(|source| Mapping::onto(options, &dialect, &source.table, &table));
+            self.tables.iter().map(|source| Mapping::onto(options, &dialect, &source.plan.table, &table));
         self.mappings = match mappings.collect() {
             Ok(mappings) => mappings,
             Err(error) => return Ok(Some(error.to_string())),
@@ -66,7 +73,7 @@ impl<'a> Sides<'a> {
         if self.mappings.windows(2).any(|pair| layout(&pair[0]) != layout(&pair[1])) {
             return Ok(Some("the source tables differ in their columns or keys".to_owned()));
         }
-        let sources: Vec<_> = self.tables.iter().map(|table| table.listed.target()).collect();
+        let sources: Vec<_> = self.tables.iter().map(|table| table.captured.listed.target()).collect();
         self.source.execute(&begin_snapshot(&sources.join(", "))).await?;
         self.target.execute(&dialect.begin_snapshot(&dialect.table(self.name))).await.map(|_| None)
     }
@@ -79,14 +86,23 @@ impl<'a> Sides<'a> {
     ) -> Result<()> {
         let Self { source, tables, target, mappings, .. } = self;
         let sources = async {
-            for (table, mapping) in tables.iter().zip(&*mappings) {
-                let names: Vec<_> =
-                    mapping.columns.iter().map(|&column| table.table.columns()[column].name()).collect();
-                let mut digester = Digester::new(mapping);
-                let visit = &mut |values: &[Datum<'_>]| {
-                    on_source(ScannedRow { digest: digester.of_source(values), mapping, values })
+            for (Feed { captured, plan }, mapping) in tables.iter_mut().zip(&*mappings) {
+                let (mut digester, now) = (Digester::new(mapping), chrono::Utc::now().timestamp_micros());
+                let visit = |batch: Batch| {
+                    let batch = if plan.is_untouched() { batch } else { plan.rows(&batch, now)? };
+                    let mut values = Vec::new();
+                    for row in batch.changes().filter_map(|change| change.after()) {
+                        values.clear();
+                        values.extend(mapping.columns.iter().map(|&column| row.datum(column)));
+                        on_source(ScannedRow {
+                            digest: digester.of_source(&values),
+                            mapping,
+                            values: &values,
+                        });
+                    }
+                    Ok(())
                 };
-                scan_copy(source, &table.listed.target(), &names, visit).await?;
+                scan_batches(source, &captured.listed.target(), &captured.table, visit).await?;
             }
             Ok::<_, Error>(())
         };

@@ -342,6 +342,7 @@ impl Database {
             }),
             blind_spots: BlindSpots::default(),
             filled: BTreeSet::new(),
+            recipes: Vec::new(),
         }
     }
 }

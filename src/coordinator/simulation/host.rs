@@ -141,6 +141,7 @@ impl Host {
         (self.surveyed, self.owes_survey) = ((0..self.database.keys.len()).map(columns).collect(), false);
         self.admitted.clone_from(&self.selected);
         let decisions = self.handle(Event::Surveyed(Catalog {
+            has_only_metadata: true,
             owner: Owner { database: "d".into(), slot: Some("slot".into()), ..Owner::default() },
             tables: self.selected.iter().map(|&table| self.database.survey(table)).collect(),
             deselected: (0..self.database.keys.len())

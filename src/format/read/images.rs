@@ -232,5 +232,6 @@ fn misfit(json: Json<'_>, shape: &Shape, index: usize, options: &ReadOptions) ->
         None => format!("valid Unicode nested at most {MAX_DEPTH} deep"),
     };
     let (table, column) = (shape.table.name(), shape.table.columns()[index].name());
-    Error::fatal(format!("column {column} of table {table} holds {json}, which is not {wanted}"))
+    let value = if options.quotes_values { format!("{json}, which") } else { "a value that".to_owned() };
+    Error::fatal(format!("column {column} of table {table} holds {value} is not {wanted}"))
 }

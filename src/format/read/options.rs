@@ -25,6 +25,8 @@ pub struct ReadOptions {
     pub placeholder: String,
     /// `max_message_bytes`.
     pub max_bytes: usize,
+    /// False if a transform may be there to hide a value that an error would quote.
+    pub quotes_values: bool,
 }
 
 impl ReadOptions {
@@ -40,6 +42,7 @@ impl ReadOptions {
             time_zone: Tz::UTC,
             placeholder: DebeziumOptions::default().placeholder,
             max_bytes: 64 << 20,
+            quotes_values: true,
         }
     }
 

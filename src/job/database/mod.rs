@@ -5,7 +5,7 @@ pub(super) mod selection;
 
 use std::time::Duration;
 
-use super::{ColumnSelection, Endpoint, TableSelection};
+use super::{ColumnSelection, Endpoint, TableSelection, Transforms};
 use crate::decode::Plugin;
 use crate::model::TableName;
 
@@ -45,6 +45,8 @@ pub struct DatabaseSource {
     pub follows_schema: bool,
     /// `slot.standby`: wait for the slot to come free instead of failing.
     pub standby: bool,
+    /// Those on the way to each sink; empty if the job has none.
+    pub transforms: Vec<Transforms>,
 }
 
 /// One entry of `table-names-config`.

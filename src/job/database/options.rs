@@ -88,6 +88,7 @@ impl DatabaseSource {
                 .millis(1)
                 .unwrap_or(Duration::from_secs(2)),
             follows_schema: options.get("schema-changes.enabled").boolean().unwrap_or(false),
+            transforms: Vec::new(),
             standby: options.get("slot.standby").boolean().unwrap_or(false),
             endpoint: endpoint?,
             tables: tables?,

@@ -32,6 +32,10 @@ impl Transforms {
         self.routes.is_empty()
     }
 
+    pub fn are_only_metadata(&self) -> bool {
+        self.routes.iter().flatten().all(|spec| spec.name == "Metadata")
+    }
+
     /// Equal for equal options, within one release; 0 if there is no transform.
     pub fn digest(&self) -> u32 {
         let digests = self.routes.iter().flat_map(|route| route.iter().map(|spec| spec.digest).chain([0]));

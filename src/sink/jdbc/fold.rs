@@ -127,6 +127,15 @@ pub fn fold<'a>(mapping: &'a Mapping, changes: &[Change<'a>], replayed: bool) ->
         let inserts = changes.iter().filter_map(Change::after).map(Image::new).collect();
         return Ok(Net { inserts, ..Net::default() });
     }
+    let columns = mapping.source.columns();
+    if let Some(&column) = mapping.key.iter().find(|&&column| !only_inserts && columns[column].is_random) {
+        return Err(Error::invalid_job(format!(
+            "key column {} of table {} is computed from the clock or by chance, so an update or a delete cannot find \
+             its row. Name other columns in primary_keys",
+            columns[column].name(),
+            mapping.source.name(),
+        )));
+    }
     match mapping.repeats {
         _ if mapping.key.is_empty() => Ok(fold_keyless(mapping, changes)),
         Repeats::Impossible => fold_keyed(mapping, changes),

@@ -170,8 +170,8 @@ pub fn key(options: &JdbcSink, table: &Table) -> Result<Vec<usize>> {
 /// Whether two rows of the source can have what is one key to the target: the key is only declared, or the
 /// target's columns tell fewer values apart.
 pub fn key_may_repeat(options: &JdbcSink, table: &Table, key: &[usize], target: &TargetTable) -> bool {
-    let is_guaranteed = !table.key().is_empty()
-        && table.key().iter().all(|column| key.contains(column))
+    let is_guaranteed = !table.listed_key().is_empty()
+        && table.listed_key().iter().all(|column| key.contains(column))
         && !options.declared_keys.contains(table.name());
     let places = places(options, table, target);
     let is_blurred = |&column: &usize| {

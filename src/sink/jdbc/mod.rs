@@ -64,7 +64,7 @@ pub use self::reading::{DateTime, Digits};
 use self::records::Records;
 use self::session::Session;
 pub use self::target::Target;
-pub use self::target::postgres::scan_copy;
+pub use self::target::postgres::scan_batches;
 pub use self::value::without_padding;
 use super::{Capabilities, History, Sink, SinkContext};
 use crate::job::JdbcSink;

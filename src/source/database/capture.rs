@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::transforms::Transformed;
 use crate::coordinator::{BlindSpots, KeyColumn, SplitKey, TableFacts};
 use crate::decode::Identity;
 use crate::job::{DatabaseSource, TableConfig};
@@ -33,6 +34,7 @@ pub struct Captured {
     pub split_key_is_unique: bool,
     /// The columns that the server logs of an old row; `None` if it logs all.
     pub identity_columns: Option<Vec<String>>,
+    pub transformed: Transformed,
     /// What is wrong with the job's settings for this table.
     pub findings: Vec<Finding>,
 }
@@ -53,7 +55,9 @@ impl Captured {
     /// What the coordinator needs to know, as if the job named the table and needed no publication.
     pub fn facts(&self, connection: &Connection) -> TableFacts {
         let (key, split_key) = (self.table.key_names(), &self.split_key);
-        let can_resume = !split_key.is_empty() && split_key.0.iter().all(|column| key.contains(&column.name));
+        let can_resume = !self.transformed.loses_key
+            && !split_key.is_empty()
+            && split_key.0.iter().all(|column| key.contains(&column.name));
         let can_seek = self.split_key_is_indexed && self.split_key_is_unique && !split_key.is_nullable();
         TableFacts {
             table: Arc::clone(&self.table),
@@ -68,6 +72,7 @@ impl Captured {
             evidence: Arc::default(),
             blind_spots: BlindSpots::default(),
             filled: BTreeSet::new(),
+            recipes: self.transformed.recipes.clone(),
         }
     }
 
@@ -196,7 +201,16 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
         .iter()
         .any(|index| index.unique && index.columns.iter().all(|name| split_names.contains(name)));
     let split_key = split_key(&split_names, &description);
-    let table = Arc::new(Table::new(name, columns, key).with_id(Some(listed.oid)));
+    let new_table =
+        |columns| Arc::new(Table::new(name.clone(), columns, key.clone()).with_id(Some(listed.oid)));
+    let mut table = new_table(columns);
+    let transformed =
+        Transformed::of(source, &table, identity_columns.as_deref(), &listed.readable(), &mut findings);
+    if !transformed.withheld.is_empty() {
+        let mut columns = table.columns().to_vec();
+        transformed.withheld.iter().for_each(|&column| columns[column].is_withheld = true);
+        table = new_table(columns);
+    }
     Ok(Captured {
         table,
         listed,
@@ -206,6 +220,7 @@ fn captured(source: &DatabaseSource, selected: Selected, description: Descriptio
         split_key_is_indexed,
         split_key_is_unique,
         identity_columns,
+        transformed,
         findings,
     })
 }

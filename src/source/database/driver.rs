@@ -9,7 +9,7 @@ use super::{Memory, split};
 use crate::coordinator::{
     Catalog, Coordinator, Decision, Destination, Event, Owner, Policy, Progress, TableFacts,
 };
-use crate::job::DatabaseSource;
+use crate::job::{DatabaseSource, Transforms};
 use crate::model::{Batch, Error, Lsn, Result, Table, TableName};
 use crate::server::{Connection, catalog};
 use crate::source::{Control, Outlet, Phase, TableReport};
@@ -140,6 +140,7 @@ impl<'a> Driver<'a> {
                 reads_tables: self.source.startup.reads_tables(),
                 follows_schema: self.source.follows_schema,
             },
+            has_only_metadata: self.source.transforms.iter().all(Transforms::are_only_metadata),
             is_within_transaction,
             horizon,
         };

@@ -40,7 +40,8 @@ impl Inspection {
             &mut survey,
             preflight::known_tables(sinks).as_ref(),
         );
-        self.tables = survey.tables.iter().map(|table| Arc::clone(&table.table)).collect();
+        let fitting = survey.tables.iter().filter(|table| !table.transformed.misfits);
+        self.tables = fitting.map(|table| Arc::clone(&table.table)).collect();
         if source.startup == StartupMode::SnapshotOnly {
             return Ok(());
         }

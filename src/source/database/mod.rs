@@ -30,6 +30,7 @@ mod snapshot;
 mod split;
 mod stream;
 mod survey;
+mod transforms;
 
 use std::collections::HashSet;
 

@@ -12,6 +12,7 @@ use crate::job::{DatabaseSource, PublicationMode, StartupMode};
 use crate::server::catalog::{Listed, Storage};
 use crate::server::{Connection, Dialect, quote_identifier};
 use crate::source::Finding;
+use crate::transform::idle_options;
 
 /// The OIDs of the tables that a running job has captured so far; `None` while it starts.
 pub type Running<'a> = Option<&'a HashSet<u32>>;
@@ -201,6 +202,8 @@ pub fn selection(
             "column.exclude.list has `{pattern}`, which matches no captured schema.table.column and so hides nothing"
         ))
     }));
+    let idle = idle_options(&source.transforms, tables.iter().map(|table| table.name()));
+    findings.extend(idle.into_iter().map(Finding::warning));
     for config in &source.table_configs {
         if !tables.iter().any(|table| *table.name() == config.table) {
             findings.push(Finding::warning(format!(

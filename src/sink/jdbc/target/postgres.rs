@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::{Profile, Target, TargetColumn, TargetName, TargetTable, Visitor};
 use crate::decode::copy_row;
 use crate::job::{Endpoint, JdbcSink};
-use crate::model::{BatchBuilder, ChangeKind, Column, ColumnType, Error, Result, Table, TableName};
+use crate::model::{Batch, BatchBuilder, ChangeKind, Column, ColumnType, Error, Result, Table, TableName};
 use crate::server::{self, Connection, Record, quote_identifier, quote_literal};
 use crate::sink::jdbc::catalog::Trigger;
 use crate::sink::jdbc::dialect::Dialect;
@@ -259,29 +259,43 @@ fn column(record: &Record) -> Result<TargetColumn> {
 }
 
 /// Reads these columns of every row of `relation`, which is what follows `FROM`.
-pub async fn scan_copy(
+async fn scan_copy(
     connection: &mut Connection,
     relation: &str,
     columns: &[&str],
     visit: Visitor<'_>,
 ) -> Result<()> {
-    let names: Vec<_> = columns.iter().map(|name| quote_identifier(name)).collect();
     let texts = columns.iter().map(|name| Column::new(name, ColumnType::new("text", -1)));
     let table = Arc::new(Table::new(TableName::new("", "", relation), texts.collect(), Vec::new()));
-    let mut copy =
-        connection.copy_out(&format!("COPY (SELECT {} FROM {relation}) TO STDOUT", names.join(", "))).await?;
-    let mut builder = BatchBuilder::default();
-    while copy.fill().await? {
-        while let Some(line) = copy.next_buffered()? {
-            let row = copy_row(line, columns.len(), &mut builder)?;
-            builder.push(ChangeKind::Insert, &table, 0, None, Some(row));
-        }
-        let (batch, mut values) = (builder.finish()?, Vec::new());
+    let visit = |batch: Batch| {
+        let mut values = Vec::new();
         for row in batch.changes().filter_map(|change| change.after()) {
             values.clear();
             values.extend(row.datums());
             visit(&values);
         }
+        Ok(())
+    };
+    scan_batches(connection, relation, &table, visit).await
+}
+
+/// Reads the relation's rows as inserts into `table`.
+pub async fn scan_batches(
+    connection: &mut Connection,
+    relation: &str,
+    table: &Arc<Table>,
+    mut visit: impl FnMut(Batch) -> Result<()>,
+) -> Result<()> {
+    let names: Vec<_> = table.columns().iter().map(|column| quote_identifier(column.name())).collect();
+    let mut copy =
+        connection.copy_out(&format!("COPY (SELECT {} FROM {relation}) TO STDOUT", names.join(", "))).await?;
+    let mut builder = BatchBuilder::default();
+    while copy.fill().await? {
+        while let Some(line) = copy.next_buffered()? {
+            let row = copy_row(line, names.len(), &mut builder)?;
+            builder.push(ChangeKind::Insert, table, 0, None, Some(row));
+        }
+        visit(builder.finish()?)?;
     }
     Ok(())
 }

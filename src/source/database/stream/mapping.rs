@@ -157,8 +157,10 @@ impl TableMapper {
         });
         for column in &mut columns {
             let mut now = self.captured.iter().flat_map(|captured| captured.table.columns());
+            column.is_withheld = !source.transforms.is_empty();
             if let Some(now) = now.find(|now| now.id == column.id) {
                 (column.nullable, column.backfill) = (now.nullable, now.backfill.clone());
+                column.is_withheld = now.is_withheld;
             }
         }
         let table = self.table(columns);
