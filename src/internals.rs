@@ -11,3 +11,4 @@ pub use crate::server::{
     Connection, Dialect, Frame, Record, Replication, ReplicationStream, SlotKind, parse_frame,
     quote_identifier, quote_literal,
 };
+pub use crate::transform::sql::sample::compute;

@@ -25,5 +25,8 @@ pub use object::JsonObject;
 pub use options::{
     BinaryMode, DebeziumOptions, DecimalMode, Format, FormatOptions, IntervalMode, OggStyle, TimePrecision,
 };
-pub use read::{Field, MessageReader, OnError, ReadOptions, Skipped, Splitter, write_server_text};
+pub use read::{
+    ClockReading, Field, Json, MessageReader, OnError, ReadOptions, Skipped, Splitter, write_element,
+    write_plain_number, write_server_text, write_temporal,
+};
 pub use value::{Separator, write_array, write_json, write_plain};

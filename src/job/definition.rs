@@ -121,8 +121,10 @@ impl Job {
                 block.options.get(name).ignored_above_one("changes are delivered in order, by one writer");
             }
         }
-        let steps: Vec<_> =
-            transforms.iter().map(|block| TransformSpec::parse(block).map(Arc::new)).collect();
+        let steps: Vec<_> = transforms
+            .iter()
+            .map(|block| TransformSpec::parse(block, inherited.time_zone()).map(Arc::new))
+            .collect();
         let paths = wiring::paths(source_options, &options_of(transforms), &options_of(sinks));
         let specs: Vec<_> = (paths.iter().enumerate())
             .map(|(index, path)| {

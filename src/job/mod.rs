@@ -27,6 +27,7 @@ pub use definition::Job;
 pub use endpoint::*;
 pub use file::env::Env;
 pub use format::inherited::Inherited;
+pub use format::time_zone::time_zone;
 #[cfg(feature = "kafka")]
 pub use kafka::*;
 use options::setting::Setting;

@@ -13,6 +13,7 @@ mod output;
 mod plan;
 mod route;
 mod rules;
+pub mod sql;
 mod step;
 mod survey;
 

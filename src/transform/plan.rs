@@ -94,7 +94,7 @@ impl Plan {
         for (spec, rule, name) in route.rules {
             let input = Table::new(name, columns, Vec::new());
             plan.warnings.extend(rules::warnings(rule, &input));
-            columns = rules::step(rule, &input, is_partial)
+            columns = rules::step(rule, &input, spec.zone, is_partial)
                 .and_then(|step| plan.add(step, spec.name, is_partial))
                 .map_err(|error| misfit(error, spec, source.name()))?;
         }

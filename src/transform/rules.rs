@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use chrono_tz::Tz;
+
 use super::step::{Compute, Depends, Expression, Inputs, Step, Value};
 use crate::job::{MetadataKey, Replace, Rule, nearest};
 use crate::model::{Column, ColumnType, Datum, Error, Result, Spelling, Table, TableName};
@@ -17,13 +19,14 @@ pub fn name(rule: &Rule, name: &TableName) -> Result<Option<TableName>> {
 }
 
 /// With `is_partial`, the table has only the columns that its messages have named so far.
-pub fn step(rule: &Rule, table: &Table, is_partial: bool) -> Result<Step> {
+pub fn step(rule: &Rule, table: &Table, zone: Tz, is_partial: bool) -> Result<Step> {
     let find = |name: &str| find(table, name, is_partial);
     let input = |index: usize, name: &str| {
         (Column { name: name.to_owned(), ..table.columns()[index].clone() }, Value::Input(index))
     };
     let mut step = Step::keeping(table);
     match rule {
+        Rule::Sql(query) => return query.step(table, zone, is_partial),
         Rule::Pick(columns) => {
             step.columns.clear();
             for (old, new) in columns {

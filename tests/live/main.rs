@@ -41,6 +41,7 @@ mod refusals;
 mod rereads;
 mod resuming;
 mod splitting;
+mod sql;
 mod startup;
 mod tables;
 #[cfg(feature = "kafka")]
@@ -85,6 +86,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(options::cases());
     cases.extend(refusals::cases());
     cases.extend(splitting::cases());
+    cases.extend(sql::cases());
     cases.extend(startup::cases());
     #[cfg(feature = "kafka")]
     cases.extend(upgrade::cases());

@@ -25,13 +25,15 @@ mod wrapper;
 use std::fmt::Display;
 
 use images::Images;
-use json::{Item, Json, Object};
+pub use json::Json;
+use json::{Item, Object};
+pub use number::write_plain as write_plain_number;
 use operation::{Envelope, Operation};
 pub use options::{Field, OnError, ReadOptions};
 pub use split::Splitter;
 use tables::Tables;
-use temporal::ClockReading;
-pub use value::write_server_text;
+pub use temporal::{ClockReading, write_text as write_temporal};
+pub use value::{write_element, write_server_text};
 
 use super::Format;
 use crate::model::{BatchBuilder, Error, Origin, Position, Result};

@@ -40,7 +40,7 @@ impl ClockReading {
     }
 
     /// The time on a clock in `zone`, unless its own zone is unknown.
-    fn in_zone(self, zone: Tz) -> Option<Timestamp> {
+    pub fn in_zone(self, zone: Tz) -> Option<Timestamp> {
         let Some(offset) = self.offset else { return Some(self.wall) };
         let utc = self.wall.plus_seconds(-offset);
         Some(utc.plus_seconds(offset_at_utc(utc, zone)?))

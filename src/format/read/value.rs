@@ -73,7 +73,8 @@ fn write_array(
     Some(())
 }
 
-fn write_element(text: &[u8], out: &mut Vec<u8>) {
+/// Appends an element of an array, in quotes.
+pub fn write_element(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     for &byte in text {
         if matches!(byte, b'"' | b'\\') {

@@ -38,6 +38,10 @@ impl<'a> Inherited<'a> {
         }
     }
 
+    pub(in crate::job) fn time_zone(&self) -> chrono_tz::Tz {
+        self.shared.time_zone
+    }
+
     /// Reads a database source's `format`, which is every sink's default.
     pub(in crate::job) fn read_default_format(&mut self, setting: Setting<'a>) {
         let formats = [("DEFAULT", None), ("COMPATIBLE_DEBEZIUM_JSON", Some(Format::CompatibleDebeziumJson))];

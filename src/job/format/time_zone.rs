@@ -1,7 +1,7 @@
 use chrono_tz::Tz;
 
 /// A zone as Java names it: a region, or an offset east of Greenwich such as `+08:00` or `GMT+8`.
-pub(in crate::job) fn time_zone(text: &str) -> Result<Tz, &'static str> {
+pub fn time_zone(text: &str) -> Result<Tz, &'static str> {
     let text = text.trim();
     let offset =
         ["UTC", "GMT", "UT", "Z"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);

@@ -7,6 +7,8 @@ mod rule;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use chrono_tz::Tz;
+
 pub use self::replace::Replace;
 pub use self::rule::{MetadataKey, Rule};
 use super::file::document::PluginBlock;
@@ -52,6 +54,8 @@ pub struct TransformSpec {
     general: Option<(Rule, Option<Pattern>)>,
     /// `table_transform`, by `table_path`.
     particular: HashMap<String, Vec<Rule>>,
+    /// The source's `server-time-zone`.
+    pub zone: Tz,
     digest: u32,
 }
 
@@ -62,7 +66,7 @@ enum MatchMode {
 }
 
 impl TransformSpec {
-    pub(super) fn parse(block: &PluginBlock) -> Option<Self> {
+    pub(super) fn parse(block: &PluginBlock, zone: Tz) -> Option<Self> {
         let Some(plugin) = rule::PLUGINS.iter().find(|it| it.name.eq_ignore_ascii_case(&block.name)) else {
             let names: Vec<_> = rule::PLUGINS.iter().map(|plugin| plugin.name).collect();
             return block.unknown("transform", &format!("one of {}", names.join(", ")));
@@ -80,7 +84,7 @@ impl TransformSpec {
 
         let modes = [("FIRST_MATCH", MatchMode::First), ("ALL_MATCH", MatchMode::All)];
         let mode = options.get("rule_match_mode").choice(&modes);
-        let (mut particular, mut text) = (HashMap::<_, Vec<_>>::new(), format!("{general:?}"));
+        let (mut particular, mut text) = (HashMap::<_, Vec<_>>::new(), format!("{zone}{general:?}"));
         for entry in &entries {
             let setting = entry.get("table_path").required();
             let (Some(path), Some(rule)) = (setting.name(), (plugin.parse)(entry)) else { continue };
@@ -92,7 +96,7 @@ impl TransformSpec {
                 setting.error("repeats an earlier one; set rule_match_mode to FIRST_MATCH or ALL_MATCH");
             }
         }
-        Some(Self { name: plugin.name, general, particular, digest: crc32fast::hash(text.as_bytes()) })
+        Some(Self { name: plugin.name, general, particular, zone, digest: crc32fast::hash(text.as_bytes()) })
     }
 
     /// The rules for a table, in order.

@@ -3,6 +3,8 @@
 use crate::job::Options;
 use crate::model::{Error, Result, Search};
 
+const MAX_GROWTH: usize = 256 << 20;
+
 #[derive(Clone, Debug)]
 pub struct Replace {
     search: Search,
@@ -42,6 +44,12 @@ impl Replace {
         Some(Self { search, replacement, only_first, text })
     }
 
+    /// Replaces every match, as Java's `replaceAll` does.
+    pub fn all(search: Search, written: &str) -> Result<Self, &'static str> {
+        let text = serde_json::json!([search.text(), written, true, false]).to_string();
+        Ok(Self { replacement: parts(written, &search)?, search, only_first: false, text })
+    }
+
     /// Appends the value with its replacements to `out`.
     pub fn apply(&self, value: &str, out: &mut Vec<u8>) -> Result<()> {
         let failed = |error| Error::fatal(format!("`pattern` {error}"));
@@ -60,6 +68,9 @@ impl Replace {
                     }
                 };
                 out.extend_from_slice(text.as_bytes());
+                if out.len() > value.len() + MAX_GROWTH {
+                    return Err(Error::fatal("the replacements add more than 256 MiB"));
+                }
             }
             rest = found.end;
         }

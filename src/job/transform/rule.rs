@@ -5,10 +5,12 @@ use super::replace::Replace;
 use crate::job::Options;
 use crate::job::options::setting::choose;
 use crate::model::{RowKind, RowKinds, TableName};
+use crate::transform::sql::Query;
 
 /// What a transform does to one table.
 #[derive(Debug)]
 pub enum Rule {
+    Sql(Query),
     /// Each column to keep, with its new name.
     Pick(Vec<(String, String)>),
     Exclude(Vec<String>),
@@ -35,6 +37,7 @@ pub struct Plugin {
 }
 
 pub const PLUGINS: &[Plugin] = &[
+    Plugin { name: "Sql", options: &["query"], parse: sql },
     Plugin { name: "Filter", options: &["include_fields", "exclude_fields", "fields"], parse: filter },
     Plugin { name: "FieldMapper", options: &["field_mapper"], parse: field_mapper },
     Plugin { name: "FieldRename", options: names::RENAMING, parse: names::field_rename },
@@ -113,6 +116,12 @@ fn refuse_repeats<'a>(options: &Options, names: impl Iterator<Item = &'a String>
 fn pick(options: &Options, columns: Vec<(String, String)>) -> Rule {
     refuse_repeats(options, columns.iter().map(|(_, new)| new));
     Rule::Pick(columns)
+}
+
+fn sql(options: &Options) -> Option<Rule> {
+    options.get("engine").only(&["ZETA", "INTERNAL"], "there is one engine");
+    let query = |text: &str| Query::parse(text).map_err(|error| format!("cannot be used: {error}"));
+    options.get("query").required().parse(query).map(Rule::Sql)
 }
 
 fn filter(options: &Options) -> Option<Rule> {
