@@ -30,7 +30,7 @@ groups:
 
       # Changes wait during a snapshot by design.
       - alert: GaussCdcLagging
-        expr: gauss_cdc_lag_seconds > 300 unless on (job, instance) gauss_cdc_phase{phase="snapshot"} == 1
+        expr: gauss_cdc_lag_seconds > 300 unless on (job, instance, source) gauss_cdc_phase{phase="snapshot"} == 1
         for: 10m
         labels:
           severity: warning

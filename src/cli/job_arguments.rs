@@ -19,6 +19,9 @@ pub struct JobArguments {
     /// Where the job keeps its state [default: .gauss-cdc/<slot name>]
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     state: Option<PathBuf>,
+    /// Act on just this one of the job's sources, named by its slot or its plugin_output
+    #[arg(long, value_name = "NAME", conflicts_with = "url")]
+    source: Option<String>,
 
     /// The database: opengauss://, postgres://, postgresql://, jdbc:opengauss:// or
     /// jdbc:postgresql://. PG* variables and .pgpass fill in what is missing
@@ -84,6 +87,10 @@ impl JobArguments {
                 Job::from_file(file, &variables.collect::<Result<Vec<_>>>()?)?
             }
             None => self.build()?,
+        };
+        let job = match &self.source {
+            Some(name) => job.with_only_source(name)?,
+            None => job,
         };
         Ok(match &self.state {
             Some(directory) => job.with_state_dir(directory),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use gauss_cdc::{Phase, Report};
+use gauss_cdc::{Phase, Report, TableReport};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::{TypedMetric, counter::ConstCounter, gauge::ConstGauge};
@@ -13,14 +13,22 @@ use crate::progress::phase_name;
 
 const PHASES: [Phase; 6] =
     [Phase::Starting, Phase::Standby, Phase::Snapshot, Phase::Streaming, Phase::Retrying, Phase::Stopped];
-const NO_LABELS: [(&str, &str); 0] = [];
 
 #[derive(Debug)]
 pub struct Metrics {
     pub job_name: String,
+    pub sources: Vec<Source>,
+}
+
+#[derive(Debug)]
+pub struct Source {
+    /// The label `source`, which a job with one source does without.
+    pub name: Option<String>,
     pub report: Report,
     pub healthy: bool,
 }
+
+type Labels = Vec<(&'static str, String)>;
 
 impl Metrics {
     pub fn into_text(self) -> String {
@@ -30,48 +38,82 @@ impl Metrics {
         let _ = prometheus_text::encode(&mut text, &registry);
         text
     }
+
+    /// The samples of every source, each with its own label if it has one.
+    fn of_each<'a, M, I: IntoIterator<Item = (Option<(&'static str, String)>, M)>>(
+        &'a self,
+        samples: impl Fn(&'a Source) -> I,
+    ) -> Vec<(Labels, M)> {
+        let mut all = Vec::new();
+        for source in &self.sources {
+            let name = || source.name.clone().map(|name| ("source", name)).into_iter();
+            all.extend(
+                samples(source).into_iter().map(|(label, value)| (name().chain(label).collect(), value)),
+            );
+        }
+        all
+    }
+
+    /// A value that is not known is left out, since a zero would look like good news.
+    fn of_sources<M>(&self, value: impl Fn(&Source) -> Option<M>) -> Vec<(Labels, M)> {
+        self.of_each(|source| value(source).map(|value| (None, value)))
+    }
+
+    fn of_tables<M>(&self, value: impl Fn(&TableReport) -> Option<M>) -> Vec<(Labels, M)> {
+        let sample = |table: &TableReport| Some((Some(("table", table.table.clone())), value(table)?));
+        self.of_each(|source| source.report.tables.iter().filter_map(&sample))
+    }
 }
 
 impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
-        let (report, out, flag) = (&self.report, &mut out, |on| ConstGauge::new(u64::from(on)));
+        let (out, flag) = (&mut out, |on| ConstGauge::new(u64::from(on)));
         let identity = [("name", &*self.job_name), ("version", env!("CARGO_PKG_VERSION"))];
         family(out, "info", "The job's name and the program's version.", [(identity, flag(true))])?;
-        let phases = PHASES.map(|phase| ([("phase", phase_name(phase))], flag(phase == report.phase)));
+        let phases = self.of_each(|source| {
+            PHASES.map(|phase| (Some(("phase", phase_name(phase))), flag(phase == source.report.phase)))
+        });
         family(out, "phase", "1 for the stage that the job is in.", phases)?;
-        for (name, help, count) in [
-            ("changes", "Snapshot rows and changes read.", report.changes),
-            ("bytes", "The size of their values.", report.bytes),
-            ("checkpoints", "Checkpoints made.", report.checkpoints),
-            ("retries", "Attempts made after an outage.", report.retries),
-            ("parse_errors", "Messages and fields that were skipped as unreadable.", report.parse_errors),
-        ] {
-            family(out, name, help, [(NO_LABELS, ConstCounter::new(count))])?;
+        let counters: [(_, _, fn(&Report) -> u64); _] = [
+            ("changes", "Snapshot rows and changes read.", |it| it.changes),
+            ("bytes", "The size of their values.", |it| it.bytes),
+            ("checkpoints", "Checkpoints made.", |it| it.checkpoints),
+            ("retries", "Attempts made after an outage.", |it| it.retries),
+            ("parse_errors", "Messages and fields that were skipped as unreadable.", |it| it.parse_errors),
+        ];
+        for (name, help, count) in counters {
+            family(out, name, help, self.of_sources(|it| Some(ConstCounter::new(count(&it.report)))))?;
         }
-
-        // A value that is not known is left out, since a zero would look like good news.
-        let contact = report.last_contact.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let contact = contact.map(|time| time.as_secs());
-        for (name, help, value) in [
-            ("healthy", "1 while /health succeeds.", Some(self.healthy.into())),
-            ("lag_bytes", "WAL between the last change delivered and the server's end.", report.lag_bytes),
-            ("retained_wal_bytes", "WAL that the slot keeps on the server.", report.retained_wal_bytes),
-            ("last_contact_timestamp_seconds", "When the source last gave a sign of life.", contact),
-        ] {
-            family(out, name, help, value.map(|value| (NO_LABELS, ConstGauge::new(value))))?;
+        let gauges: [(_, _, fn(&Source) -> Option<u64>); _] = [
+            ("healthy", "1 while /health succeeds.", |it| Some(it.healthy.into())),
+            ("lag_bytes", "WAL between the last change delivered and the server's end.", |it| {
+                it.report.lag_bytes
+            }),
+            ("retained_wal_bytes", "WAL that the slot keeps on the server.", |it| {
+                it.report.retained_wal_bytes
+            }),
+            ("last_contact_timestamp_seconds", "When the source last gave a sign of life.", |it| {
+                Some(it.report.last_contact?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs())
+            }),
+        ];
+        for (name, help, value) in gauges {
+            family(out, name, help, self.of_sources(|it| value(it).map(ConstGauge::new)))?;
         }
-        let lag = report.lag_seconds.map(|lag| (NO_LABELS, ConstGauge::new(lag)));
+        let lag = self.of_sources(|it| it.report.lag_seconds.map(ConstGauge::new));
         family(out, "lag_seconds", "How far the last change delivered is behind.", lag)?;
 
-        let tables = || report.tables.iter().map(|table| ([("table", &*table.table)], table));
-        let rows = tables().map(|(label, table)| (label, ConstCounter::new(table.rows)));
+        let rows = self.of_tables(|table| Some(ConstCounter::new(table.rows)));
         family(out, "snapshot_rows", "Snapshot rows read.", rows)?;
-        let sizes = tables().filter_map(|(label, t)| Some((label, ConstGauge::new(t.estimated_rows?))));
+        let sizes = self.of_tables(|table| table.estimated_rows.map(ConstGauge::new));
         family(out, "snapshot_estimated_rows", "A table's estimated size.", sizes)?;
-        let stale = tables().map(|(label, table)| (label, flag(table.stale.is_some())));
+        let stale = self.of_tables(|table| Some(flag(table.stale.is_some())));
         family(out, "table_stale", "1 while a sink's rows of the table may be wrong.", stale)?;
-        let done = tables().map(|(label, table)| (label, flag(table.done)));
-        family(out, "snapshot_done", "1 once a table is read.", done)
+        family(
+            out,
+            "snapshot_done",
+            "1 once a table is read.",
+            self.of_tables(|table| Some(flag(table.done))),
+        )
     }
 }
 
@@ -91,12 +133,13 @@ mod tests {
 
     #[test]
     fn names_are_escaped_and_unknown_values_left_out() {
-        let mut table = gauss_cdc::TableReport::default();
+        let mut table = TableReport::default();
         (table.table, table.rows) = ("d.s.\"a\\b\"\n".to_owned(), 7);
         table.stale = Some("a column changed its type".to_owned());
         let mut report = Report::default();
         (report.tables, report.lag_seconds) = (vec![table], Some(0.5));
-        let text = Metrics { job_name: "orders".into(), report, healthy: true }.into_text();
+        let sources = vec![Source { name: None, report, healthy: true }];
+        let text = Metrics { job_name: "orders".into(), sources }.into_text();
         let has = |line: &str| text.lines().any(|other| other == line);
         assert!(has(r#"gauss_cdc_snapshot_rows_total{table="d.s.\"a\\b\"\n"} 7"#), "{text}");
         assert!(has(r#"gauss_cdc_table_stale{table="d.s.\"a\\b\"\n"} 1"#), "{text}");

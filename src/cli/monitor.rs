@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Source};
 use crate::progress::phase_name;
 
 // Bounds on clients, so that none can take the memory or descriptors that the job needs.
@@ -79,14 +79,22 @@ impl Monitor {
     }
 
     fn respond(&self, method: &Method, path: &str) -> http::Result<Response<String>> {
-        let report = self.handle.report();
-        let (phase, trouble) = (phase_name(report.phase), self.trouble(&report));
-        let healthy = trouble.is_none();
+        let reports = self.handle.reports();
+        let is_running = reports.iter().any(|(_, report)| report.phase != Phase::Stopped);
+        let (mut sources, mut lines, is_alone) = (Vec::new(), String::new(), reports.len() == 1);
+        for (name, report) in reports {
+            // A source that has failed stops the others, so one that has stopped alone is done.
+            let trouble = self.trouble(&report).filter(|_| !is_running || report.phase != Phase::Stopped);
+            let (name, phase) = ((!is_alone).then_some(name), phase_name(report.phase));
+            lines.extend(name.as_ref().map(|name| format!("{name}: ")));
+            lines += &trouble.as_ref().map_or(format!("ok: {phase}\n"), |why| format!("{phase}; {why}\n"));
+            sources.push(Source { name, report, healthy: trouble.is_none() });
+        }
         let (status, body) = match path {
             _ if !matches!(*method, Method::GET | Method::HEAD) => (405, "use GET\n".to_owned()),
-            "/metrics" => (200, Metrics { job_name: self.job_name.clone(), report, healthy }.into_text()),
-            "/health" if healthy => (200, format!("ok: {phase}\n")),
-            "/health" => (503, format!("{phase}; {}\n", trouble.unwrap_or_default())),
+            "/metrics" => (200, Metrics { job_name: self.job_name.clone(), sources }.into_text()),
+            "/health" if sources.iter().all(|source| source.healthy) => (200, lines),
+            "/health" => (503, lines),
             _ => (404, "the paths are /metrics and /health\n".to_owned()),
         };
         let response = Response::builder().status(status).header("Content-Type", CONTENT_TYPE);

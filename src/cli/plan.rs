@@ -12,7 +12,8 @@ pub async fn run(job: &Job, json: bool) -> Result<()> {
     let mut rows = vec![["TABLE", "STRATEGY", "CHUNKS", "SPLIT ON"].map(str::to_owned)];
     rows.extend(plans.into_iter().map(|plan| {
         let strategy = format!("{:?}", plan.strategy).to_lowercase();
-        [plan.table, strategy, plan.chunks.len().to_string(), plan.columns.join(", ")]
+        let table = plan.source.map(|source| source + ":").unwrap_or_default() + &plan.table;
+        [table, strategy, plan.chunks.len().to_string(), plan.columns.join(", ")]
     }));
     print_table(&rows)
 }

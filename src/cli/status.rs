@@ -1,16 +1,39 @@
 //! `gauss-cdc status`.
 
-use gauss_cdc::{Job, Result, TableReport};
+use gauss_cdc::{Job, Result, Status, TableReport};
 use indicatif::{HumanBytes, HumanCount};
+use serde::Serialize;
 
 use crate::output::{print, print_json, print_table};
 use crate::progress::{lag, phase_name};
 
+/// The status of one of several sources.
+#[derive(Serialize)]
+struct OfSource {
+    source: String,
+    #[serde(flatten)]
+    status: Status,
+}
+
 pub async fn run(job: &Job, json: bool) -> Result<()> {
-    let status = gauss_cdc::status(job).await?;
-    if json {
-        return print_json(&status);
+    let mut all = Vec::new();
+    for (source, job) in job.sources() {
+        all.push(OfSource { source, status: gauss_cdc::status(&job).await? });
     }
+    match (all.len(), json) {
+        (1, true) => print_json(&all[0].status),
+        (1, false) => show(None, all.remove(0).status),
+        (_, true) => print_json(&all),
+        (_, false) => all.into_iter().enumerate().try_for_each(|(index, OfSource { source, status })| {
+            if index > 0 {
+                print("")?;
+            }
+            show(Some(source), status)
+        }),
+    }
+}
+
+fn show(source: Option<String>, status: Status) -> Result<()> {
     let absent = if status.server_error.is_some() { "unknown" } else { "none" };
     let usage = if status.slot_active { "in use" } else { "idle" };
     let facts = [
@@ -20,8 +43,8 @@ pub async fn run(job: &Job, json: bool) -> Result<()> {
         ("lag", lag(status.lag_bytes, status.lag_seconds)),
         ("retained WAL", status.retained_wal_bytes.map(|bytes| HumanBytes(bytes).to_string())),
     ];
-    let mut rows =
-        Vec::from(facts.map(|(name, value)| [name.to_owned(), value.unwrap_or_else(|| absent.to_owned())]));
+    let mut rows = Vec::from_iter(source.map(|source| ["source".to_owned(), source]));
+    rows.extend(facts.map(|(name, value)| [name.to_owned(), value.unwrap_or_else(|| absent.to_owned())]));
     for (name, trouble) in [
         ("server", status.server_error),
         ("waiting", status.waiting),

@@ -1,8 +1,8 @@
 use std::fmt;
 
 use super::{
-    ConsoleSink, DatabaseSource, Env, Form, Inherited, Job, SinkKind, SinkSpec, SourceSpec, StartupMode,
-    Transforms, read_pairs,
+    ConsoleSink, DatabaseSource, Env, Form, Inherited, Job, Lane, SinkKind, SinkSpec, SourceSpec,
+    StartupMode, Transforms, read_pairs,
 };
 use crate::format::Format;
 use crate::model::{Error, Result};
@@ -90,8 +90,10 @@ impl JobBuilder {
             let source = DatabaseSource::parse(options, &mut inherited, Form::Url);
             let env = Env::parse(options, options, Form::Url);
             let kind = SinkKind::Console(ConsoleSink::parse(options, &inherited));
-            let sinks = vec![SinkSpec { id: "console".to_owned(), transforms: Transforms::default(), kind }];
-            Some(Job::new(env, SourceSpec::Database(Box::new(source?)), sinks, inherited.exactly_once))
+            let (id, transforms, feeds) = ("console".to_owned(), Transforms::default(), Default::default());
+            let (source, sinks) =
+                (SourceSpec::Database(Box::new(source?)), vec![SinkSpec { id, transforms, feeds, kind }]);
+            Some(Job::new(vec![Lane::new(env, source, sinks, inherited.exactly_once)]))
         })?;
         Ok(Job { warnings, ..job })
     }

@@ -11,6 +11,7 @@ mod file;
 mod format;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod lane;
 mod options;
 mod plugins;
 mod sink;
@@ -30,9 +31,10 @@ pub use format::inherited::Inherited;
 pub use format::time_zone::time_zone;
 #[cfg(feature = "kafka")]
 pub use kafka::*;
+pub use lane::Lane;
 use options::setting::Setting;
 pub use options::template::Template;
 pub use options::{Options, nearest, read_pairs};
-pub use plugins::{SinkKind, SinkSpec, SourceSpec};
+pub use plugins::{Feed, SinkKind, SinkSpec, SourceSpec};
 pub use sink::*;
-pub use transform::{MetadataKey, Replace, Rule, TransformSpec, Transforms};
+pub use transform::{Conditions, MetadataKey, Replace, Rule, TransformSpec, Transforms, WHERE_CONDITION};

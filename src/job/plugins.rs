@@ -1,9 +1,11 @@
 //! Every source and sink, by name.
 
+use std::sync::Arc;
+
 use super::file::document::PluginBlock;
 use super::{ConsoleSink, DatabaseSource, Form, Inherited, JdbcSink, LocalFileSink, Transforms};
 
-/// A job's one source.
+/// One of a job's sources.
 #[derive(Clone, Debug)]
 pub enum SourceSpec {
     Database(Box<DatabaseSource>),
@@ -29,7 +31,7 @@ impl SourceSpec {
         }
     }
 
-    pub(super) fn database(&self) -> Option<&DatabaseSource> {
+    pub fn database(&self) -> Option<&DatabaseSource> {
         match self {
             Self::Database(source) => Some(source),
             #[cfg(feature = "kafka")]
@@ -50,8 +52,8 @@ impl SourceSpec {
         self
     }
 
-    /// Names the job's state. Made of ASCII letters, digits, `_`, `-` and `.`.
-    pub(super) fn id(&self) -> &str {
+    /// Names the source's state. Made of ASCII letters, digits, `_`, `-` and `.`.
+    pub fn id(&self) -> &str {
         match self {
             Self::Database(source) => &source.slot,
             #[cfg(feature = "kafka")]
@@ -60,12 +62,21 @@ impl SourceSpec {
     }
 }
 
-/// One of a job's sinks.
+/// What a sink's block gets from one source.
+#[derive(Clone, Debug)]
+pub struct Feed {
+    pub source: SourceSpec,
+    pub transforms: Transforms,
+}
+
+/// One of a job's sinks, as one source has it.
 #[derive(Clone, Debug)]
 pub struct SinkSpec {
     /// The plugin's name in lower case, with a number from its second use on: `jdbc`, `jdbc-2`.
     pub id: String,
     pub transforms: Transforms,
+    /// Of every source that reaches the block, this one included.
+    pub feeds: Arc<[Feed]>,
     pub kind: SinkKind,
 }
 
@@ -105,13 +116,20 @@ impl SinkKind {
     pub(super) fn parse(
         block: &PluginBlock,
         source: Option<&SourceSpec>,
+        feeds: &Arc<[Feed]>,
         inherited: &Inherited,
     ) -> Option<Self> {
         let options = &block.options;
         match block.name.as_str() {
             "console" => Some(Self::Console(ConsoleSink::parse(options, inherited))),
-            "localfile" => LocalFileSink::parse(options, inherited).map(Self::LocalFile),
-            "jdbc" => JdbcSink::parse(options, source, inherited).map(Box::new).map(Self::Jdbc),
+            "localfile" => {
+                let ids = feeds.iter().map(|feed| feed.source.id());
+                let siblings =
+                    ids.filter(|&id| Some(id) != source.map(SourceSpec::id)).map(str::to_owned).collect();
+                LocalFileSink::parse(options, inherited)
+                    .map(|sink| Self::LocalFile(LocalFileSink { siblings, ..sink }))
+            }
+            "jdbc" => JdbcSink::parse(options, source, feeds, inherited).map(Box::new).map(Self::Jdbc),
             #[cfg(feature = "kafka")]
             "kafka" => {
                 super::KafkaSink::parse(options, source, inherited).map(|sink| Self::Kafka(Box::new(sink)))

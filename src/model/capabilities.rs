@@ -20,6 +20,10 @@ pub struct Capabilities {
     /// The sink is a copy of the tables. Unless the job follows schema changes, it stops when DDL
     /// would leave that copy stale. Other sinks then get a warning, and go on.
     pub keeps_copy: bool,
+    /// The sink tells tables of one name apart by their [source names](crate::Table::source_name), and a
+    /// truncate takes only that one's rows. [`History::reloading`](crate::History::reloading) and the answer to
+    /// it then have those names too. For another sink, the job stops at the truncate of a merged table.
+    pub separates_shards: bool,
     /// The sink's format has no truncate, so what it has committed of a table cannot be taken back.
     pub(crate) refuses_truncates: bool,
 }
@@ -43,6 +47,11 @@ impl Capabilities {
     /// Sets [`keeps_copy`](Self::keeps_copy).
     pub const fn with_keeps_copy(self, keeps_copy: bool) -> Self {
         Self { keeps_copy, ..self }
+    }
+
+    /// Sets [`separates_shards`](Self::separates_shards).
+    pub const fn with_separates_shards(self, separates_shards: bool) -> Self {
+        Self { separates_shards, ..self }
     }
 
     /// Sets [`stages_reloads`](Self::stages_reloads).

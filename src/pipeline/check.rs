@@ -5,12 +5,12 @@ use super::state::{CUSTOM_STORE, StateDirectory};
 use super::status::stale_tables;
 use super::{Pipeline, sinks};
 use crate::coordinator::Progress;
-use crate::job::{DatabaseSource, Job, SourceSpec};
+use crate::job::{DatabaseSource, Job, Lane, SourceSpec};
 use crate::model::{Error, Result};
 use crate::source::Finding;
 use crate::source::database::{self, Inspection, Requests};
 
-/// Looks at the job's source, state and sinks, and reports every problem at once. Changes nothing.
+/// Looks at the job's sources, state and sinks, and reports every problem at once. Changes nothing.
 pub async fn check(job: &Job) -> Vec<Finding> {
     Pipeline::new(job.clone()).check().await
 }
@@ -18,40 +18,55 @@ pub async fn check(job: &Job) -> Vec<Finding> {
 impl Pipeline {
     /// As [`check`](fn@check), with the sinks and the checkpoint store that this pipeline would run with.
     pub async fn check(&mut self) -> Vec<Finding> {
-        let (job, mut problems) = (&self.job, Vec::new());
+        if let Err(error) = self.check_lanes() {
+            return vec![Finding::error(error)];
+        }
+        let (lanes, mut findings) = (self.job.lanes.clone(), Vec::new());
+        for lane in &lanes {
+            let place = |finding: Finding| match lanes.len() {
+                1 => finding,
+                _ => finding.context(format_args!("source {}", lane.id())),
+            };
+            findings.extend(self.check_lane(lane).await.into_iter().map(place));
+        }
+        findings
+    }
+
+    async fn check_lane(&mut self, lane: &Lane) -> Vec<Finding> {
+        let mut problems = Vec::new();
         let mut note = |error| problems.push(Finding::error(error));
         let stored = match &mut self.store {
             Some(store) => store
                 .load()
                 .await
                 .and_then(|stored| {
-                    stored.map(|stored| Ledger::open(&stored, job.id(), CUSTOM_STORE)).transpose()
+                    stored.map(|stored| Ledger::open(&stored, lane.id(), CUSTOM_STORE)).transpose()
                 })
                 .map_err(&mut note)
                 .ok()
                 .flatten(),
             None => {
-                let state = StateDirectory::new(&job.state_dir);
+                let state = StateDirectory::of(lane);
                 // A state that cannot be written still tells that this is no first run.
                 let mut stored = None;
-                let read = state.ledger(job.id()).map(|ledger| stored = Some(ledger));
+                let read = state.ledger(lane.id()).map(|ledger| stored = Some(ledger));
                 state.check_writable().and(read).unwrap_or_else(&mut note);
                 stored
             }
         };
-        let ledger = stored.unwrap_or_else(|| Ledger::new(job.id()));
+        let ledger = stored.unwrap_or_else(|| Ledger::new(lane.id()));
         let is_custom = !self.sinks.is_empty();
         if is_custom {
-            sinks::check_same_transforms(job).unwrap_or_else(&mut note);
+            sinks::check_same_transforms(lane).unwrap_or_else(&mut note);
         }
-        let sinks = if is_custom { &mut self.sinks } else { &mut sinks::of_job(job) };
-        let Inspection { findings, tables } = match &job.source {
+        let sinks = if is_custom { &mut self.sinks } else { &mut sinks::of_lane(lane) };
+        let Inspection { findings, tables } = match &lane.source {
             SourceSpec::Database(source) => {
                 // The state of a standby instance is out of date by design.
                 let in_state = sinks.iter().map(|sink| &sink.id).filter(|_| !source.standby);
                 let progress = ledger.progress(in_state).map_err(&mut note).unwrap_or_default();
                 let mut inspection = database::inspect(source, &progress).await;
-                let stored = of_checkpoints(job, source, &progress, &inspection.findings);
+                let stored = of_checkpoints(lane, source, &progress, &inspection.findings);
                 inspection.findings.extend(stored.map_err(&mut note).unwrap_or_default());
                 inspection
             }
@@ -64,8 +79,10 @@ impl Pipeline {
                 }
             }
         };
+        let mut warnings = Vec::new();
         for named in sinks {
-            let context = named.context(job, &tables, !ledger.sinks.contains_key(&named.id));
+            let context = named.context(lane, &tables, !ledger.sinks.contains_key(&named.id));
+            warnings.extend(named.find_shards().await.map(Finding::warning));
             if let Err(error) = async { named.sink.check(&context?).await }.await {
                 for problem in error.to_string().lines() {
                     note(Error::invalid_job(format!("sink {}: {problem}", named.id)));
@@ -73,15 +90,15 @@ impl Pipeline {
             }
         }
         // A custom sink tells what it can do only once it is open.
-        let plain = job.sinks.iter().filter(|sink| !is_custom && !sink.kind.keeps_checkpoint());
-        problems.extend(plain.flat_map(|sink| sinks::limits_of_plain(job, &sink.id)).map(Finding::warning));
-        findings.into_iter().chain(problems).collect()
+        let plain = lane.sinks.iter().filter(|sink| !is_custom && !sink.kind.keeps_checkpoint());
+        problems.extend(plain.flat_map(|sink| sinks::limits_of_plain(lane, &sink.id)).map(Finding::warning));
+        findings.into_iter().chain(problems).chain(warnings).collect()
     }
 }
 
 /// What earlier runs have recorded as wrong, unless it has been `told` already.
 fn of_checkpoints(
-    job: &Job,
+    lane: &Lane,
     source: &DatabaseSource,
     sinks: &[Progress],
     told: &[Finding],
@@ -89,7 +106,7 @@ fn of_checkpoints(
     if sinks.is_empty() {
         return Ok(Vec::new());
     }
-    let requests = Requests::of(Some(&job.state_dir)).pending()?;
+    let requests = Requests::of(Some(StateDirectory::of(lane).path())).pending()?;
     let mut findings = Vec::new();
     let refusal = sinks.iter().find_map(|sink| sink.refusal.as_ref());
     if let Some(refusal) = refusal.filter(|it| !told.iter().any(|finding| finding.to_string().contains(*it)))

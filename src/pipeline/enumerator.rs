@@ -35,11 +35,13 @@ impl SplitReader {
     ///
     /// # Errors
     ///
-    /// The job's source is not a database, or its sinks have different transforms.
+    /// The job has several sources, its source is not a database, or its sinks have different transforms.
     pub fn new(job: &Job) -> Result<Self> {
-        sinks::check_same_transforms(job)?;
-        let source = job.database().ok_or_else(|| Error::invalid_job("only a database source has splits"))?;
-        Ok(Self { source: source.clone(), transform: sinks::custom_transform(job), joined: None })
+        let lane = job.only_lane("a split reader")?;
+        sinks::check_same_transforms(lane)?;
+        let source =
+            lane.database().ok_or_else(|| Error::invalid_job("only a database source has splits"))?;
+        Ok(Self { source: source.clone(), transform: sinks::custom_transform(lane), joined: None })
     }
 
     /// Gives the split's rows to `deliver`, through the job's transforms. They have no

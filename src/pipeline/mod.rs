@@ -1,4 +1,4 @@
-//! Wires a job's source to its sinks: checkpoints, retries and read limits.
+//! Wires each of a job's sources to its sinks: checkpoints, retries and read limits.
 
 mod check;
 mod commands;
@@ -7,6 +7,7 @@ mod events;
 mod ledger;
 mod outlet;
 mod run;
+mod shards;
 mod sinks;
 mod state;
 mod status;

@@ -13,7 +13,7 @@ use super::sinks::{self, NamedSink};
 use super::throttle::Throttle;
 use crate::coordinator::Scope;
 use crate::fail_point;
-use crate::job::Job;
+use crate::job::Lane;
 use crate::model::{
     Batch, Capabilities, Error, ErrorKind, Result, START_OVER, SinkProgress, Table, TableName,
 };
@@ -30,7 +30,7 @@ pub struct Store {
 }
 
 pub struct Sinks<'a, P> {
-    job: &'a Job,
+    lane: &'a Lane,
     control: &'a Control,
     sinks: Vec<OpenSink<P>>,
     store: Store,
@@ -59,7 +59,7 @@ pub struct Headway {
 
 impl<'a, P: SinkProgress> Sinks<'a, P> {
     pub fn new(
-        job: &'a Job,
+        lane: &'a Lane,
         control: &'a Control,
         sinks: Vec<NamedSink>,
         store: Store,
@@ -73,11 +73,11 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
             was_opened: false,
         };
         Self {
-            job,
+            lane,
             control,
             sinks: sinks.into_iter().map(open).collect(),
             store,
-            ledger: Ledger::new(job.id()),
+            ledger: Ledger::new(lane.id()),
             is_stored: true,
             throttle,
             due: Instant::now(),
@@ -112,15 +112,16 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
     }
 
     async fn open_sink(&mut self, index: usize, tables: &[Arc<Table>]) -> Result<P> {
-        let (job, open) = (self.job.id(), &mut self.sinks[index]);
+        let (job, open) = (self.lane.id(), &mut self.sinks[index]);
         let stored = self.ledger.sinks.get(&open.named.id).cloned();
-        let context = open.named.context(self.job, tables, stored.is_none())?;
-        let (id, place) = (&open.named.id, format!("sink {}", open.named.id));
+        let context = open.named.context(self.lane, tables, stored.is_none())?;
+        let (id, place) = (&open.named.id.clone(), format!("sink {}", open.named.id));
         let own = patiently(id, open.named.sink.open(&context)).await?;
         let own = own.map(|checkpoint| Ledger::open(&checkpoint, job, &place)).transpose()?;
+        open.named.find_shards().await.inspect(|warning| tracing::warn!("{warning}"));
         open.capabilities = open.named.capabilities();
         if !open.capabilities.transactional && !std::mem::replace(&mut open.was_opened, true) {
-            sinks::limits_of_plain(self.job, id).for_each(|limit| tracing::warn!("{limit}"));
+            sinks::limits_of_plain(self.lane, id).for_each(|limit| tracing::warn!("{limit}"));
         }
 
         let in_state = stored.as_ref().and_then(|entry| entry.progress().ok());
@@ -134,7 +135,7 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
         };
         let mut progress = entry.as_ref().map_or_else(|| Ok(P::default()), Entry::progress)?;
         let can_refill =
-            open.capabilities.keeps_copy && self.job.database().is_some_and(|it| it.startup.reads_tables());
+            open.capabilities.keeps_copy && self.lane.database().is_some_and(|it| it.startup.reads_tables());
         if is_lost && !can_refill {
             return Err(Error::fatal(format!(
                 "{place} has lost its checkpoint, so what it holds is unknown. If its destination has changed, \
@@ -154,11 +155,12 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
     async fn commit_sink(&mut self, index: usize, progress: &P) -> Result<()> {
         let open = &mut self.sinks[index];
         let id = open.named.id.clone();
-        if open.committed.take_if(|committed| open.has_changes || committed != progress).is_none() {
+        let has_work = open.has_changes || open.named.sink.awaits_commit();
+        if open.committed.take_if(|committed| has_work || committed != progress).is_none() {
             return Ok(());
         }
         let sequence = self.ledger.sinks.get(&id).map_or(0, |entry| entry.sequence + 1);
-        let (mut own, in_sink) = (Ledger::new(self.job.id()), open.capabilities.transactional);
+        let (mut own, in_sink) = (Ledger::new(self.lane.id()), open.capabilities.transactional);
         own.sinks.insert(id.clone(), Entry::new(sequence, in_sink, &progress.abridged())?);
         fail_point::pass("before-sink-commit");
         patiently(&id, open.named.commit(&own.seal()?)).await?;
@@ -183,7 +185,7 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
 impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
     async fn open(&mut self, tables: &[Arc<Table>]) -> Result<Vec<P>> {
         self.sinks.iter_mut().for_each(|open| open.committed = None);
-        let (job, stored) = (self.job.id(), self.store.store.load().await?);
+        let (job, stored) = (self.lane.id(), self.store.store.load().await?);
         self.ledger = stored
             .map_or_else(|| Ok(Ledger::new(job)), |stored| Ledger::open(&stored, job, &self.store.place))?;
         self.is_stored = true;
@@ -193,13 +195,13 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
             let outcome = self.open_sink(index, tables).await;
             progress.push(self.blame(index, outcome)?);
         }
-        self.due = Instant::now() + self.job.env.checkpoint_interval;
+        self.due = Instant::now() + self.lane.env.checkpoint_interval;
         Ok(progress)
     }
 
     async fn peek(&mut self) -> Result<Vec<P>> {
         let stored = self.store.store.load().await?;
-        let ledger = stored.and_then(|stored| Ledger::open(&stored, self.job.id(), &self.store.place).ok());
+        let ledger = stored.and_then(|stored| Ledger::open(&stored, self.lane.id(), &self.store.place).ok());
         Ok(ledger.and_then(|ledger| ledger.progress(ledger.sinks.keys()).ok()).unwrap_or_default())
     }
 
@@ -269,7 +271,7 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
             self.is_stored = true;
             self.control.activity.update(|report| report.checkpoints += 1);
         }
-        self.due = Instant::now() + self.job.env.checkpoint_interval;
+        self.due = Instant::now() + self.lane.env.checkpoint_interval;
         Ok(())
     }
 }

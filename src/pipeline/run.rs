@@ -1,11 +1,17 @@
 //! A job, ready to run.
+//!
+//! Each source runs in a [`Lane`] of its own. Lanes share only the read limits and the request to stop.
 
 use std::convert::Infallible;
 use std::fmt;
 use std::fs::File;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use super::outlet::{Sinks, Store};
 use super::sinks::{self, NamedSink};
@@ -13,7 +19,7 @@ use super::state::{CUSTOM_STORE, StateDirectory};
 use super::supervisor::supervise;
 use super::throttle::Throttle;
 use super::{ChangeStream, CheckpointStore, Enumerator};
-use crate::job::{Job, SinkKind, SourceSpec};
+use crate::job::{Job, Lane, SinkKind, SourceSpec};
 use crate::model::{Error, Result};
 use crate::sink::Sink;
 use crate::source::database::{Assignment, Database};
@@ -41,36 +47,49 @@ pub struct Pipeline {
     pub(super) sinks: Vec<NamedSink>,
     pub(super) store: Option<Box<dyn CheckpointStore>>,
     host: Option<mpsc::Sender<Assignment>>,
-    control: Control,
+    until_caught_up: bool,
+    handle: Handle,
 }
 
 /// Watches and stops a [`Pipeline`] from anywhere.
 #[derive(Clone, Debug)]
-pub struct Handle(Control);
+pub struct Handle {
+    stop: CancellationToken,
+    /// Of each lane, with its name.
+    activities: Vec<(String, Activity)>,
+}
 
 impl Handle {
     /// Asks the job to finish the transaction or chunks in hand, checkpoint, and return.
     pub fn stop(&self) {
-        self.0.stop.cancel();
+        self.stop.cancel();
     }
 
-    /// What the job is doing now.
+    /// What the job is doing now. With several sources it has their counts together and the worst of their
+    /// lags, and each table's name begins with its source's and a colon.
     pub fn report(&self) -> Report {
-        self.0.activity.report()
+        Report::total(self.reports())
+    }
+
+    /// What each of the job's [sources](Job::sources) is doing now.
+    pub fn reports(&self) -> Vec<(String, Report)> {
+        self.activities.iter().map(|(source, activity)| (source.clone(), activity.report())).collect()
     }
 }
 
 impl Pipeline {
     /// Prepares to run the job with its own sinks and state directory.
     pub fn new(job: Job) -> Self {
-        let control = Control { until_caught_up: job.env.until_caught_up, ..Control::default() };
-        Self { job, sinks: Vec::new(), store: None, host: None, control }
+        let activities = job.lanes.iter().map(|lane| (lane.id().to_owned(), Activity::default())).collect();
+        let handle = Handle { stop: CancellationToken::new(), activities };
+        let until_caught_up = job.lanes[0].env.until_caught_up;
+        Self { job, sinks: Vec::new(), store: None, host: None, until_caught_up, handle }
     }
 
     /// Whether to return once the snapshot, and all that was committed before the start, is
     /// delivered. By default, only `job.mode = BATCH` does.
     pub fn until_caught_up(mut self, returns: bool) -> Self {
-        self.control.until_caught_up = returns;
+        self.until_caught_up = returns;
         self
     }
 
@@ -78,8 +97,9 @@ impl Pipeline {
     /// the sinks by their order, so keep that the same from run to run.
     ///
     /// The sink gets the job's transforms. If those differ between the job's own sinks, the job fails.
+    /// So does one with several sources: give each of [`Job::sources`] a pipeline.
     pub fn with_sink(mut self, sink: impl Sink + 'static) -> Self {
-        self.sinks.push(sinks::custom(&self.job, self.sinks.len() + 1, Box::new(sink)));
+        self.sinks.push(sinks::custom(&self.job.lanes[0], self.sinks.len() + 1, Box::new(sink)));
         self
     }
 
@@ -104,7 +124,7 @@ impl Pipeline {
 
     /// A handle that stays valid while the job runs, and after.
     pub fn handle(&self) -> Handle {
-        Handle(self.control.clone())
+        self.handle.clone()
     }
 
     /// Delivers to the caller instead of the job's own sinks, through the job's transforms. The job
@@ -121,48 +141,132 @@ impl Pipeline {
     /// # Errors
     ///
     /// Outages are retried as the job's options say. A [retryable](crate::Error::is_retryable) error
-    /// means that those retries ran out.
+    /// means that those retries ran out. An error of one source stops the others, as [`Handle::stop`] does.
     pub async fn run(self) -> Result<()> {
-        let activity = self.control.activity.clone();
-        let outcome = self.run_in_state().await;
+        let handle = self.handle();
+        let outcome = self.run_lanes().await;
         crate::server::finish_cancelling().await;
-        note_end(&activity, &outcome);
+        for (_, activity) in handle.activities.iter().filter(|(_, it)| it.phase() != Phase::Stopped) {
+            note_end(activity, &outcome);
+        }
         outcome
     }
 
-    async fn run_in_state(self) -> Result<()> {
-        let Self { mut job, sinks, store, host, mut control } = self;
-        if host.is_some() && (sinks.len() != 1 || job.database().is_none()) {
+    /// Fails if the job has several sources, and the caller has given it what can serve only one.
+    pub(super) fn check_lanes(&self) -> Result<()> {
+        if self.sinks.is_empty() && self.store.is_none() && self.host.is_none() {
+            return Ok(());
+        }
+        self.job.only_lane("a custom sink, a stream, an enumerator or a checkpoint store").map(drop)
+    }
+
+    async fn run_lanes(self) -> Result<()> {
+        self.check_lanes()?;
+        let Self { job, mut sinks, mut store, mut host, until_caught_up, handle } = self;
+        // Standard output is one, whichever source left half a line on it.
+        let open_line = store.is_none().then(|| StateDirectory::of(&job.lanes[0]).open_line());
+        let (throttle, mut runs) = (Throttle::new(&job.lanes[0].env), Vec::new());
+        for (lane, (_, activity)) in job.lanes.into_iter().zip(handle.activities) {
+            let (stop, batch_limit) = (handle.stop.clone(), throttle.batch_limit());
+            let control = Control { stop, until_caught_up, activity, batch_limit, state_dir: None };
+            let (sinks, store, host) = (std::mem::take(&mut sinks), store.take(), host.take());
+            runs.push(Run {
+                lane,
+                control,
+                throttle: throttle.clone(),
+                sinks,
+                store,
+                host,
+                open_line: open_line.clone(),
+            });
+        }
+        if runs.len() == 1 { runs.remove(0).run().await } else { run_together(runs, &handle.stop).await }
+    }
+}
+
+/// Returns the first error, once every lane has ended.
+async fn run_together(runs: Vec<Run>, stop: &CancellationToken) -> Result<()> {
+    let mut tasks = JoinSet::new();
+    for run in runs {
+        let (source, activity) = (run.lane.id().to_owned(), run.control.activity.clone());
+        let span = tracing::error_span!("source", name = %source);
+        let task = async move {
+            let outcome = run.run().await;
+            note_end(&activity, &outcome);
+            outcome.map_err(|error| error.context(format_args!("source {source}")))
+        };
+        tasks.spawn(task.instrument(span));
+    }
+    let mut first = Ok(());
+    while let Some(joined) = tasks.join_next().await {
+        match joined.map_err(Error::fatal).flatten() {
+            Ok(()) => {}
+            Err(error) if first.is_err() => tracing::error!("{error}"),
+            Err(error) => {
+                if !tasks.is_empty() {
+                    tracing::warn!("a source has failed, so the others stop at their next checkpoint");
+                }
+                stop.cancel();
+                first = Err(error);
+            }
+        }
+    }
+    first
+}
+
+/// One lane, and what it runs with.
+struct Run {
+    lane: Lane,
+    control: Control,
+    throttle: Throttle,
+    /// The caller's, if any.
+    sinks: Vec<NamedSink>,
+    store: Option<Box<dyn CheckpointStore>>,
+    host: Option<mpsc::Sender<Assignment>>,
+    open_line: Option<PathBuf>,
+}
+
+impl Run {
+    async fn run(self) -> Result<()> {
+        let Self { mut lane, mut control, throttle, sinks, store, host, open_line } = self;
+        if host.is_some() && (sinks.len() != 1 || lane.database().is_none()) {
             return Err(Error::invalid_job(
                 "an enumerator needs a database source, and one custom sink or a stream",
             ));
         }
-        let state = StateDirectory::new(&job.state_dir);
-        for sink in job.sinks.iter_mut().filter(|_| store.is_none()) {
+        for sink in &mut lane.sinks {
             if let SinkKind::Console(console) = &mut sink.kind {
-                console.open_line = Some(state.open_line());
+                console.open_line.clone_from(&open_line);
             }
         }
         let sinks = if sinks.is_empty() {
-            sinks::of_job(&job)
+            sinks::of_lane(&lane)
         } else {
-            sinks::check_same_transforms(&job).map(|()| sinks)?
+            sinks::check_same_transforms(&lane).map(|()| sinks)?
         };
         if let Some(store) = store {
-            return run_source(&job, control, sinks, Store { store, place: CUSTOM_STORE.to_owned() }, host)
-                .await;
+            return run_source(
+                &lane,
+                control,
+                throttle,
+                sinks,
+                Store { store, place: CUSTOM_STORE.to_owned() },
+                host,
+            )
+            .await;
         }
+        let state = StateDirectory::of(&lane);
         let Some(_lock) =
-            control.stop.run_until_cancelled(take(&state, &job, &control.activity)).await.transpose()?
+            control.stop.run_until_cancelled(take(&state, &lane, &control.activity)).await.transpose()?
         else {
             return Ok(());
         };
-        control.state_dir = Some(job.state_dir.clone());
+        control.state_dir = Some(state.path().to_owned());
         let activity = control.activity.clone();
         let store = Store { store: Box::new(state.clone()), place: state.describe() };
         let earlier_error = state.report().and_then(|report| report.last_error);
         let outcome = tokio::select! {
-            outcome = run_source(&job, control, sinks, store, host) => outcome,
+            outcome = run_source(&lane, control, throttle, sinks, store, host) => outcome,
             never = publish_reports(&state, &activity, earlier_error) => match never {},
         };
         // While the directory is still ours.
@@ -186,8 +290,8 @@ impl fmt::Debug for Pipeline {
 }
 
 /// Locks the state directory. A standby instance waits for it.
-async fn take(state: &StateDirectory, job: &Job, activity: &Activity) -> Result<File> {
-    let is_standby = job.database().is_some_and(|source| source.standby);
+async fn take(state: &StateDirectory, lane: &Lane, activity: &Activity) -> Result<File> {
+    let is_standby = lane.database().is_some_and(|source| source.standby);
     loop {
         match state.lock().await {
             Err(error) if error.is_retryable() && is_standby => {
@@ -224,26 +328,25 @@ async fn publish_reports(
 }
 
 async fn run_source(
-    job: &Job,
-    mut control: Control,
+    lane: &Lane,
+    control: Control,
+    throttle: Throttle,
     sinks: Vec<NamedSink>,
     store: Store,
     host: Option<mpsc::Sender<Assignment>>,
 ) -> Result<()> {
-    let throttle = Throttle::new(&job.env);
-    control.batch_limit = throttle.batch_limit();
     let control = &control;
-    match &job.source {
+    match &lane.source {
         SourceSpec::Database(source) => {
-            let sinks = Sinks::new(job, control, sinks, store, throttle);
-            supervise(Database::new(source, job.env.parallelism, host), sinks, &job.env, control).await
+            let sinks = Sinks::new(lane, control, sinks, store, throttle);
+            supervise(Database::new(source, lane.env.parallelism, host), sinks, &lane.env, control).await
         }
         #[cfg(feature = "kafka")]
         SourceSpec::Kafka(source) => {
             supervise(
                 crate::source::kafka::Kafka::new(source),
-                Sinks::new(job, control, sinks, store, throttle),
-                &job.env,
+                Sinks::new(lane, control, sinks, store, throttle),
+                &lane.env,
                 control,
             )
             .await

@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use crate::job::{JdbcAddress, Job, SinkKind, SinkSpec, Transforms};
+use super::shards::Shards;
+use crate::job::{JdbcAddress, Lane, SinkKind, SinkSpec, Transforms};
 use crate::model::{Batch, Capabilities, Checkpoint, Error, Result, Table, TableName};
 use crate::sink::{Console, History, Jdbc, LocalFile, Sink, SinkContext};
 use crate::transform::Transform;
@@ -18,15 +19,18 @@ pub struct NamedSink {
     /// The source's tables, as they were when the sink was opened.
     sources: Vec<TableName>,
     refuses_truncates: bool,
+    shards: Option<Shards>,
+    /// Whether some of its tables are shards that it cannot tell apart.
+    is_merged: bool,
 }
 
 impl NamedSink {
-    pub fn context(&mut self, job: &Job, tables: &[Arc<Table>], first_run: bool) -> Result<SinkContext> {
+    pub fn context(&mut self, lane: &Lane, tables: &[Arc<Table>], first_run: bool) -> Result<SinkContext> {
         self.transform.restart();
         self.sources = tables.iter().map(|table| table.name().clone()).collect();
         let tables = self.transformed(tables)?.into_iter().flatten().collect();
-        let follows_schema = job.database().is_some_and(|source| source.follows_schema);
-        Ok(SinkContext { id: format!("{}.{}", job.id(), self.id), tables, first_run, follows_schema })
+        let follows_schema = lane.database().is_some_and(|source| source.follows_schema);
+        Ok(SinkContext { id: format!("{}.{}", lane.id(), self.id), tables, first_run, follows_schema })
     }
 
     /// Each table as the sink sees it, if it does.
@@ -35,23 +39,47 @@ impl NamedSink {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        Capabilities { refuses_truncates: self.refuses_truncates, ..self.sink.capabilities() }
+        Capabilities {
+            refuses_truncates: self.refuses_truncates || self.is_merged,
+            ..self.sink.capabilities()
+        }
+    }
+
+    /// Finds out whether the tables of the last [`context`](Self::context) are shards to the sink. Returns a
+    /// warning if that is news.
+    pub async fn find_shards(&mut self) -> Option<String> {
+        self.shards.take_if(|_| self.sink.capabilities().separates_shards);
+        let shards = self.shards.as_mut()?;
+        shards.note(&self.sources);
+        let warning = shards.warning().await.map(|warning| format!("sink {}: {warning}", self.id));
+        let was_merged = std::mem::replace(&mut self.is_merged, warning.is_some());
+        warning.filter(|_| !was_merged)
     }
 
     /// As [`Sink::resume`], but in the source's names. So are the next two.
     pub async fn resume(&mut self, history: &History) -> Result<Vec<TableName>> {
-        let renamed = |names: &[TableName]| -> Result<Vec<_>> {
-            names.iter().filter_map(|name| self.transform.name(name).transpose()).collect()
-        };
-        let mut told = History::default().with_reloading(renamed(history.reloading())?);
+        let (mut told, separates) = (History::default(), self.sink.capabilities().separates_shards);
         if let Some(names) = history.delivered() {
-            told = told.with_delivered(renamed(names)?);
+            let (sources, names) = self.renamed(names)?;
+            self.shards.iter_mut().for_each(|shards| shards.note(&sources));
+            told = told.with_delivered(names);
+            told.sources = sources;
         }
-        let lost: HashSet<_> = self.sink.resume(&told).await?.into_iter().collect();
+        let (sources, names) = self.renamed(history.reloading())?;
+        if separates {
+            return self.sink.resume(&told.with_reloading(sources)).await;
+        }
+        let lost: HashSet<_> = self.sink.resume(&told.with_reloading(names)).await?.into_iter().collect();
         let is_lost =
             |name: &&TableName| matches!(self.transform.name(name), Ok(Some(it)) if lost.contains(&it));
         let sources = BTreeSet::from_iter(self.sources.iter().chain(history.reloading()));
         Ok(sources.into_iter().filter(is_lost).cloned().collect())
+    }
+
+    /// Those of these tables that the sink gets, and what it calls each.
+    fn renamed(&self, sources: &[TableName]) -> Result<(Vec<TableName>, Vec<TableName>)> {
+        let pair = |source: &TableName| Ok(self.transform.name(source)?.map(|name| (source.clone(), name)));
+        sources.iter().map(pair).filter_map(Result::transpose).collect()
     }
 
     pub async fn destinations(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
@@ -71,50 +99,63 @@ impl NamedSink {
     /// Transforms the batch, and writes what is left of it.
     pub async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
         match self.transform.batch(batch, chrono::Utc::now().timestamp_micros())? {
-            Some(batch) => self.sink.write(batch).await,
+            Some(batch) => self.hand_on(batch).await,
             None => Ok(()),
         }
     }
 
+    async fn hand_on(&mut self, batch: Arc<Batch>) -> Result<()> {
+        if let Some(shards) = &mut self.shards {
+            shards.pass(&batch).await.map_err(|error| error.context(format_args!("sink {}", self.id)))?;
+        }
+        self.sink.write(batch).await
+    }
+
     pub async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         if let Some(batch) = self.transform.flush()? {
-            self.sink.write(batch).await?;
+            self.hand_on(batch).await?;
         }
         self.sink.commit(checkpoint).await
     }
 }
 
-pub fn of_job(job: &Job) -> Vec<NamedSink> {
+pub fn of_lane(lane: &Lane) -> Vec<NamedSink> {
     let named = |spec: &SinkSpec| NamedSink {
         id: spec.id.clone(),
         address: address(&spec.kind).map(|text| crc32fast::hash(text.as_bytes())),
-        sink: build(spec, job.env.parallelism),
+        sink: build(spec, lane.env.parallelism),
         transform: Transform::new(&spec.transforms),
         sources: Vec::new(),
         refuses_truncates: !spec.kind.carries_truncate(),
+        shards: Shards::new(lane, Arc::clone(&spec.feeds)),
+        is_merged: false,
     };
-    job.sinks.iter().map(named).collect()
+    lane.sinks.iter().map(named).collect()
 }
 
 /// A sink of the caller's, behind the job's transforms.
-pub fn custom(job: &Job, number: usize, sink: Box<dyn Sink>) -> NamedSink {
+pub fn custom(lane: &Lane, number: usize, sink: Box<dyn Sink>) -> NamedSink {
+    let feeds = lane.sinks.iter().take(1).flat_map(|spec| spec.feeds.iter());
+    let own = feeds.filter(|feed| feed.source.id() == lane.id());
     NamedSink {
         id: format!("custom-{number}"),
         address: None,
         sink,
-        transform: custom_transform(job),
+        transform: custom_transform(lane),
         sources: Vec::new(),
         refuses_truncates: false,
+        shards: Shards::new(lane, own.cloned().collect()),
+        is_merged: false,
     }
 }
 
-pub fn custom_transform(job: &Job) -> Transform {
-    Transform::new(job.sinks.first().map_or(&Transforms::default(), |spec| &spec.transforms))
+pub fn custom_transform(lane: &Lane) -> Transform {
+    Transform::new(lane.sinks.first().map_or(&Transforms::default(), |spec| &spec.transforms))
 }
 
 /// Fails unless it is clear which transforms a custom sink gets.
-pub fn check_same_transforms(job: &Job) -> Result<()> {
-    match job.sinks.array_windows().find(|[one, other]| one.transforms.digest() != other.transforms.digest())
+pub fn check_same_transforms(lane: &Lane) -> Result<()> {
+    match lane.sinks.array_windows().find(|[one, other]| one.transforms.digest() != other.transforms.digest())
     {
         None => Ok(()),
         Some([one, other]) => Err(Error::invalid_job(format!(
@@ -126,15 +167,15 @@ pub fn check_same_transforms(job: &Job) -> Result<()> {
 }
 
 /// What the job asks for that a sink without transactions cannot give.
-pub fn limits_of_plain(job: &Job, id: &str) -> impl Iterator<Item = String> {
+pub fn limits_of_plain(lane: &Lane, id: &str) -> impl Iterator<Item = String> {
     let repeats = format!(
         "exactly_once is true, but sink {id} has no exactly-once mode: after a crash it may get changes again"
     );
     let forgets = format!(
         "slot.standby is true, but sink {id} holds no checkpoint: an instance can take over only if it shares the state directory"
     );
-    let is_standby = job.database().is_some_and(|source| source.standby);
-    job.exactly_once.then_some(repeats).into_iter().chain(is_standby.then_some(forgets))
+    let is_standby = lane.database().is_some_and(|source| source.standby);
+    lane.exactly_once.then_some(repeats).into_iter().chain(is_standby.then_some(forgets))
 }
 
 /// This only matches sinks with their checkpoints when their order changes, so its recipe may change.

@@ -13,7 +13,8 @@ use crate::durable::{
     check_writable, create_directory, draft_of, file_error, remove_if_there, replace_file, sealed_text,
     try_lock,
 };
-use crate::model::{Checkpoint, Error, Result};
+use crate::job::Lane;
+use crate::model::{Checkpoint, Error, ErrorKind, Result};
 use crate::source::Report;
 use crate::source::database::Requests;
 
@@ -37,6 +38,8 @@ const CHECKPOINT: &str = "checkpoint";
 const REPORT: &str = "report.json";
 const LOCK: &str = "lock";
 const OPEN_LINE: &str = "open-line";
+/// Holds a directory for each of several sources.
+const SOURCES: &str = "sources";
 
 /// Enough for a process that was just killed, or for `status`, to let go of the lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -46,8 +49,23 @@ const LOCK_POLL: Duration = Duration::from_millis(20);
 pub struct StateDirectory(PathBuf);
 
 impl StateDirectory {
-    pub fn new(path: &Path) -> Self {
+    fn new(path: &Path) -> Self {
         Self(path.to_owned())
+    }
+
+    /// A source's directory. It stays where its checkpoint is, whichever sources join the job or leave it.
+    pub fn of(lane: &Lane) -> Self {
+        let Some(root) = &lane.state_dir else { return Self(Path::new(".gauss-cdc").join(lane.id())) };
+        let (own, root) = (Self(root.join(SOURCES).join(lane.id())), Self::new(root));
+        let has_checkpoint = |state: &Self| state.0.join(CHECKPOINT).exists();
+        // A damaged one may be anyone's.
+        let is_anothers = || root.ledger(lane.id()).is_err_and(|error| error.kind() == ErrorKind::InvalidJob);
+        let is_apart = has_checkpoint(&own) || lane.has_siblings && (!has_checkpoint(&root) || is_anothers());
+        if is_apart { own } else { root }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
     }
 
     pub fn describe(&self) -> String {
@@ -127,7 +145,10 @@ impl StateDirectory {
         for path in [draft_of(&checkpoint), draft_of(&report), checkpoint, report, self.open_line(), lock] {
             remove_if_there(&path, fs::remove_file)?;
         }
-        let _ = fs::remove_dir(&self.0);
+        let is_nested = self.0.parent().is_some_and(|parent| parent.ends_with(SOURCES));
+        for directory in self.0.ancestors().take(if is_nested { 3 } else { 1 }) {
+            let _ = fs::remove_dir(directory);
+        }
         Ok(())
     }
 }

@@ -50,10 +50,11 @@ pub struct Status {
 ///
 /// # Errors
 ///
-/// Fails if the state is damaged or another job's.
+/// Fails if the state is damaged or another job's, or if the job has several [sources](Job::sources).
 pub async fn status(job: &Job) -> Result<Status> {
-    let state = StateDirectory::new(&job.state_dir);
-    let ledger = state.ledger(job.id())?;
+    let lane = job.only_lane("a status")?;
+    let state = StateDirectory::of(lane);
+    let ledger = state.ledger(lane.id())?;
     let report = state.report().unwrap_or_default();
     let mut status = Status { phase: Phase::Stopped, last_error: report.last_error, ..Status::default() };
     if state.is_locked() {
@@ -63,8 +64,8 @@ pub async fn status(job: &Job) -> Result<Status> {
             .filter(|wait| wait.since.elapsed().is_ok_and(|age| age > NOTABLE_WAIT))
             .map(|wait| wait.reason);
     }
-    if let Some(source) = job.database() {
-        let mut sinks = ledger.progress(job.sinks.iter().map(|sink| &sink.id))?;
+    if let Some(source) = lane.database() {
+        let mut sinks = ledger.progress(lane.sinks.iter().map(|sink| &sink.id))?;
         if sinks.is_empty() {
             sinks = ledger.progress(ledger.sinks.keys())?;
         }

@@ -31,7 +31,11 @@ pub async fn supervise<S: Source>(
             || control.activity.update(|report| report.changes > 0);
         match error.kind() {
             ErrorKind::Transient => {}
-            ErrorKind::Closed => return Ok(()),
+            ErrorKind::Closed => {
+                // The job's other sources too.
+                control.stop.cancel();
+                return Ok(());
+            }
             // The job was good when it started, so it has failed while running.
             ErrorKind::InvalidJob if has_run => return Err(error.with_kind(ErrorKind::Fatal)),
             ErrorKind::InvalidJob | ErrorKind::Fatal => return Err(error),

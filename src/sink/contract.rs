@@ -59,6 +59,12 @@ pub trait Sink: Send {
     /// Makes everything accepted so far durable. Also called when nothing was written.
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()>;
 
+    /// Whether the sink has work left for a [`commit`](Sink::commit). It then gets one at every checkpoint,
+    /// even while the job is idle.
+    fn awaits_commit(&self) -> bool {
+        false
+    }
+
     /// Waits for work that the sink does after a commit, because the job has caught up and is about to
     /// end. A job that is stopped or fails does not wait, so the next `open` must take such work up.
     async fn finish(&mut self) -> Result<()> {
@@ -84,12 +90,14 @@ pub trait Sink: Send {
 pub struct History {
     delivered: Option<Vec<TableName>>,
     reloading: Vec<TableName>,
+    /// What the source calls each of `delivered`.
+    pub(crate) sources: Vec<TableName>,
 }
 
 impl History {
     /// Sets [`delivered`](Self::delivered).
     pub fn with_delivered(self, tables: Vec<TableName>) -> Self {
-        Self { delivered: Some(tables), ..self }
+        Self { sources: tables.clone(), delivered: Some(tables), ..self }
     }
 
     /// Sets [`reloading`](Self::reloading).

@@ -65,6 +65,38 @@ pub struct Report {
     pub last_error: Option<Failure>,
 }
 
+impl Report {
+    /// That of a job with these sources: their counts together, and the worst of the rest.
+    pub(crate) fn total(mut sources: Vec<(String, Self)>) -> Self {
+        if sources.len() == 1 {
+            return sources.remove(0).1;
+        }
+        let has = |phase: &Phase| sources.iter().any(|(_, report)| report.phase == *phase);
+        let phases = [Phase::Retrying, Phase::Starting, Phase::Standby, Phase::Snapshot, Phase::Streaming];
+        let mut total =
+            Self { phase: phases.into_iter().find(has).unwrap_or(Phase::Stopped), ..Self::default() };
+        for (source, report) in sources {
+            let named =
+                |table: TableReport| TableReport { table: format!("{source}:{}", table.table), ..table };
+            total.tables.extend(report.tables.into_iter().map(named));
+            total.changes += report.changes;
+            total.bytes += report.bytes;
+            total.checkpoints += report.checkpoints;
+            total.retries += report.retries;
+            total.parse_errors += report.parse_errors;
+            total.lag_bytes = total.lag_bytes.max(report.lag_bytes);
+            total.lag_seconds = total.lag_seconds.into_iter().chain(report.lag_seconds).reduce(f64::max);
+            total.retained_wal_bytes = total.retained_wal_bytes.max(report.retained_wal_bytes);
+            total.last_contact = total.last_contact.into_iter().chain(report.last_contact).min();
+            total.waits.extend(report.waits);
+            let errors = total.last_error.into_iter().chain(report.last_error);
+            total.last_error = errors.max_by(|left, right| left.time.cmp(&right.time));
+        }
+        total.waits.sort_by_key(|wait| wait.since);
+        total
+    }
+}
+
 /// Something that holds the job up, such as an open transaction or a sink.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -18,6 +18,10 @@ impl Finding {
         Self { is_error: false, text: text.to_string() }
     }
 
+    pub(crate) fn context(self, place: impl fmt::Display) -> Self {
+        Self { text: format!("{place}: {}", self.text), ..self }
+    }
+
     /// Whether it keeps the job from running, rather than being a warning.
     pub fn is_error(&self) -> bool {
         self.is_error

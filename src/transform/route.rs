@@ -1,7 +1,7 @@
 //! Which rules a table meets on its way to a sink, and the name that it arrives under.
 
 use super::rules;
-use crate::job::{Rule, TransformSpec, Transforms};
+use crate::job::{Rule, TransformSpec, Transforms, WHERE_CONDITION};
 use crate::model::{Error, Result, TableName};
 
 pub struct Route<'a> {
@@ -48,6 +48,11 @@ impl<'a> Route<'a> {
 
 /// Says which transform cannot take which table.
 pub fn misfit(error: Error, spec: &TransformSpec, table: &TableName) -> Error {
+    if spec.name == WHERE_CONDITION {
+        return error
+            .context(format_args!("{WHERE_CONDITION} does not fit table {table}"))
+            .advise("Correct it, or give each table its own in table-names-config");
+    }
     error
         .context(format_args!("transform {} does not fit table {table}", spec.name))
         .advise("Correct the transform, or keep it off this table with table_match_regex or table_transform")

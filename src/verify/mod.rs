@@ -17,17 +17,17 @@ mod report;
 mod sides;
 mod sums;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use self::report::Outcome;
 pub use self::report::{Comparison, Difference, DifferenceKind};
-use self::sides::{Feed, Sides};
+use self::sides::{Input, Sides};
 use self::sums::{KeySums, RangeSums};
-use crate::job::{JdbcSink, Job, SinkKind, SourceSpec, Transforms};
+use crate::job::{JdbcSink, Job, Lane, SinkKind};
 use crate::model::{Error, Result};
 use crate::server::Connection;
-use crate::sink::jdbc::{Target, TargetName, connect, target_name};
+use crate::sink::jdbc::{Target, TargetName, connect, foreign_shards, target_name, unchecked_target_name};
 use crate::source::database::{Captured, find_tables};
 use crate::transform::Plan;
 
@@ -35,31 +35,48 @@ use crate::transform::Plan;
 /// up to `limit` differing keys of each. Changes nothing, and needs no slot or state.
 ///
 /// The source's rows pass the sink's transforms first. Columns that depend on a change or on the clock are left out.
+/// A merged table is compared with all of the job's shards together.
 /// A change that the job has not delivered yet is a difference too.
 ///
 /// # Errors
 ///
-/// Of kind [`InvalidJob`](crate::ErrorKind::InvalidJob) if the source is not a database, or no sink
-/// is a `Jdbc` sink without a `query`.
+/// Of kind [`InvalidJob`](crate::ErrorKind::InvalidJob) unless a source is a database, and reaches
+/// a `Jdbc` sink without a `query`.
 pub async fn verify(job: &Job, limit: usize) -> Result<Vec<Comparison>> {
-    let sinks: Vec<_> =
-        job.sinks.iter().filter_map(|sink| Some((comparable(&sink.kind)?, &sink.transforms))).collect();
-    let (SourceSpec::Database(source), [_, ..]) = (&job.source, &sinks[..]) else {
+    let (mut connections, mut sources) = (Vec::new(), Vec::new());
+    for lane in job.lanes.iter().filter(|lane| lane.sinks.iter().any(|sink| comparable(&sink.kind).is_some()))
+    {
+        let Some(source) = lane.database() else { continue };
+        let found = async {
+            let mut connection = Connection::open(&source.endpoint).await?;
+            find_tables(&mut connection, source).await.map(|tables| (connection, tables))
+        };
+        let (connection, tables) = found.await.map_err(|error| job.blame(lane, error))?;
+        connections.push(connection);
+        sources.push((lane, tables));
+    }
+    if sources.is_empty() {
         return Err(Error::invalid_job(
             "verify needs a job with a database as its source, and a Jdbc sink without `query`",
         ));
-    };
-    let mut connection = Connection::open(&source.endpoint).await?;
-    let captured = find_tables(&mut connection, source).await?;
-    let mut comparisons = Vec::new();
-    for (options, transforms) in sinks {
+    }
+    let (mut comparisons, mut compared) = (Vec::new(), HashSet::new());
+    for sink in sources.iter().flat_map(|(lane, _)| &lane.sinks) {
+        let Some(options) = comparable(&sink.kind).filter(|_| compared.insert(&sink.id)) else { continue };
         let target = &mut *connect(options).await?;
-        for (name, feeds) in by_target(options, transforms, target, &captured)? {
-            let tables = feeds.iter().map(|feed| feed.captured.name().clone()).collect();
-            let mut sides = Sides::new(&mut connection, feeds, target, &name);
-            let outcome = compare(&mut sides, options, limit).await;
-            let outcome = outcome.map_err(|error| error.context(format_args!("cannot verify {name}")))?;
-            comparisons.push(Comparison { tables, target: name.to_string(), outcome });
+        for (name, inputs) in by_target(&sink.id, target, &sources)? {
+            let lane = |input: &Input<'_>| sources[input.source].0;
+            let tables = inputs.iter().map(|input| input.captured.name().clone()).collect();
+            let names =
+                inputs.iter().filter_map(|input| job.name_of(lane(input)).map(str::to_owned)).collect();
+            let ids = Vec::from_iter(inputs.iter().map(|input| lane(input).id()));
+            let outcome = async {
+                let foreign = foreign_shards(options, target, &name, &ids).await?;
+                compare(&mut Sides::new(&mut connections, inputs, foreign, target, &name), limit).await
+            };
+            let outcome =
+                outcome.await.map_err(|error| error.context(format_args!("cannot verify {name}")))?;
+            comparisons.push(Comparison { tables, sources: names, target: name.to_string(), outcome });
         }
     }
     if comparisons.is_empty() {
@@ -77,38 +94,44 @@ fn comparable(sink: &SinkKind) -> Option<&JdbcSink> {
     }
 }
 
-/// Each target table, and the source tables that go to it.
+/// Each table of the sink with this id, and the source tables that go to it.
 fn by_target<'a>(
-    options: &JdbcSink,
-    transforms: &Transforms,
+    sink: &str,
     target: &dyn Target,
-    captured: &'a [Arc<Captured>],
-) -> Result<Vec<(TargetName, Vec<Feed<'a>>)>> {
-    let all: Vec<_> = captured.iter().map(|captured| Arc::clone(&captured.table)).collect();
+    sources: &'a [(&'a Lane, Vec<Arc<Captured>>)],
+) -> Result<Vec<(TargetName, Vec<Input<'a>>)>> {
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
-    for captured in captured {
-        let Some(plan) = Plan::new(transforms, &captured.table)?.map(Plan::without_volatile_columns) else {
-            continue;
-        };
-        let name = target_name(options, target, &plan.table, &all)?;
-        if !plan.is_copy() {
-            tracing::warn!(
-                "{name} is not compared: it gets only some changes of {}, or a log of them",
-                captured.name()
-            );
-            continue;
+    for (source, (lane, tables)) in sources.iter().enumerate() {
+        let Some(sink) = lane.sinks.iter().find(|it| it.id == sink) else { continue };
+        let Some(options) = comparable(&sink.kind) else { continue };
+        let all = Vec::from_iter(tables.iter().map(|captured| Arc::clone(&captured.table)));
+        for captured in tables {
+            let plan = Plan::new(&sink.transforms, &captured.table)?;
+            let Some(plan) = plan.map(Plan::without_volatile_columns) else { continue };
+            // The connection knows only whether it leads to the database of the sink's first source.
+            let name = match options.has_siblings() {
+                true => unchecked_target_name(options, target, &plan.table)?,
+                false => target_name(options, target, &plan.table, &all)?,
+            };
+            if !plan.is_copy() {
+                tracing::warn!(
+                    "{name} is not compared: it gets only some changes of {}, or a log of them",
+                    captured.name()
+                );
+                continue;
+            }
+            let place = *places.entry(name.clone()).or_insert(groups.len());
+            if place == groups.len() {
+                groups.push((name, Vec::new()));
+            }
+            groups[place].1.push(Input { source, options, captured, plan });
         }
-        let place = *places.entry(name.clone()).or_insert(groups.len());
-        if place == groups.len() {
-            groups.push((name, Vec::new()));
-        }
-        groups[place].1.push(Feed { captured, plan });
     }
     Ok(groups)
 }
 
-async fn compare(sides: &mut Sides<'_>, options: &JdbcSink, limit: usize) -> Result<Outcome> {
-    if let Some(obstacle) = sides.begin(options).await? {
+async fn compare(sides: &mut Sides<'_>, limit: usize) -> Result<Outcome> {
+    if let Some(obstacle) = sides.begin().await? {
         return Ok(Outcome { obstacle: Some(obstacle), ..Outcome::default() });
     }
     let (mut source, mut target) = (RangeSums::default(), RangeSums::default());

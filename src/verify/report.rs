@@ -1,6 +1,7 @@
 //! What `verify` found.
 
 use std::fmt;
+use std::iter::repeat;
 
 use crate::model::TableName;
 
@@ -8,6 +9,8 @@ use crate::model::TableName;
 #[derive(Clone, Debug)]
 pub struct Comparison {
     pub(super) tables: Vec<TableName>,
+    /// The source of each table; empty if the job has only one.
+    pub(super) sources: Vec<String>,
     pub(super) target: String,
     pub(super) outcome: Outcome,
 }
@@ -47,7 +50,9 @@ impl Comparison {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tables: Vec<_> = self.tables.iter().map(TableName::to_string).collect();
+        let sources = self.sources.iter().map(|source| format!("{source}:")).chain(repeat(String::new()));
+        let tables: Vec<_> =
+            sources.zip(&self.tables).map(|(source, table)| format!("{source}{table}")).collect();
         write!(f, "{} -> {}: ", tables.join(", "), self.target)?;
         let Outcome { obstacle, rows: (source, target), differences, has_unlisted } = &self.outcome;
         match obstacle {

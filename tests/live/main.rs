@@ -7,6 +7,7 @@ mod support;
 
 mod charsets;
 mod check;
+mod conditions;
 mod connection;
 mod continuity;
 mod convert;
@@ -40,6 +41,7 @@ mod races;
 mod refusals;
 mod rereads;
 mod resuming;
+mod sources;
 mod splitting;
 mod sql;
 mod startup;
@@ -52,6 +54,7 @@ fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
     cases.extend(check::cases());
+    cases.extend(conditions::cases());
     cases.extend(connection::cases());
     cases.extend(continuity::cases());
     cases.extend(convert::cases());
@@ -85,6 +88,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(operating::cases());
     cases.extend(options::cases());
     cases.extend(refusals::cases());
+    cases.extend(sources::cases());
     cases.extend(splitting::cases());
     cases.extend(sql::cases());
     cases.extend(startup::cases());

@@ -5,7 +5,7 @@ pub(super) mod selection;
 
 use std::time::Duration;
 
-use super::{ColumnSelection, Endpoint, TableSelection, Transforms};
+use super::{ColumnSelection, Conditions, Endpoint, TableSelection, Transforms};
 use crate::decode::Plugin;
 use crate::model::TableName;
 
@@ -17,6 +17,8 @@ pub struct DatabaseSource {
     /// `table-names-config`.
     pub table_configs: Vec<TableConfig>,
     pub columns: ColumnSelection,
+    /// `where_condition`, at the top and in `table-names-config`.
+    pub conditions: Conditions,
     pub startup: StartupMode,
     /// `slot.name`: lower-case letters, digits and underscores, at most 63.
     pub slot: String,

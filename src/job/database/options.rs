@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use crate::decode::Plugin;
 use crate::job::{
-    ColumnSelection, DatabaseSource, Endpoint, Form, Inherited, Options, PublicationMode, SplitOptions,
-    StartupMode, TableConfig, TableSelection, TruncateMode, table_name,
+    ColumnSelection, Conditions, DatabaseSource, Endpoint, Form, Inherited, Options, PublicationMode,
+    SplitOptions, StartupMode, TableConfig, TableSelection, TruncateMode, table_name,
 };
-use crate::model::Pattern;
+use crate::model::{Pattern, TableName};
+use crate::transform::sql::Query;
 
 /// The longest name that the server keeps whole.
 const MAX_NAME_BYTES: usize = 63;
@@ -20,7 +21,7 @@ impl DatabaseSource {
         if let (Some(tables), Some(endpoint)) = (&mut tables, &endpoint) {
             tables.place_in(&endpoint.database);
         }
-        let table_configs = table_configs(options, tables.as_ref().zip(endpoint.as_ref()));
+        let (table_configs, own_conditions) = table_configs(options, tables.as_ref().zip(endpoint.as_ref()));
 
         // As in SeaTunnel, the `debezium` block has the last word on the slot.
         let slot = options.any(&["debezium.slot.name", "slot.name"]);
@@ -60,6 +61,11 @@ impl DatabaseSource {
         Some(Self {
             table_configs,
             columns: ColumnSelection::parse(options),
+            conditions: Conditions::new(
+                Conditions::parse_one(options),
+                own_conditions,
+                inherited.time_zone(),
+            ),
             startup,
             slot: slot.parse(slot_name).unwrap_or_else(|| default_slot.to_owned()),
             drop_slot_on_stop: options.debezium("slot.drop.on.stop").boolean().unwrap_or(false),
@@ -117,7 +123,7 @@ fn endpoint(options: &Options, tables: Option<&TableSelection>) -> Option<Endpoi
     if databases.len() > 1 {
         let names = Vec::from_iter(databases.iter().map(String::as_str)).join(", ");
         options.error(format_args!(
-            "the tables are in several databases ({names}), but a slot covers one; run one job for each"
+            "the tables are in several databases ({names}), but a slot covers one; give each a source of its own"
         ));
     }
 
@@ -131,12 +137,17 @@ fn endpoint(options: &Options, tables: Option<&TableSelection>) -> Option<Endpoi
     Some(Endpoint { replication_port, ..endpoint })
 }
 
-fn table_configs(options: &Options, job: Option<(&TableSelection, &Endpoint)>) -> Vec<TableConfig> {
-    let (mut configs, mut configured) = (Vec::new(), HashSet::new());
+/// Also returns the conditions that the entries have.
+fn table_configs(
+    options: &Options,
+    job: Option<(&TableSelection, &Endpoint)>,
+) -> (Vec<TableConfig>, Vec<(TableName, Query)>) {
+    let (mut configs, mut conditions, mut configured) = (Vec::new(), Vec::new(), HashSet::new());
     for item in options.get("table-names-config").blocks() {
         let setting = item.get("table").required();
         let primary_keys = item.get("primaryKeys").list().unwrap_or_default();
         let split_column = item.get("snapshotSplitColumn").name();
+        let condition = Conditions::parse_one(&item);
         let (Some(mut table), Some((tables, endpoint))) = (setting.parse(table_name), job) else { continue };
         if table.database.is_empty() {
             table.database.clone_from(&endpoint.database);
@@ -148,13 +159,18 @@ fn table_configs(options: &Options, job: Option<(&TableSelection, &Endpoint)>) -
         if configured.contains(&table) {
             setting.error(format_args!("names {table} a second time; merge the two entries"));
         } else if table.database != endpoint.database || !tables.matches(&table).unwrap_or(true) {
-            setting.ignored(format_args!("the job does not capture {table}"));
+            match condition {
+                // If the name is misspelt, the table that was meant would be delivered whole.
+                Some(_) => setting.error(format_args!("names {table}, which the job does not capture")),
+                None => setting.ignored(format_args!("the job does not capture {table}")),
+            }
         } else {
             configured.insert(table.clone());
+            conditions.extend(condition.map(|query| (table.clone(), query)));
             configs.push(TableConfig { table, primary_keys, split_column });
         }
     }
-    configs
+    (configs, conditions)
 }
 
 fn plugin(options: &Options) -> Plugin {
@@ -234,7 +250,7 @@ fn refuse_debezium_filters(options: &Options) {
             setting.refused("choose tables with `table-names` or `table-pattern`");
         }
     }
-    options.debezium("snapshot.select.statement.overrides").refused("every row of a table is read");
+    options.debezium("snapshot.select.statement.overrides").refused("choose rows with `where_condition`");
     options
         .debezium("skipped.operations")
         .only(&["none"], "every change is delivered, and `truncate.handling.mode` decides on truncates");

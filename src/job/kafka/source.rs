@@ -60,6 +60,7 @@ impl KafkaSource {
         let (read, truncates) = (ReadOptions::parse(options), TruncateMode::parse(options));
         inherited.has_changes = read.as_ref().is_some_and(|read| read.format.marks_deletes());
         options.get("poll.timeout").ignored("messages are delivered as they arrive");
+        options.get("where_condition").refused("filter messages with the Sql transform");
         options.get("table_list").refused("list the topics in `topic`, or run one job for each schema");
         // Unrelated jobs share the default group, and must not share a checkpoint.
         let id = match &group {

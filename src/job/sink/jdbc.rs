@@ -1,7 +1,10 @@
 //! The options of the `Jdbc` sink.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use super::jdbc_address::Naming;
-use crate::job::{Endpoint, Inherited, JdbcAddress, Options, SourceSpec, Template};
+use crate::job::{Endpoint, Feed, Inherited, JdbcAddress, Options, SourceSpec, Template};
 use crate::model::TableName;
 
 /// The `Jdbc` sink.
@@ -10,6 +13,12 @@ pub struct JdbcSink {
     pub address: JdbcAddress,
     /// The job's source, if that is a database.
     pub source: Option<Endpoint>,
+    /// The source's slot or consumer group.
+    pub source_id: String,
+    /// Every source of the job that this block gets changes from.
+    pub feeds: Arc<[Feed]>,
+    /// `shard_move_timeout_sec`: how long a row may wait for another shard to give up its key.
+    pub move_timeout: Duration,
     /// The tables whose key the source's `primaryKeys` names.
     pub declared_keys: Vec<TableName>,
     /// The source's `schema-changes.enabled`.
@@ -104,6 +113,7 @@ impl JdbcSink {
     pub(in crate::job) fn parse(
         options: &Options,
         source: Option<&SourceSpec>,
+        feeds: &Arc<[Feed]>,
         inherited: &Inherited,
     ) -> Option<Self> {
         let query = query(options);
@@ -126,6 +136,7 @@ impl JdbcSink {
         let has_upsert = options.get("compatible_mode").choice(&modes).unwrap_or(true);
         let primary_keys = options.get("primary_keys").list().into_iter().flatten();
         options_without_effect(options);
+        let source_id = source.map(SourceSpec::id).unwrap_or_default().to_owned();
         let source = source.and_then(SourceSpec::database);
         let configs = source.iter().flat_map(|source| &source.table_configs);
         let follows_schema = source.is_some_and(|source| source.follows_schema);
@@ -136,6 +147,11 @@ impl JdbcSink {
         }
         Some(Self {
             source: source.map(|source| source.endpoint.clone()),
+            source_id,
+            feeds: Arc::clone(feeds),
+            move_timeout: Duration::from_secs(
+                options.get("shard_move_timeout_sec").number(0..=604_800).unwrap_or(30),
+            ),
             declared_keys: configs
                 .filter(|it| !it.primary_keys.is_empty())
                 .map(|it| it.table.clone())
@@ -166,7 +182,21 @@ impl JdbcSink {
 
     /// Whether the checkpoint commits with the data whatever the tables are like.
     pub fn keeps_checkpoint(&self) -> bool {
-        self.exactly_once || self.query.is_some() || self.follows_schema
+        self.exactly_once || self.query.is_some() || self.needs_records()
+    }
+
+    /// Whether the sink cannot do without `gauss_cdc_tables`.
+    pub fn needs_records(&self) -> bool {
+        self.follows_schema || self.has_siblings()
+    }
+
+    /// The job's other sources that write through this block.
+    pub fn siblings(&self) -> impl Iterator<Item = &SourceSpec> {
+        self.feeds.iter().map(|feed| &feed.source).filter(|source| source.id() != self.source_id)
+    }
+
+    pub fn has_siblings(&self) -> bool {
+        self.feeds.len() > 1
     }
 
     /// Whether the sink alters its tables as the source's change.

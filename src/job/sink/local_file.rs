@@ -14,6 +14,8 @@ pub struct LocalFileSink {
     pub row_delimiter: String,
     /// `data_save_mode = ERROR_WHEN_DATA_EXISTS`.
     pub must_start_empty: bool,
+    /// The job's other sources that write through this block, whose files are no reason to stop.
+    pub siblings: Vec<String>,
 }
 
 impl LocalFileSink {
@@ -34,6 +36,7 @@ impl LocalFileSink {
         Some(Self {
             format,
             rows_per_file: options.get("batch_size").number(1..=u64::MAX).unwrap_or(1_000_000),
+            siblings: Vec::new(),
             header: has_columns && header.boolean() == Some(true),
             row_delimiter: options.get("row_delimiter").name().unwrap_or_else(|| "\n".to_owned()),
             must_start_empty: save_mode.text().is_some_and(|mode| !mode.eq_ignore_ascii_case("APPEND_DATA")),

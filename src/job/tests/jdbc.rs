@@ -9,7 +9,7 @@ fn job(options: &str) -> String {
 }
 
 fn sink(options: &str) -> JdbcSink {
-    match without_warnings(&job(options)).sinks.remove(0).kind {
+    match without_warnings(&job(options)).lanes.remove(0).sinks.remove(0).kind {
         SinkKind::Jdbc(sink) => *sink,
         other => panic!("not a Jdbc sink: {other:?}"),
     }
@@ -70,7 +70,7 @@ fn a_mysql_url_gives_host_database_and_tls() {
     let ignored = job("url = \"jdbc:mysql://my/test\", user = root, schema = a, table = b.t");
     assert_warned(&ignored, "MySQL has no schemas");
     assert!(
-        matches!(&accepted(&ignored).sinks[0].kind, SinkKind::Jdbc(sink) if sink.fixed_schema() == Some("b"))
+        matches!(&accepted(&ignored).lanes[0].sinks[0].kind, SinkKind::Jdbc(sink) if sink.fixed_schema() == Some("b"))
     );
     assert_refused(&job("url = \"jdbc:mysql://my\", user = root"), "must name a database");
     assert_refused(&job("url = \"jdbc:mysql://a,b/test\", user = root"), "must name one MySQL host");
@@ -85,7 +85,7 @@ fn exactly_once_on_the_source_overrides_the_sinks_with_a_warning() {
         &format!("sink {{ Jdbc {{ {POSTGRES}, is_exactly_once = false }} }}"),
     );
     assert_warned(&text, "`is_exactly_once` has no effect");
-    assert!(matches!(&accepted(&text).sinks[0].kind, SinkKind::Jdbc(sink) if sink.exactly_once));
+    assert!(matches!(&accepted(&text).lanes[0].sinks[0].kind, SinkKind::Jdbc(sink) if sink.exactly_once));
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn reading(options: &str) -> String {
 }
 
 fn sink(job: &Job) -> &KafkaSink {
-    match &job.sinks[0].kind {
+    match &job.lanes[0].sinks[0].kind {
         SinkKind::Kafka(sink) => sink,
         other => panic!("not Kafka: {other:?}"),
     }
@@ -57,7 +57,7 @@ fn settings_that_would_lose_or_reorder_messages_have_no_effect() {
 
 #[test]
 fn exactly_once_on_the_source_turns_transactions_on() {
-    let has_transactions = |text: &str| without_warnings(text).sinks[0].kind.keeps_checkpoint();
+    let has_transactions = |text: &str| without_warnings(text).lanes[0].sinks[0].kind.keeps_checkpoint();
     assert!(!has_transactions(&writing("topic = t, semantics = AT_LEAST_ONCE")));
     assert!(has_transactions(&writing("topic = t, semantics = EXACTLY_ONCE")));
     assert!(has_transactions(
@@ -101,7 +101,7 @@ fn a_schema_keeps_its_order_however_it_is_written() {
         let job = without_warnings(&reading(&format!(
             "topic = t, consumer.group = g, {schema}, schema.primaryKey.columnNames = [z]"
         )));
-        let SourceSpec::Kafka(source) = job.source else { panic!("not Kafka") };
+        let SourceSpec::Kafka(source) = job.lanes[0].source.clone() else { panic!("not Kafka") };
         assert!(source.read.fields.iter().map(|field| field.name()).eq(["z", "a.b", "nested"]), "{schema}");
     }
     assert_refused(
@@ -123,7 +123,7 @@ fn the_state_is_named_after_the_group_or_else_the_topics() {
         (r#"topic = "a, b""#, "kafka-topic-ab-2cd913df"),
         (r#"topic = ogg, consumer.group = "../x""#, "kafka-group-..x-1fb8ad98"),
     ] {
-        assert_eq!(accepted(&reading(options)).id(), id);
+        assert_eq!(accepted(&reading(options)).lanes[0].id(), id);
     }
 }
 

@@ -51,12 +51,11 @@ fn a_quoted_variable_that_is_not_set_is_pointed_out() {
 }
 
 #[test]
-fn a_job_needs_one_source_and_a_sink() {
+fn a_job_needs_a_source_and_a_sink() {
     assert_refused("", "the job has no source");
     assert_refused(&one_table("", ""), "the job has no sink");
     assert_refused(&one_table("", "sink { path = x }"), "expected a plugin's block");
     assert_refused(&one_table("", "sink = [{ path = x }]"), "needs a `plugin_name`");
-    assert_refused(&one_table("", &one_table("", CONSOLE)), "a job has one source");
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod limits;
 mod messages;
 mod sinks;
 mod source;
+mod sources;
 
 use super::{DatabaseSource, Job, SourceSpec};
 
@@ -50,7 +51,7 @@ fn assert_warned(text: &str, expected: &str) {
 }
 
 fn database(job: &Job) -> &DatabaseSource {
-    match &job.source {
+    match &job.lanes[0].source {
         SourceSpec::Database(source) => source,
         #[cfg(feature = "kafka")]
         other => panic!("not a database: {other:?}"),

@@ -7,7 +7,7 @@ use crate::job::{SinkKind, Template};
 use crate::model::{Column, ColumnType, Table, TableName};
 
 fn format_of(job: &Job, sink: usize) -> &FormatOptions {
-    match &job.sinks[sink].kind {
+    match &job.lanes[0].sinks[sink].kind {
         SinkKind::Console(sink) => &sink.format,
         SinkKind::LocalFile(sink) => &sink.format,
         other => panic!("not a local sink: {other:?}"),
@@ -25,17 +25,18 @@ fn each_sink_gets_the_transforms_on_its_path() {
          sink { Console { plugin_input = [timed] }, Console { plugin_input = raw } }",
     ));
     let table = crate::model::sample::table("t", &[("id", "int4")]);
-    let table = crate::transform::Transform::new(&job.sinks[0].transforms).table(&table).unwrap().unwrap();
+    let table =
+        crate::transform::Transform::new(&job.lanes[0].sinks[0].transforms).table(&table).unwrap().unwrap();
     assert_eq!(Vec::from_iter(table.columns().iter().map(|it| it.name())), ["id", "t", "d", "at"]);
-    assert!(job.sinks[1].transforms.is_empty());
-    assert_eq!([&job.sinks[0].id, &job.sinks[1].id], ["console", "console-2"]);
+    assert!(job.lanes[0].sinks[1].transforms.is_empty());
+    assert_eq!([&job.lanes[0].sinks[0].id, &job.lanes[0].sinks[1].id], ["console", "console-2"]);
 }
 
 #[test]
 fn a_chain_needs_no_names_and_any_other_graph_does() {
     let transform = "transform { Metadata { metadata_fields { RowKind = kind } } }";
     let job = |sinks: &str| one_table("plugin_output = raw", &format!("{transform}\nsink {{ {sinks} }}"));
-    assert_eq!(without_warnings(&job("Console {}")).sinks[0].transforms.routes()[0].len(), 1);
+    assert_eq!(without_warnings(&job("Console {}")).lanes[0].sinks[0].transforms.routes()[0].len(), 1);
     assert_warned(&job("Console { plugin_input = typo }"), "which no plugin outputs");
     assert_warned(&job("Console { plugin_input = raw }"), "no sink reads this transform");
     assert_refused(&job("Console {}, Console { plugin_input = raw }"), "`plugin_input` is required");
@@ -43,7 +44,7 @@ fn a_chain_needs_no_names_and_any_other_graph_does() {
         &job("Console { plugin_input = a }, Console { plugin_input = raw }"),
         "no plugin has that",
     );
-    assert_refused(&job("Console { plugin_input = [raw, raw] }"), "must name one input");
+    assert_refused(&job("Console { plugin_input = [raw, raw] }"), "lists raw twice");
 }
 
 #[test]

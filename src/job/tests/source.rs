@@ -1,4 +1,3 @@
-use std::path::Path;
 use std::time::Duration;
 
 use super::*;
@@ -14,8 +13,11 @@ fn name(schema: &str, table: &str) -> TableName {
 fn a_file_has_seatunnels_defaults() {
     let job = without_warnings(&one_table("", CONSOLE));
     let source = database(&job);
-    assert_eq!((job.id(), job.state_dir.as_path()), ("seatunnel", Path::new(".gauss-cdc/seatunnel")));
-    assert_eq!((job.env.until_caught_up, job.env.parallelism, job.env.retries), (true, 1, 3));
+    assert_eq!(job.lanes[0].id(), "seatunnel");
+    assert_eq!(
+        (job.lanes[0].env.until_caught_up, job.lanes[0].env.parallelism, job.lanes[0].env.retries),
+        (true, 1, 3)
+    );
     assert_eq!((source.startup, source.plugin), (StartupMode::Initial, Plugin::Pgoutput));
     assert_eq!((source.split.chunk_rows, source.fetch_size, source.pool_size), (8096, 1024, 20));
     assert_eq!(
@@ -42,11 +44,14 @@ fn the_builder_streams_and_takes_any_option() {
     let source = database(&job);
     assert_eq!(job.warnings(), [""; 0]);
     assert_eq!(source.tables.named(), [name("public", "a,b"), name("x.y", "q\"")]);
-    assert_eq!((job.id(), job.env.until_caught_up, job.env.parallelism), ("gauss_cdc", false, 4));
+    assert_eq!(
+        (job.lanes[0].id(), job.lanes[0].env.until_caught_up, job.lanes[0].env.parallelism),
+        ("gauss_cdc", false, 4)
+    );
     assert_eq!((source.startup, source.publication.as_deref()), (StartupMode::SnapshotOnly, Some("feed")));
     assert_eq!(source.endpoint.password.as_ref().unwrap().expose(), "[s3cret]");
     assert_eq!(source.table_configs[0].primary_keys, ["id"]);
-    assert_eq!(job.env.checkpoint_interval, Duration::from_millis(250));
+    assert_eq!(job.lanes[0].env.checkpoint_interval, Duration::from_millis(250));
 }
 
 #[test]
@@ -67,7 +72,10 @@ fn options_are_coerced_and_found_under_every_spelling() {
     assert_eq!((source.split.chunk_rows, source.split.allow_sampling), (100, false));
     assert_eq!((source.drop_slot_on_stop, source.heartbeat_interval), (true, None));
     assert_eq!(source.plugin, Plugin::MppdbParallel { workers: 4 });
-    assert_eq!((job.env.parallelism, job.env.retries, job.env.until_caught_up), (3, 9, false));
+    assert_eq!(
+        (job.lanes[0].env.parallelism, job.lanes[0].env.retries, job.lanes[0].env.until_caught_up),
+        (3, 9, false)
+    );
 }
 
 #[test]
@@ -79,7 +87,7 @@ fn a_json_job_reads_like_any_other() {
     let job = Job::from_text("job.json", json, &[("tables", "[shop.a.b, shop.c.d]")]).unwrap();
     assert_eq!(job.warnings(), [""; 0]);
     assert_eq!(database(&job).tables.named(), [name("a", "b"), name("c", "d")]);
-    assert_eq!((job.id(), database(&job).endpoint.database.as_str()), ("seatunnel", "shop"));
+    assert_eq!((job.lanes[0].id(), database(&job).endpoint.database.as_str()), ("seatunnel", "shop"));
 }
 
 #[test]

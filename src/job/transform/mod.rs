@@ -1,5 +1,6 @@
 //! The `transform` blocks: which rule each has for which table.
 
+mod condition;
 mod names;
 mod replace;
 mod rule;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use chrono_tz::Tz;
 
+pub use self::condition::{Conditions, WHERE_CONDITION};
 pub use self::replace::Replace;
 pub use self::rule::{MetadataKey, Rule};
 use super::file::document::PluginBlock;
@@ -36,6 +38,11 @@ impl Transforms {
 
     pub fn are_only_metadata(&self) -> bool {
         self.routes.iter().flatten().all(|spec| spec.name == "Metadata")
+    }
+
+    /// Whether two tables may arrive under one name.
+    pub fn may_rename(&self) -> bool {
+        self.routes.iter().flatten().any(|spec| matches!(spec.name, "TableMerge" | "TableRename"))
     }
 
     /// Equal for equal options, within one release; 0 if there is no transform.

@@ -14,34 +14,41 @@ use super::form::Field;
 use super::mapping::{Mapping, Repeats};
 use super::refusal;
 use super::runs::Step;
+use super::shard::waiting::{Held, Waiting};
+use super::shard::{self, Carry};
 use super::sql::Sql;
 use super::sqlstate::{UNIQUE_VIOLATION, is_about_rows};
 use super::statement::Statement;
 use super::target::Target;
 use crate::job::JdbcSink;
-use crate::model::{Change, ChangeKind, Datum, Result, Row};
+use crate::model::{Change, ChangeKind, Datum, Result, Row, TableName};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Tactic {
     /// Bulk-load the inserts.
     Load,
-    /// Upsert them: some of their keys are there already.
+    /// Upsert them: some of their keys are there already. Those that another shard holds wait.
     Upsert,
     /// Take the changed rows out and put them back together: they trade unique values.
     Lift,
 }
 
-pub async fn apply(target: &mut dyn Target, options: &JdbcSink, run: &[Step<'_>]) -> Result<()> {
-    let mut writer = Writer { target, options };
-    let mut waiting = vec![run];
-    while let Some(steps) = waiting.pop() {
-        match (writer.try_each_tactic(steps).await, steps) {
-            (Ok(()), _) => {}
+pub async fn apply(
+    target: &mut dyn Target,
+    options: &JdbcSink,
+    run: &[Step<'_>],
+    waiting: &mut Waiting,
+) -> Result<()> {
+    let mut writer = Writer { target, options, held: Vec::new() };
+    let mut parts = vec![run];
+    while let Some(steps) = parts.pop() {
+        match (writer.try_each_tactic(steps, waiting).await, steps) {
+            (Ok(()), _) => writer.held.drain(..).for_each(|(shard, held)| waiting.put(&shard, held)),
             (Err(error), _) if !is_about_rows(&error) => return Err(error),
             (Err(error), [step]) => return Err(refusal::explain(writer.target, step, error).await),
             (Err(_), _) => {
                 let (first, second) = steps.split_at(steps.len() / 2);
-                waiting.extend([second, first]);
+                parts.extend([second, first]);
             }
         }
     }
@@ -51,14 +58,17 @@ pub async fn apply(target: &mut dyn Target, options: &JdbcSink, run: &[Step<'_>]
 struct Writer<'a> {
     target: &'a mut dyn Target,
     options: &'a JdbcSink,
+    /// The rows that each shard has waiting, if this try succeeds.
+    held: Vec<(TableName, Held)>,
 }
 
 impl Writer<'_> {
-    async fn try_each_tactic(&mut self, steps: &[Step<'_>]) -> Result<()> {
+    async fn try_each_tactic(&mut self, steps: &[Step<'_>], waiting: &Waiting) -> Result<()> {
         let mut tactic = Tactic::Load;
         loop {
             self.target.savepoint().await?;
-            let written = self.write(steps, tactic).await;
+            self.held.clear();
+            let written = self.write(steps, tactic, waiting).await;
             let Err(error) = self.target.end_savepoint(written).await? else { return Ok(()) };
             tactic = match tactic {
                 _ if error.sqlstate() != Some(UNIQUE_VIOLATION) => return Err(error),
@@ -69,44 +79,119 @@ impl Writer<'_> {
         }
     }
 
-    async fn write(&mut self, steps: &[Step<'_>], tactic: Tactic) -> Result<()> {
-        if let [step] = steps {
-            if step.change.kind() == ChangeKind::Truncate {
-                let cleared = self.target.clear(&step.mapping.own, step.mapping.target.can_truncate).await;
-                return cleared.map_err(|error| refusal::place(error, &step.mapping));
-            }
-            if let Some((before, after)) = step.partial_move() {
-                let moved = self.move_row(&step.mapping, Image::new(before), after).await;
-                return moved.map_err(|error| refusal::place(error, &step.mapping));
-            }
-            if let Some(before) = step.partial_match() {
-                let changed = self.change_match(&step.mapping, before, step.change.after()).await;
-                return changed.map_err(|error| refusal::place(error, &step.mapping));
-            }
+    async fn write(&mut self, steps: &[Step<'_>], tactic: Tactic, waiting: &Waiting) -> Result<()> {
+        if let [step] = steps
+            && self.write_alone(step, waiting).await.map_err(|error| refusal::place(error, &step.mapping))?
+        {
+            return Ok(());
         }
         let mut nets = Vec::new();
-        for (mapping, changes) in by_table(steps) {
+        for (mapping, mut changes) in by_table(steps) {
+            if mapping.shard.is_some() {
+                changes.splice(..0, waiting.before(mapping)?);
+            }
             nets.push((mapping, fold(mapping, &changes, tactic != Tactic::Load)?));
         }
         // Parents tend to be written before their children, and deleted after them.
         for (mapping, net) in nets.iter().rev() {
             self.delete(mapping, &net.deletes).await.map_err(|error| refusal::place(error, mapping))?;
         }
-        for (mapping, net) in &nets {
-            self.put(mapping, net, tactic).await.map_err(|error| refusal::place(error, mapping))?;
+        for (mapping, net) in &mut nets {
+            let written = async {
+                self.sort_out(mapping, net, tactic).await?;
+                self.put(mapping, net, tactic).await
+            };
+            written.await.map_err(|error| refusal::place(error, mapping))?;
         }
+        Ok(())
+    }
+
+    /// Writes the step if it is one that cannot be folded, and returns whether it is.
+    async fn write_alone(&mut self, step: &Step<'_>, waiting: &Waiting) -> Result<bool> {
+        let Step { mapping, change, .. } = step;
+        let shard = mapping.source.source_name();
+        match change.kind() {
+            ChangeKind::Truncate if mapping.shard.is_some() => {
+                let own_rows = shard::owned_by(&mapping.label);
+                self.target.execute(&format!("DELETE FROM {} WHERE {own_rows}", mapping.own)).await?;
+                self.held.push((shard.clone(), Held::new(mapping, Vec::new())?));
+            }
+            ChangeKind::Truncate => self.target.clear(&mapping.own, mapping.target.can_truncate).await?,
+            ChangeKind::Schema => {
+                waiting.expect_none(shard)?;
+                if let Some(previous) = change.previous_table()
+                    && let Some(sql) = Carry::new(self.options, previous, mapping).sql()?
+                {
+                    self.target.execute(&sql).await?;
+                }
+            }
+            _ if let Some((before, after)) = step.partial_move() => {
+                waiting.expect_none(shard)?;
+                self.move_row(mapping, Image::new(before), after).await?;
+            }
+            _ if let Some(before) = step.partial_match() => {
+                self.change_match(mapping, before, change.after()).await?
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// In a merged table, takes over the rows that are no shard's, and leaves out those that must wait.
+    async fn sort_out(&mut self, mapping: &Mapping, net: &mut Net<'_>, tactic: Tactic) -> Result<()> {
+        if mapping.shard.is_none() {
+            return Ok(());
+        }
+        self.claim(mapping, net.patches.iter().chain(&net.upserts), true).await?;
+        if !loads_inserts(mapping, tactic) || !mapping.may_collide() {
+            self.claim(mapping, net.inserts.iter().chain(&net.newcomers), false).await?;
+        }
+        let mut blocked = Vec::new();
+        if tactic != Tactic::Load && mapping.may_collide() {
+            for images in [&mut net.upserts, &mut net.newcomers, &mut net.inserts] {
+                let holders = shard::holders(self.target, mapping, images).await?;
+                for (image, holder) in std::mem::take(images).into_iter().zip(holders) {
+                    match holder {
+                        Some(holder) => blocked.push((image, holder)),
+                        None => images.push(image),
+                    }
+                }
+            }
+        }
+        self.held.push((mapping.source.source_name().clone(), Held::new(mapping, blocked)?));
+        Ok(())
+    }
+
+    async fn claim<'i>(
+        &mut self,
+        mapping: &Mapping,
+        images: impl IntoIterator<Item = &'i Image<'i>> + Send,
+        is_known: bool,
+    ) -> Result<()> {
+        if mapping.shard.is_none() || mapping.key.is_empty() {
+            return Ok(());
+        }
+        shard::claim(self.target, mapping, self.options.batch_size, &Vec::from_iter(images), is_known).await
+    }
+
+    async fn note_missing(&mut self, mapping: &Mapping, expected: usize, found: u64) -> Result<()> {
+        if found < expected as u64 && mapping.shard.is_some() {
+            shard::refuse_unclaimed(self.target, mapping).await?;
+        }
+        warn_of_missing(mapping, expected, found);
         Ok(())
     }
 
     async fn delete(&mut self, mapping: &Mapping, images: &[Image<'_>]) -> Result<()> {
         let sql = Sql::new(mapping);
         if !mapping.key.is_empty() {
+            self.claim(mapping, images, true).await?;
             return self.run(&sql.delete(), &Vec::from_iter(images)).await.map(drop);
         }
         for (mut fields, images) in by_present_fields(mapping, images) {
             fields.retain(|field| mapping.identifies(field));
             let found = self.run(&sql.delete_one_each(&fields), &images).await?;
-            warn_of_missing(mapping, images.len(), found);
+            self.note_missing(mapping, images.len(), found).await?;
         }
         Ok(())
     }
@@ -189,6 +274,7 @@ impl Writer<'_> {
     async fn move_row(&mut self, mapping: &Mapping, before: Image<'_>, after: Image<'_>) -> Result<()> {
         require_key(mapping, &before)?;
         require_key(mapping, &after)?;
+        self.claim(mapping, [&before], true).await?;
         let sql = Sql::new(mapping);
         let condition = sql.key_condition().render(&before)?;
         if self.target.query(&format!("SELECT 1 FROM {} WHERE {condition}", mapping.own)).await?.is_empty() {
@@ -230,8 +316,7 @@ impl Writer<'_> {
         };
         let found =
             self.target.execute(&mapping.dialect.on_one_row(&action, &mapping.own, &condition)).await?;
-        warn_of_missing(mapping, 1, found);
-        Ok(())
+        self.note_missing(mapping, 1, found).await
     }
 
     async fn run(&mut self, statement: &Statement<'_>, images: &[&Image<'_>]) -> Result<u64> {
@@ -289,7 +374,7 @@ fn warn_of_missing(mapping: &Mapping, expected: usize, found: u64) {
         tracing::warn!(
             "{missing} changes of {} found no row in {}. That is harmless just after a crash; at any other \
              time the tables differ, and `gauss-cdc verify` shows where",
-            mapping.source.name(),
+            mapping.source.source_name(),
             mapping.target.name,
         );
     }

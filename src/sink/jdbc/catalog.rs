@@ -48,6 +48,15 @@ pub struct TargetTable {
     pub cascades: bool,
 }
 
+/// What is looked up before each commit, of the tables that it has written to.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Stamp {
+    /// As [`TargetTable::stamp`].
+    pub stamp: String,
+    /// Whether the table has the column that names a row's shard.
+    pub has_shards: bool,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct PrimaryKey {
     pub name: String,

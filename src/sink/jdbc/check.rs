@@ -8,10 +8,13 @@ use super::evolution::Evolution;
 use super::form::join;
 use super::link::Link;
 use super::mapping::{self, target_name};
-use super::records::Records;
-use super::tables::{definition_if_allowed, forbids_replay, require_empty, without_foreign_keys};
+use super::records::{Records, shard_of};
+use super::tables::{
+    definition_if_allowed, forbids_replay, has_own_column, marking, refuse_sibling_source, require_empty,
+    without_foreign_keys,
+};
 use super::target::Target;
-use super::{query, triggers};
+use super::{query, shard, triggers};
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Error, Result, Table};
 use crate::sink::SinkContext;
@@ -24,7 +27,12 @@ pub async fn check(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<()>
     let has_row = checkpoint.load(link.target()).await.map_err(|error| problems.push(error));
     let first_run = context.is_first_run() && has_row.is_ok() && checkpoint.stored().is_none();
     let needs_checkpoint = has_row == Ok(true) || checkpoint::is_required(options);
-    let mut probe = Probe { options, link, first_run, needs_checkpoint, found: Vec::new() };
+    let (name, mut records) = (Records::name(&checkpoint), Records::default());
+    // Whatever keeps them from being read is told below, if the job needs them.
+    if options.query.is_none() && link.target().describe(&name).await.is_ok_and(|table| table.is_some()) {
+        records = Records::read(options, link.target(), &name, context.id()).await.unwrap_or_default();
+    }
+    let mut probe = Probe { options, link, records, first_run, needs_checkpoint, found: Vec::new() };
     for table in context.tables() {
         problems.extend(probe.source(table, context.tables()).await.err());
     }
@@ -32,8 +40,7 @@ pub async fn check(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<()>
     for table in &probe.found {
         problems.extend(triggers::report(options, &probe.link, table).err());
     }
-    if options.follows_schema && options.query.is_none() {
-        let name = Records::name(&checkpoint);
+    if options.needs_records() && options.query.is_none() {
         let problem = probe.own_table(&name).await.err();
         problems.extend(problem.map(|error| error.context(format_args!("cannot keep records in {name}"))));
     }
@@ -50,6 +57,7 @@ pub async fn check(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<()>
 struct Probe<'a> {
     options: &'a JdbcSink,
     link: Link,
+    records: Records,
     first_run: bool,
     needs_checkpoint: bool,
     found: Vec<TargetTable>,
@@ -64,7 +72,7 @@ impl Probe<'_> {
         let name = target_name(self.options, self.link.target(), table, all)?;
         self.needs_checkpoint |= key.is_empty();
         let outcome = self.destination(&name, table, &key, all).await;
-        outcome.map_err(|error| error.context(format_args!("cannot write {} to {name}", table.name())))
+        outcome.map_err(|error| error.context(format_args!("cannot write {} to {name}", table.source_name())))
     }
 
     async fn destination(
@@ -74,8 +82,16 @@ impl Probe<'_> {
         key: &[usize],
         all: &[Arc<Table>],
     ) -> Result<()> {
-        let Self { options, first_run, .. } = *self;
+        let options = self.options;
+        refuse_sibling_source(options, name).await?;
         let target = self.link.target();
+        let shards =
+            all.iter().filter(|it| target_name(options, target, it, &[]).is_ok_and(|it| it == *name));
+        let shards = shards.map(|table| shard_of(options, table.source_name())).collect();
+        self.records.refuse_namesakes(options, name, &shards)?;
+        let has_rivals = self.records.rivals(options, name, &shards).next().is_some();
+        let (is_shared, first_run) = (has_rivals || shards.len() > 1, self.first_run && !has_rivals);
+        self.needs_checkpoint |= is_shared;
         let existing = match target.describe(name).await? {
             Some(existing) if !(first_run && options.schema_save_mode == SchemaSaveMode::Recreate) => {
                 existing
@@ -101,13 +117,19 @@ impl Probe<'_> {
         if first_run && options.data_save_mode == DataSaveMode::RequireEmpty {
             require_empty(target, &existing).await?;
         }
+        if is_shared && (!shard::has_column(&existing) || has_own_column(table)) {
+            marking(options, target, name, table, None)?;
+            target.check_alter(name).await?;
+        }
         let evolution =
             Evolution { options, table, previous: None, at_open: None, is_announced: false, is_older: false };
         if evolution.plan(&**target.dialect(), &existing)?.is_some() || options.alters_tables() {
             target.check_alter(name).await?;
         }
         if first_run {
-            check_own_columns(options, table, &existing)?;
+            if !is_shared && !shard::has_column(&existing) {
+                check_own_columns(options, table, &existing)?;
+            }
             self.check_foreign_keys(&existing, all).await?;
         }
         Ok(())

@@ -20,6 +20,9 @@ pub struct Field {
 }
 
 impl Field {
+    /// The `source` of the field that takes a shard's label, which no row has.
+    pub const LABEL: usize = usize::MAX;
+
     /// The same field of a table that was made from a query.
     pub fn in_copy(&self) -> Self {
         Self { column: TargetColumn { is_fixed: false, ..self.column.clone() }, ..self.clone() }

@@ -2,11 +2,16 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::connect::connect;
+use super::dialect::Dialect;
 use super::target::Target;
 use crate::job::JdbcSink;
 use crate::model::{Error, Result};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_POLL: Duration = Duration::from_millis(20);
 
 pub struct Link {
     options: Arc<JdbcSink>,
@@ -16,13 +21,21 @@ pub struct Link {
     written: Option<HashSet<String>>,
     /// Whether foreign keys are suspended, once that has been tried.
     suspended: Option<bool>,
+    /// Whether [`lock_tables`](Self::lock_tables) has been given up.
+    has_no_locks: bool,
 }
 
 impl Link {
     pub async fn open(options: &Arc<JdbcSink>) -> Result<Self> {
         let main = connect(options).await?;
-        let mut link =
-            Self { options: Arc::clone(options), main, spare: None, written: None, suspended: None };
+        let mut link = Self {
+            options: Arc::clone(options),
+            main,
+            spare: None,
+            written: None,
+            suspended: None,
+            has_no_locks: false,
+        };
         if options.fire_triggers == Some(false) && !link.ddl_commits() && !link.become_replica().await? {
             return Err(Error::invalid_job(
                 "fire_triggers is false, but the sink's user may not silence triggers. As an administrator, run \
@@ -30,6 +43,10 @@ impl Link {
             ));
         }
         Ok(link)
+    }
+
+    pub fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::clone(self.main.dialect())
     }
 
     pub fn ddl_commits(&self) -> bool {
@@ -105,6 +122,47 @@ impl Link {
         Ok(())
     }
 
+    /// Keeps other sinks with the same records from preparing tables. A server may have no such locks, or a
+    /// pooler may have kept one, and a sink that has one source then does without.
+    pub async fn lock_tables(&mut self) -> Result<()> {
+        let (key, started) = (self.lock_key(), Instant::now());
+        while !self.has_no_locks {
+            match self.main.try_lock(key).await {
+                Ok(true) => break,
+                Ok(false) if started.elapsed() < LOCK_PATIENCE => tokio::time::sleep(LOCK_POLL).await,
+                Ok(false) if self.options.has_siblings() => {
+                    return Err(Error::transient("another sink is still preparing its tables in the target"));
+                }
+                Err(error) if error.is_retryable() || self.options.has_siblings() => {
+                    return Err(error.context("cannot take the lock under which sinks prepare their tables"));
+                }
+                _ => {
+                    tracing::warn!(
+                        "cannot lock the target's tables. Start no other job now that writes to them"
+                    );
+                    self.has_no_locks = true;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn unlock_tables(&mut self) -> Result<()> {
+        let key = self.lock_key();
+        if self.has_no_locks { Ok(()) } else { self.main.unlock(key).await }
+    }
+
+    fn lock_key(&self) -> u32 {
+        crc32fast::hash(self.options.fixed_schema().unwrap_or(&self.main.profile().default_schema).as_bytes())
+    }
+
+    pub async fn roll_back(&mut self) -> Result<()> {
+        if self.written.take().is_some() {
+            self.main.execute("ROLLBACK").await?;
+        }
+        Ok(())
+    }
+
     /// A connection outside the transaction, for work on tables that it has not written to. What
     /// is done there outlasts a rollback, and MySQL's DDL does not commit half a transaction.
     pub async fn outside(&mut self) -> Result<&mut dyn Target> {
@@ -147,7 +205,7 @@ impl Link {
             return self.outside().await?.execute(sql).await.map(drop);
         }
         // On this connection the statement would commit, and on another it would wait for this one.
-        self.main.execute("ROLLBACK").await?;
+        self.roll_back().await?;
         self.main.execute(sql).await?;
         Err(Error::transient(format!(
             "MySQL cannot add a column to {table} inside a transaction, so the transaction was rolled back. \

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::catalog::{TargetColumn, TargetName, TargetTable};
 use super::dialect::Dialect;
 use super::form::Field;
+use super::shard;
 use super::target::Target;
 use super::value::Codec;
 use crate::job::JdbcSink;
@@ -34,6 +35,10 @@ pub struct Mapping {
     /// only those that its messages have named so far.
     pub may_lack_columns: bool,
     pub repeats: Repeats,
+    /// Names the source table among the shards of a merged table.
+    pub label: String,
+    /// The column that takes the label, if the target is a merged table.
+    pub shard: Option<Field>,
 }
 
 /// What is done about a row whose key the target has already.
@@ -98,6 +103,8 @@ impl Mapping {
             table: dialect.table(&target.name),
             own: dialect.own_rows(target),
             repeats: Repeats::Impossible,
+            label: String::new(),
+            shard: None,
             fields,
             columns,
             key,
@@ -105,6 +112,28 @@ impl Mapping {
             has_other_unique_index,
             may_lack_columns,
         })
+    }
+
+    /// The same onto a merged table.
+    pub fn merged(mut self) -> Self {
+        let columns = &self.target.columns;
+        let Some(place) = columns.iter().position(|column| column.name == shard::COLUMN) else { return self };
+        // With the label in its key, the table lets shards share theirs.
+        let with_label = self.target.uniqueness(self.key_fields().map(|field| field.target).chain([place]));
+        if with_label.0 && !self.key.is_empty() {
+            (self.key_is_unique, self.has_other_unique_index) = with_label;
+        }
+        self.may_lack_columns &= self.fields.len() + 1 < columns.iter().filter(|it| !it.is_generated).count();
+        let column = columns[place].clone();
+        let codec = Codec::new(self.dialect.values(), &ColumnType::new("text", -1), &column.ty);
+        let (index, name) = (self.fields.len(), self.dialect.identifier(&column.name));
+        self.shard = Some(Field { index, source: Field::LABEL, target: place, column, name, codec });
+        self
+    }
+
+    /// Whether one shard's row can stand in the way of another's with the same key.
+    pub fn may_collide(&self) -> bool {
+        self.shard.is_some() && self.target.uniqueness(self.key_fields().map(|field| field.target)).0
     }
 
     pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
@@ -138,15 +167,21 @@ pub fn target_name(
     table: &Table,
     captured: &[Arc<Table>],
 ) -> Result<TargetName> {
-    let schema = options.schema.as_ref().map(|schema| schema.fill(table)).unwrap_or_default();
-    let name = target.name(&schema, &options.case.apply(&options.table.fill(table)))?;
-    let is_it = |source: &Table| source.name().table() == name.table && source.name().schema() == name.schema;
+    let name = unchecked_target_name(options, target, table)?;
+    let is_it = |source: &Table| {
+        source.source_name().table() == name.table && source.source_name().schema() == name.schema
+    };
     if target.profile().is_source && (is_it(table) || captured.iter().any(|source| is_it(source))) {
         return Err(Error::invalid_job(format!(
             "the Jdbc sink would write to {name}, which the job reads. Set schema, table or tablePrefix"
         )));
     }
     Ok(name)
+}
+
+pub fn unchecked_target_name(options: &JdbcSink, target: &dyn Target, table: &Table) -> Result<TargetName> {
+    let schema = options.schema.as_ref().map(|schema| schema.fill(table)).unwrap_or_default();
+    target.name(&schema, &options.case.apply(&options.table.fill(table)))
 }
 
 /// `primary_keys`, or else the table's own key.
@@ -172,7 +207,7 @@ pub fn key(options: &JdbcSink, table: &Table) -> Result<Vec<usize>> {
 pub fn key_may_repeat(options: &JdbcSink, table: &Table, key: &[usize], target: &TargetTable) -> bool {
     let is_guaranteed = !table.listed_key().is_empty()
         && table.listed_key().iter().all(|column| key.contains(column))
-        && !options.declared_keys.contains(table.name());
+        && !options.declared_keys.contains(table.source_name());
     let places = places(options, table, target);
     let is_blurred = |&column: &usize| {
         places[column].is_some_and(|place| blurs(&table.columns()[column].ty, &target.columns[place]))

@@ -13,8 +13,8 @@
 //! A crash between the target's commit and the job's checkpoint replays changes. That is harmless
 //! where every change is "make the row with this key so" and nothing but the key constrains the
 //! table. Everywhere else (no key, a second unique index, a foreign key, a `query`, a moved row, a
-//! staged reload, a job that follows schema changes) the sink is transactional: the checkpoint commits with the data, and nothing is
-//! replayed.
+//! staged reload, several shards, a job that follows schema changes) the sink is transactional: the
+//! checkpoint commits with the data, and nothing is replayed.
 
 mod apply;
 mod backlog;
@@ -36,6 +36,7 @@ mod refusal;
 mod reload;
 mod runs;
 mod session;
+pub mod shard;
 mod sql;
 mod sqlstate;
 mod statement;
@@ -59,9 +60,10 @@ use self::checkpoint::CheckpointRow;
 pub use self::connect::connect;
 pub use self::dialect::postgres::begin_snapshot;
 pub use self::form::Field;
-pub use self::mapping::{Mapping, target_name};
+pub use self::mapping::{Mapping, target_name, unchecked_target_name};
 pub use self::reading::{DateTime, Digits};
 use self::records::Records;
+pub use self::records::foreign_shards;
 use self::session::Session;
 pub use self::target::Target;
 pub use self::target::postgres::scan_batches;
@@ -83,6 +85,8 @@ pub struct Jdbc {
     /// Dropped to end that wait.
     interrupt: Option<oneshot::Sender<()>>,
     is_transactional: bool,
+    /// Whether some rows wait for another shard.
+    is_waiting: bool,
 }
 
 impl Jdbc {
@@ -94,6 +98,7 @@ impl Jdbc {
             writing: JoinSet::new(),
             interrupt: None,
             is_transactional: false,
+            is_waiting: false,
         }
     }
 
@@ -107,6 +112,7 @@ impl Jdbc {
 
     /// An idle job may not call again for long, so a merge is seen through without it.
     fn put_back(&mut self, mut session: Session) {
+        self.is_waiting = session.awaits_other_shards();
         if !session.awaits_merge() {
             self.session = Some(session);
             return;
@@ -160,6 +166,7 @@ impl Sink for Jdbc {
             .with_rolls_back(true)
             .with_key_order(true)
             .with_keeps_copy(self.options.query.is_none())
+            .with_separates_shards(self.options.query.is_none())
             .with_stages_reloads(self.options.query.is_none())
     }
 
@@ -179,6 +186,10 @@ impl Sink for Jdbc {
         session.commit(checkpoint).await?;
         self.put_back(session);
         Ok(())
+    }
+
+    fn awaits_commit(&self) -> bool {
+        self.is_waiting
     }
 
     async fn finish(&mut self) -> Result<()> {

@@ -8,7 +8,7 @@ use super::sqlstate::{
     UNIQUE_VIOLATION, is_about_rows,
 };
 use super::target::Target;
-use crate::model::{Datum, Error, Row};
+use crate::model::{ChangeKind, Datum, Error, Row};
 
 /// Names the table in an error of the server's that [`explain`] will not see.
 pub fn place(error: Error, mapping: &Mapping) -> Error {
@@ -36,7 +36,7 @@ pub fn of_value(cause: Error, mapping: &Mapping, field: &Field, row: Row<'_>) ->
         column.declared,
         mapping.target.name,
         row.describe_key(),
-        mapping.source.name(),
+        mapping.source.source_name(),
     );
     cause.context(place).advise("Give the column a type that can, and run the job again")
 }
@@ -48,7 +48,7 @@ pub fn of_ambiguity(mapping: &Mapping, row: Row<'_>) -> Error {
          Name the key in primary_keys. If there is none, have the source send whole rows, and list their \
          columns in schema.fields",
         row.describe_key(),
-        mapping.source.name(),
+        mapping.source.source_name(),
         mapping.target.name,
     ))
 }
@@ -61,7 +61,7 @@ const REPEAT_FIX: &str = "Name columns that no two rows ever share in primary_ke
 pub fn of_repeat(mapping: &Mapping, row: Option<Row<'_>>) -> Error {
     Error::fatal(format!(
         "two rows of table {} have the same ({}) in {}{}, so one would overwrite the other. {REPEAT_FIX}",
-        mapping.source.name(),
+        mapping.source.source_name(),
         join(mapping.key_fields(), ", ", |field| field.column.name.clone()),
         mapping.target.name,
         row.map(|row| format!(", one of them {}", row.describe_key())).unwrap_or_default(),
@@ -103,7 +103,8 @@ fn mend(mapping: &Mapping, row: Row<'_>, error: &Error) -> Option<String> {
 pub async fn explain(target: &mut dyn Target, step: &Step<'_>, error: Error) -> Error {
     let Step { mapping, change, .. } = step;
     let Some(row) = change.row() else {
-        return error.context(format_args!("cannot empty {}", mapping.target.name));
+        let verb = if change.kind() == ChangeKind::Truncate { "empty" } else { "alter the rows of" };
+        return error.context(format_args!("cannot {verb} {}", mapping.target.name));
     };
     if let Some(field) = culprit(target, mapping, row, &error).await {
         return of_value(error, mapping, field, row);
@@ -114,6 +115,10 @@ pub async fn explain(target: &mut dyn Target, step: &Step<'_>, error: Error) -> 
             if mapping.repeats != Repeats::Impossible && !mapping.has_other_unique_index =>
         {
             REPEAT_FIX
+        }
+        Some(UNIQUE_VIOLATION) if mapping.shard.is_some() => {
+            "Another row, perhaps of another shard, holds the same unique value and was left as it is. If shards \
+             share such values, add gauss_cdc_shard to that index"
         }
         Some(UNIQUE_VIOLATION) if mapping.key.is_empty() => {
             "The source table has no key: name one in primary_keys, or drop the target's unique index"
@@ -131,7 +136,7 @@ pub async fn explain(target: &mut dyn Target, step: &Step<'_>, error: Error) -> 
         Some(NOT_NULL_VIOLATION) => "Let that column of the target be NULL, or give it a default",
         _ => "Change the target table to accept the row, and run the job again",
     };
-    let (target, source) = (&mapping.target.name, mapping.source.name());
+    let (target, source) = (&mapping.target.name, mapping.source.source_name());
     error
         .context(format_args!("{target} refuses row {} of table {source}", row.describe_key()))
         .advise(ddl.as_deref().unwrap_or(fix))

@@ -70,7 +70,8 @@ impl<'a> Runs<'a> {
             self.open.pop();
         }
         self.has_move |= moves;
-        let stands_alone = moves || change.kind() == ChangeKind::Truncate || step.partial_match().is_some();
+        let is_for_all_rows = matches!(change.kind(), ChangeKind::Truncate | ChangeKind::Schema);
+        let stands_alone = moves || is_for_all_rows || step.partial_match().is_some();
         let is_keyless_removal = step.mapping.key.is_empty() && change.before().is_some();
         if stands_alone || self.has_partial_insert && is_keyless_removal {
             self.end_run();

@@ -1,9 +1,10 @@
-//! The statements that change a table's rows.
+//! The statements that change a table's rows. In a merged table they keep to those of one shard.
 
 use super::dialect::Dialect;
 use super::dialect::postgres::{keys_match, with_values};
 use super::form::{Field, Form, Rows, join, slot};
 use super::mapping::Mapping;
+use super::shard::owned_by;
 use super::statement::Statement;
 
 const LIFTED: &str = "gauss_cdc_lifted";
@@ -32,22 +33,23 @@ impl<'m> Sql<'m> {
     }
 
     pub fn insert(&self, fields: &[&Field]) -> Statement<'m> {
-        self.statement(self.dialect.insert(self.rows(fields)))
+        self.statement(self.on_rows(fields, |rows| self.dialect.insert(rows)))
     }
 
     /// Makes each row so, whether or not its key is there, and never touches a row with another key.
     pub fn upsert(&self, fields: &[&Field], native: bool) -> Vec<Statement<'m>> {
-        let rows = self.rows(fields);
-        let forms = match self.dialect.upsert(rows, self.mapping.key_is_unique).filter(|_| native) {
-            None => [self.dialect.update(rows), Some(self.dialect.insert_missing(rows))],
-            upsert => [upsert, None],
-        };
+        let forms = self.on_rows(fields, |rows| {
+            match self.dialect.upsert(rows, self.mapping.key_is_unique).filter(|_| native) {
+                None => [self.dialect.update(rows), Some(self.dialect.insert_missing(rows))],
+                upsert => [upsert, None],
+            }
+        });
         forms.into_iter().flatten().map(|form| self.statement(form)).collect()
     }
 
     /// `None` if there is nothing to set beside the key.
     pub fn update(&self, fields: &[&Field]) -> Option<Statement<'m>> {
-        self.dialect.update(self.rows(fields)).map(|form| self.statement(form))
+        self.on_rows(fields, |rows| self.dialect.update(rows)).map(|form| self.statement(form))
     }
 
     /// An update of these fields, the key included, that lacks its `WHERE`.
@@ -57,11 +59,11 @@ impl<'m> Sql<'m> {
     }
 
     pub fn key_condition(&self) -> Statement<'m> {
-        self.statement(Form::script(self.dialect.key_equals(&self.key)))
+        self.statement(Form::script(self.dialect.key_equals(&self.labelled(&self.key))))
     }
 
     pub fn row_condition(&self, fields: &[&Field]) -> Statement<'m> {
-        self.statement(Form::script(self.dialect.row_equals(fields)))
+        self.statement(Form::script(self.dialect.row_equals(&self.labelled(fields))))
     }
 
     pub fn delete(&self) -> Statement<'m> {
@@ -69,7 +71,7 @@ impl<'m> Sql<'m> {
     }
 
     pub fn delete_one_each(&self, fields: &[&Field]) -> Statement<'m> {
-        self.statement(self.dialect.delete_one_each(self.rows(fields)))
+        self.statement(self.on_rows(fields, |rows| self.dialect.delete_one_each(rows)))
     }
 
     /// A query that gives two rows if those that meet the condition differ in a column that is, or
@@ -88,7 +90,7 @@ impl<'m> Sql<'m> {
 
     /// A query that gives a row if the table holds one of the images' keys twice.
     pub fn repeated(&self) -> Statement<'m> {
-        let mut form = self.dialect.where_key_in(&format!("SELECT 1 FROM {}", self.own), &self.key);
+        let mut form = self.key_in(&format!("SELECT 1 FROM {}", self.own));
         let key = join(&self.key, ", ", |field| self.dialect.compared(field));
         form.tail += &format!(" GROUP BY {key} HAVING count(*) > 1 LIMIT 1");
         self.statement(form)
@@ -120,12 +122,32 @@ impl<'m> Sql<'m> {
         }
     }
 
-    fn where_key_in(&self, start: &str) -> Statement<'m> {
-        self.statement(self.dialect.where_key_in(start, &self.key))
+    /// Completes a statement so that it takes the rows with the images' keys that meet a condition, whichever
+    /// shard's they are.
+    pub fn on_any_shard(&self, start: &str, condition: &str) -> Statement<'m> {
+        let form = self.dialect.where_key_in(start, &self.key);
+        self.statement(Form { tail: format!("{} AND {condition}", form.tail), ..form })
     }
 
-    fn rows<'a>(&'a self, fields: &'a [&'a Field]) -> Rows<'a> {
-        Rows { table: self.table, own: self.own, fields, key: &self.key }
+    fn where_key_in(&self, start: &str) -> Statement<'m> {
+        self.statement(self.key_in(start))
+    }
+
+    fn key_in(&self, start: &str) -> Form {
+        let mut form = self.dialect.where_key_in(start, &self.key);
+        if self.mapping.shard.is_some() {
+            form.tail += &format!(" AND {}", owned_by(&self.mapping.label));
+        }
+        form
+    }
+
+    fn labelled<'a>(&'a self, fields: &[&'a Field]) -> Vec<&'a Field> {
+        fields.iter().copied().chain(&self.mapping.shard).collect()
+    }
+
+    fn on_rows<T>(&self, fields: &[&Field], make: impl FnOnce(Rows<'_>) -> T) -> T {
+        let (fields, key) = (self.labelled(fields), self.labelled(&self.key));
+        make(Rows { table: self.table, own: self.own, fields: &fields, key: &key })
     }
 
     fn statement(&self, form: Form) -> Statement<'m> {

@@ -7,6 +7,8 @@ pub const NOT_NULL_VIOLATION: &str = "23502";
 pub const FOREIGN_KEY_VIOLATION: &str = "23503";
 /// An identity column cannot be updated.
 pub const GENERATED_ALWAYS: &str = "428C9";
+/// The column is there already: PostgreSQL's code, and MySQL's.
+pub const DUPLICATE_COLUMN: [&str; 2] = ["42701", "42S21"];
 /// The table is not there.
 pub const UNDEFINED_TABLE: &str = "42P01";
 /// A statement, an index entry or a row is too large.

@@ -5,7 +5,7 @@ use super::form::{Field, Form, MARK, names};
 use super::mapping::Mapping;
 use super::refusal;
 use super::target::Target;
-use crate::model::{Error, Result};
+use crate::model::{Datum, Error, Result};
 
 /// A statement ends with the row that takes it past this size.
 const FULL_SIZE: usize = 1 << 20;
@@ -24,7 +24,7 @@ pub struct Statement<'m> {
 
 impl<'m> Statement<'m> {
     pub fn new(mapping: &'m Mapping, Form { head, row, separator, tail }: Form) -> Self {
-        let field = |index: &&str| mapping.fields.get(index.parse::<usize>().ok()?);
+        let field = |index: &&str| mapping.fields.iter().chain(&mapping.shard).nth(index.parse().ok()?);
         let parts: Vec<_> = row.split(MARK).collect();
         let row = parts.chunks(2).map(|part| (part[0].to_owned(), part.get(1).and_then(field))).collect();
         Self { mapping, head, row, separator, tail }
@@ -104,7 +104,7 @@ impl<'m> Statement<'m> {
             for (fixed, field) in &self.row {
                 text.extend_from_slice(fixed.as_bytes());
                 if let Some(field) = field {
-                    let written = field.codec.write_literal(image.datum(field.source), &mut text);
+                    let written = field.codec.write_literal(self.value(image, field), &mut text);
                     written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))?;
                 }
             }
@@ -114,12 +114,20 @@ impl<'m> Statement<'m> {
         String::from_utf8(text).map_err(Error::fatal)
     }
 
+    #[inline]
+    fn value<'a>(&'a self, image: &Image<'a>, field: &Field) -> Datum<'a> {
+        match field.source {
+            Field::LABEL => Datum::Text(self.mapping.label.as_bytes()),
+            column => image.datum(column),
+        }
+    }
+
     fn write_copy_line(&self, image: &Image<'_>, out: &mut Vec<u8>) -> Result<()> {
         for (index, field) in self.row.iter().filter_map(|(_, field)| *field).enumerate() {
             if index > 0 {
                 out.push(b'\t');
             }
-            let written = field.codec.write_copy(image.datum(field.source), out);
+            let written = field.codec.write_copy(self.value(image, field), out);
             written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))?;
         }
         out.push(b'\n');

@@ -19,7 +19,7 @@ fn sink(mock: &Mock, options: &str) -> Kafka {
         r#"source {{ Postgres-CDC {{ url = "jdbc:postgresql://db/d", username = u, password = p, table-names = [d.s.t] }} }}
            sink {{ Kafka {{ {cluster}, format = rows, {options} }} }}"#
     );
-    match Job::from_text("job.conf", &text, &[]).unwrap().sinks.remove(0).kind {
+    match Job::from_text("job.conf", &text, &[]).unwrap().lanes.remove(0).sinks.remove(0).kind {
         SinkKind::Kafka(options) => Kafka::new(*options),
         other => panic!("not Kafka: {other:?}"),
     }

@@ -78,6 +78,12 @@ impl Layout {
         digits.parse().ok().filter(|_| digits.len() == DIGITS)
     }
 
+    /// Whether a sink of the source with this slot or consumer group published the file.
+    pub fn is_of_source(file_name: &str, source: &str) -> bool {
+        let id = Self::number(file_name).and_then(|_| file_name.get(DIGITS + 1..)?.strip_prefix(source));
+        id.is_some_and(|sink| sink.starts_with(".localfile"))
+    }
+
     pub fn resolve(&self, relative: &str) -> PathBuf {
         self.root.join(relative)
     }

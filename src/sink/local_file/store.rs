@@ -75,7 +75,7 @@ impl Store {
         self.recover()?;
         self.warn_of_shared_folder(tables);
         if self.options.must_start_empty && self.committed_checkpoint.is_none() {
-            self.directories(tables).try_for_each(|directory| expect_no_data(&directory))?;
+            self.directories(tables).try_for_each(|directory| expect_no_data(&directory, &self.options))?;
         }
         Ok(self.committed_checkpoint.clone().map(Checkpoint::from_stored))
     }
@@ -105,7 +105,7 @@ impl Store {
         self.directories(tables).try_for_each(|directory| durable::check_writable(&directory))?;
         let is_new = Manifest::load(&self.layout.manifest())?.checkpoint.is_none();
         if self.options.must_start_empty && is_new {
-            self.directories(tables).try_for_each(|directory| expect_no_data(&directory))?;
+            self.directories(tables).try_for_each(|directory| expect_no_data(&directory, &self.options))?;
         }
         Ok(())
     }
@@ -225,7 +225,7 @@ impl Store {
             let folder = self.layout.folder(table);
             let is_new = self.known.as_ref().is_some_and(|known| !known.includes(table, &folder));
             if is_new && !self.folders.contains_key(&folder) {
-                expect_no_data(&self.layout.resolve(&folder))?;
+                expect_no_data(&self.layout.resolve(&folder), options)?;
             }
             let header = if options.header { header() } else { Vec::new() };
             Ok(Arc::new(Route { folder, header }))
@@ -311,11 +311,13 @@ fn list(directory: &Path) -> Result<Vec<PathBuf>> {
     paths.map_err(|error| file_error("list", directory, error))
 }
 
-fn expect_no_data(directory: &Path) -> Result<()> {
-    let is_hidden =
-        |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+fn expect_no_data(directory: &Path, options: &LocalFileSink) -> Result<()> {
+    let is_harmless = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with('.') || options.siblings.iter().any(|source| Layout::is_of_source(&name, source))
+    };
     let paths = if directory.exists() { list(directory)? } else { Vec::new() };
-    match paths.iter().find(|path| path.is_file() && !is_hidden(path)) {
+    match paths.iter().find(|path| path.is_file() && !is_harmless(path)) {
         None => Ok(()),
         Some(path) => Err(Error::invalid_job(format!(
             "{} exists, and data_save_mode is ERROR_WHEN_DATA_EXISTS. Empty its directory, or use APPEND_DATA",

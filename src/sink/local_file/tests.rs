@@ -18,6 +18,7 @@ fn options(root: &Path, folder: &str) -> LocalFileSink {
         header: false,
         row_delimiter: "\n".to_owned(),
         must_start_empty: false,
+        siblings: Vec::new(),
     }
 }
 

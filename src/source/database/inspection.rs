@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::survey::Survey;
 use super::{capture, continuity, preflight, slot};
 use crate::coordinator::Progress;
-use crate::job::{DatabaseSource, StartupMode, table_name};
+use crate::job::{DatabaseSource, StartupMode};
 use crate::model::{Error, Lsn, Result, Table, TableName};
 use crate::server::catalog::{self, OpenWrites, TypeCatalog};
 use crate::server::{Connection, Publication, Replication, Slot, has_plugin};
@@ -131,20 +131,11 @@ pub async fn slot_status(source: &DatabaseSource) -> Result<SlotStatus> {
     Ok(SlotStatus { slot, wal_end: catalog::flushed_wal_position(connection).await? })
 }
 
-/// The job's table with this name.
-pub async fn find_table(source: &DatabaseSource, name: &str) -> Result<TableName> {
-    let mut name = table_name(name).map_err(|why| Error::invalid_job(format!("the command {why}")))?;
-    if name.database.is_empty() {
-        name.database.clone_from(&source.endpoint.database);
-    }
+/// The names of the tables that the source captures now.
+pub async fn table_names(source: &DatabaseSource) -> Result<Vec<TableName>> {
     let connection = &mut Connection::open(&source.endpoint).await?;
     let selected = capture::select(source, &catalog::list_tables(connection).await?)?;
-    match selected.iter().any(|table| table.name == name) {
-        true => Ok(name),
-        false => Err(Error::invalid_job(format!(
-            "the job does not capture a table {name}. `gauss-cdc plan` lists its tables"
-        ))),
-    }
+    Ok(selected.iter().map(|table| table.name.clone()).collect())
 }
 
 /// Drops the slot, and the publication if it is named after the slot or the job created it.

@@ -18,6 +18,9 @@ use crate::source::Finding;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct TablePlan {
+    /// The source's slot, if the job has several sources.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     /// `database.schema.table`.
     pub table: String,
     /// How the bounds are found.
@@ -83,5 +86,11 @@ async fn plan_table(view: &mut View, table: &Captured, source: &DatabaseSource) 
         Strategy::Pages => vec!["ctid".to_owned()],
         _ => table.split_key.0.iter().map(|column| column.name.clone()).collect(),
     };
-    Ok(TablePlan { table: table.name().to_string(), strategy: splitter.strategy, columns, chunks })
+    Ok(TablePlan {
+        source: None,
+        table: table.name().to_string(),
+        strategy: splitter.strategy,
+        columns,
+        chunks,
+    })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::job::{DatabaseSource, StartupMode};
 use crate::model::{Recipe, Table};
+use crate::server::quote_identifier;
 use crate::source::Finding;
 use crate::transform::Plan;
 
@@ -19,6 +20,8 @@ pub struct Transformed {
     pub withheld: BTreeSet<usize>,
     /// Whether some transform does not fit the table.
     pub misfits: bool,
+    /// What of `where_condition` a snapshot's query can have.
+    pub conditions: Vec<String>,
 }
 
 impl Transformed {
@@ -60,6 +63,7 @@ impl Transformed {
                 }));
             }
         }
+        all.conditions = source.conditions.for_server(table, quote_identifier).unwrap_or_default();
         findings.extend(errors.into_iter().map(Finding::error));
         if all.loses_key {
             findings.push(Finding::warning(format!(

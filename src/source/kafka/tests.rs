@@ -14,7 +14,7 @@ use crate::sink::Capabilities;
 /// A source of Ogg messages with these options.
 pub fn source(options: &str) -> KafkaSource {
     let text = format!("source {{ Kafka {{ format = ogg_json, {options} }} }}, sink {{ Console {{}} }}");
-    match Job::from_text("job.conf", &text, &[]).unwrap().source {
+    match Job::from_text("job.conf", &text, &[]).unwrap().lanes.remove(0).source {
         SourceSpec::Kafka(source) => *source,
         other => panic!("not Kafka: {other:?}"),
     }

@@ -16,6 +16,7 @@ mod functions;
 mod memory;
 mod moment;
 mod node;
+mod pushdown;
 #[cfg(any(test, feature = "internals"))]
 pub mod sample;
 mod scalar;

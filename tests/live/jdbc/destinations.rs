@@ -9,7 +9,7 @@ pub fn cases() -> Vec<Case> {
     let mut cases = on_each_target![
         a_new_destination_is_filled_unless_it_holds_rows,
         a_target_that_is_replaced_under_the_job_is_filled,
-        a_shard_never_wipes_another,
+        a_job_that_copies_the_same_table_is_not_wiped,
         a_table_that_joins_at_the_latest_position_keeps_its_target,
     ];
     cases.push(case!(triggers_are_named_and_fire_as_asked).postgres_only());
@@ -51,19 +51,17 @@ async fn a_target_that_is_replaced_under_the_job_is_filled(server: Server, to: T
     running.stop().await;
 }
 
-async fn a_shard_never_wipes_another(server: Server, to: To) {
-    let ((one, target), other) = (pair(&server, to, COLUMNS).await, server.database().await);
-    other.create_table("t", COLUMNS).await;
-    let jobs = [&one, &other].map(|db| target.job(db, &["t"], ""));
-    for (id, (db, job)) in [&one, &other].into_iter().zip(&jobs).enumerate() {
-        db.execute(&format!("INSERT INTO t VALUES ({id}, 'a')")).await;
-        job.catch_up().await;
+async fn a_job_that_copies_the_same_table_is_not_wiped(server: Server, to: To) {
+    let (db, target) = pair(&server, to, COLUMNS).await;
+    let jobs = [(); 2].map(|()| target.job(&db, &["t"], ""));
+    for (id, job) in jobs.iter().enumerate() {
+        follow(&db, &target, job, &format!("INSERT INTO t VALUES ({id}, 'a')")).await;
     }
     resnapshot(&jobs[0]).await;
     jobs[0].try_catch_up().await.exited(1).logged(&["another job", &jobs[1].slot]);
     assert_eq!(target.rows("SELECT count(*) FROM t").await, ["2"]);
     jobs[1].command("drop").run().await.succeeded();
-    follow(&one, &target, &jobs[0], "INSERT INTO t VALUES (2, 'b')").await;
+    follow(&db, &target, &jobs[0], "INSERT INTO t VALUES (2, 'b')").await;
 }
 
 async fn a_table_that_joins_at_the_latest_position_keeps_its_target(server: Server, to: To) {

@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
         case!(the_example_runs, "opengauss-to-postgres").opengauss_only(),
         case!(the_example_runs, "opengauss-to-mysql").needs(MySql::PEER),
         case!(the_manuals_job_runs),
+        case!(the_shards_of_the_example_are_merged),
     ]
 }
 
@@ -46,6 +47,34 @@ async fn the_example_runs(server: Server, name: &str) {
     }
     let table = if let Target::MySql(_) = target { "orders" } else { "shop.orders" };
     assert_eq!(target.rows(&format!("SELECT count(*) FROM {table}")).await, ["2"]);
+}
+
+async fn the_shards_of_the_example_are_merged(server: Server) {
+    let (east, west) = tokio::join!(server.database(), server.database());
+    for (db, table, id) in [(&east, 0, 1), (&east, 1, 2), (&west, 0, 3), (&west, 1, 4)] {
+        db.execute(if table == 0 { "CREATE SCHEMA shop" } else { "SELECT 1" }).await;
+        db.create_table(&format!("shop.orders_{table}"), "id int PRIMARY KEY").await;
+        db.execute(&format!("INSERT INTO shop.orders_{table} VALUES ({id})")).await;
+    }
+    let (folder, target) = (tempfile::tempdir().unwrap(), Target::new(&server, To::Same).await);
+    let Server { host, port, user, password, .. } = &server;
+    let variables = format!(
+        "east={host}:{port}/{0},east_slot={0},west={host}:{port}/{1},west_slot={1},source_user={user},\
+         source_password={password},target={2},target_user={user},target_password={password}",
+        east.name,
+        west.name,
+        target.login().0.split_once("://").unwrap().1,
+    );
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/merge-shards.conf");
+    let command = |words| gauss_cdc(words).args(&[&file]).args(&["-i", &variables]).in_folder(folder.path());
+    command(&["check"]).run().await.succeeded();
+    for sql in ["SELECT 1", &server.emptying(&["shop.orders_1"]).await] {
+        east.execute(sql).await;
+        let finished = command(&["run", "--until-caught-up"]).run().await.succeeded();
+        assert!(!finished.stderr.contains(".conf:"), "{finished}");
+        command(&["verify"]).run().await.succeeded();
+    }
+    assert_eq!(target.rows("SELECT id FROM orders ORDER BY id").await, ["1", "3", "4"]);
 }
 
 /// The options of the example in SeaTunnel's manual for `Opengauss-CDC`, which writes beside its source.

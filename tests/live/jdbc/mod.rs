@@ -14,6 +14,7 @@ mod examples;
 mod keys;
 mod migrations;
 mod reloads;
+mod shards;
 mod tables;
 mod values;
 mod verify;
@@ -29,6 +30,7 @@ pub fn cases() -> Vec<Case> {
         keys::cases,
         migrations::cases,
         reloads::cases,
+        shards::cases,
         tables::cases,
         values::cases,
         verify::cases,

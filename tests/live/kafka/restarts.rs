@@ -72,8 +72,9 @@ async fn a_truncate_spares_a_table_that_an_earlier_run_put_in_its_target(server:
         reader.insert("s2.orders", 2);
         let run = reader.job.command("run").args(&["--until-caught-up"]);
         assert!(run.env("GAUSS_CDC_FAIL_POINT", point).run().await.crashed());
+        reader.insert("s1.orders", 1);
         reader.send("s1.orders", r#""op_type":"T""#);
-        reader.assert_stops_twice("also holds the rows of d.s2.orders").await;
+        reader.job.catch_up().await;
         assert_eq!(ids(&target, "orders").await, ["2"], "{options}");
     }
 }

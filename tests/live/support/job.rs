@@ -24,6 +24,8 @@ pub struct Job {
     database: String,
     env: Options,
     source: Options,
+    /// The blocks of further sources.
+    others: Vec<String>,
     transforms: Vec<String>,
     sinks: Vec<String>,
 }
@@ -41,6 +43,7 @@ impl Job {
             database: db.name.clone(),
             env: Options::new(),
             source: Options::new(),
+            others: Vec::new(),
             transforms: Vec::new(),
             sinks: Vec::new(),
         };
@@ -76,6 +79,13 @@ impl Job {
     pub fn via(self, server: &Server) -> Self {
         let url = format!("jdbc:postgresql://{}:{}/{}", server.host, server.port, self.database);
         self.source("url", url).source("username", &*server.user).source("password", &*server.password)
+    }
+
+    /// Adds the source of another job. Each source's `plugin_output` is its slot.
+    pub fn beside(mut self, other: &Self) -> Self {
+        self.others.push(other.clone().source("plugin_output", &*other.slot).source_block());
+        let slot = self.slot.clone();
+        self.source("plugin_output", slot)
     }
 
     /// Adds a block such as `Metadata { … }`.
@@ -127,18 +137,18 @@ impl Job {
 
     /// The job file.
     pub fn text(&self) -> String {
-        let lines = |options: &Options| -> String {
-            let given = options.iter().filter(|(_, value)| !value.is_null());
-            given.map(|(option, value)| format!("    {option} = {value}\n")).collect()
-        };
         format!(
-            "env {{\n{}}}\nsource {{\n  {} {{\n{}  }}\n}}\ntransform {{\n{}\n}}\nsink {{\n{}\n}}\n",
+            "env {{\n{}}}\nsource {{\n{}{}}}\ntransform {{\n{}\n}}\nsink {{\n{}\n}}\n",
             lines(&self.env),
-            self.plugin_name,
-            lines(&self.source),
+            self.source_block(),
+            self.others.concat(),
             self.transforms.join("\n"),
             if self.sinks.is_empty() { "Console {}".into() } else { self.sinks.join("\n") },
         )
+    }
+
+    fn source_block(&self) -> String {
+        format!("  {} {{\n{}  }}\n", self.plugin_name, lines(&self.source))
     }
 
     /// `gauss-cdc <command> JOB --state DIR`, run in the job's folder.
@@ -177,6 +187,11 @@ impl Job {
     pub async fn catch_up(&self) -> Finished {
         self.try_catch_up().await.succeeded()
     }
+}
+
+fn lines(options: &Options) -> String {
+    let given = options.iter().filter(|(_, value)| !value.is_null());
+    given.map(|(option, value)| format!("    {option} = {value}\n")).collect()
 }
 
 /// Every file under a folder in the order of their names, without those that start with a dot.

@@ -44,7 +44,9 @@ impl Family for Postgres {
         let set = rows.assignments(|field| format!("EXCLUDED.{}", field.name));
         let action = set.map_or_else(|| "NOTHING".to_owned(), |set| format!("UPDATE SET {set}"));
         let tail = format!(" ON CONFLICT ({}) DO {action}", names(rows.key));
-        key_is_unique.then(|| Form { tail, ..self.insert(rows) })
+        // The index lacks a shard's label, and the row in the way may be another shard's.
+        let is_exact = key_is_unique && rows.key.iter().all(|field| field.source != Field::LABEL);
+        is_exact.then(|| Form { tail, ..self.insert(rows) })
     }
 }
 

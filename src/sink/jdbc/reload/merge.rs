@@ -1,4 +1,5 @@
-//! Makes a table hold just the rows of its staging table, within the open transaction.
+//! Makes a table hold just the rows of its staging table, within the open transaction. In a merged table that
+//! goes for the rows of one shard.
 //!
 //! Only `INSERT`, `UPDATE` and `DELETE` are used: a truncate would show as empty to older snapshots,
 //! and a swap of names would lose all that is attached to the table.
@@ -8,11 +9,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::staging::Staging;
-use crate::model::{Error, Result};
+use crate::model::{Datum, Error, Result, START_OVER, describe_values};
 use crate::sink::jdbc::catalog::{TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::form::{Field, join};
 use crate::sink::jdbc::mapping::Mapping;
+use crate::sink::jdbc::shard::{self, COLUMN};
 use crate::sink::jdbc::sqlstate::{GENERATED_ALWAYS, NOT_NULL_VIOLATION, UNIQUE_VIOLATION, is_about_rows};
 use crate::sink::jdbc::target::Target;
 
@@ -27,6 +29,9 @@ pub struct Merge {
     columns: Vec<String>,
     /// Empty unless it has a unique index.
     key: Vec<String>,
+    /// The shard's, since the table may become a merged one before this runs.
+    #[serde(default)]
+    label: String,
 }
 
 impl Merge {
@@ -37,10 +42,48 @@ impl Merge {
             into: mapping.target.name.clone(),
             columns: mapping.fields.iter().map(name).collect(),
             key: mapping.key_fields().filter(|_| mapping.key_is_unique).map(name).collect(),
+            label: mapping.label.clone(),
         }
     }
 
+    fn is_of_shard(&self, table: &TargetTable) -> bool {
+        shard::has_column(table) && !self.columns.iter().any(|column| column == COLUMN)
+    }
+
+    /// The error for a staged row whose key another shard holds.
+    pub async fn collision(&self, target: &mut dyn Target, table: &TargetTable) -> Result<Option<Error>> {
+        let key = table.places(self.key.iter().map(String::as_str));
+        if !self.is_of_shard(table) || !table.uniqueness(key.into_iter()).0 {
+            return Ok(None);
+        }
+        let dialect = Arc::clone(target.dialect());
+        let (into, key) =
+            (dialect.table(&self.into), Vec::from_iter(self.key.iter().map(|it| dialect.identifier(it))));
+        let sql = format!(
+            "SELECT {COLUMN}, {} FROM {}, {} AS {NEW} WHERE {} AND {COLUMN} <> '{}' LIMIT 1",
+            join(&key, ", ", |name| format!("{NEW}.{name}")),
+            dialect.own_rows(table),
+            dialect.table(&self.from),
+            join(&key, " AND ", |name| format!("{into}.{name} = {NEW}.{name}")),
+            self.label,
+        );
+        let row = target.query(&sql).await?.pop().unwrap_or_default();
+        Ok(row.split_first().map(|(holder, values)| {
+            let values = self.key.iter().zip(values).map(|(name, it)| (&**name, Datum::Text(it.as_bytes())));
+            shard::collision(&self.into, &describe_values(values), &self.label, holder)
+                .with_sqlstate(UNIQUE_VIOLATION)
+        }))
+    }
+
     pub async fn run(&self, target: &mut dyn Target, table: &TargetTable) -> Result<()> {
+        if self.is_of_shard(table) && self.label.is_empty() {
+            let into = &self.into;
+            return Err(Error::fatal(format!(
+                "{into} has got another shard in the midst of a re-read. {START_OVER}"
+            )));
+        } else if let Some(collision) = self.collision(target, table).await? {
+            return Err(collision);
+        }
         tracing::info!("merging the rows that were read again into {}", self.into);
         let started = std::time::Instant::now();
         let mut outcome = Ok(());
@@ -111,23 +154,37 @@ impl Merge {
         };
 
         let fed_names = list("", &fed);
-        let insert_all =
-            format!("{} SELECT {fed_names} FROM {staged}", dialect.insert_into(&table, &fed_names));
+        let (mut is_mine, mut names, mut source) = ("1 = 1".to_owned(), fed_names.clone(), fed_names.clone());
+        if self.is_of_shard(target) {
+            is_mine = shard::owned_by(&self.label);
+            names += &format!(", {COLUMN}");
+            source += &format!(", '{}'", self.label);
+        }
+        let insert_all = format!("{} SELECT {source} FROM {staged}", dialect.insert_into(&table, &names));
         if key.is_empty() || key.len() < self.key.len() {
-            return vec![vec![format!("DELETE FROM {own_rows}"), insert_all]];
+            return vec![vec![format!("DELETE FROM {own_rows} WHERE {is_mine}"), insert_all]];
         }
         // The first test can use the index, and the second tells `a` from `A`, and 1.0 from 1.00.
         let equal = join(&key, " AND ", |column| format!("{table}.{0} = {NEW}.{0}", name(column)));
         let same_key = format!("{equal} AND {}", dialect.same_values(&key, &table, NEW));
+        let claim = self.is_of_shard(target).then(|| {
+            let set = [(COLUMN.to_owned(), format!("'{}'", self.label))];
+            dialect.update_from(&own_rows, &set, &staged, &format!("{same_key} AND {COLUMN} IS NULL"))
+        });
+        let claiming = |way: Vec<String>| claim.iter().cloned().chain(way).collect();
         let delete_unless = |kept: &str| {
-            format!("DELETE FROM {own_rows} WHERE NOT EXISTS (SELECT 1 FROM {staged} WHERE {kept})")
+            format!(
+                "DELETE FROM {own_rows} WHERE {is_mine} AND NOT EXISTS (SELECT 1 FROM {staged} WHERE {kept})"
+            )
         };
-        let insert = format!("{insert_all} WHERE NOT EXISTS (SELECT 1 FROM {own_rows} WHERE {same_key})");
+        let insert = format!(
+            "{insert_all} WHERE NOT EXISTS (SELECT 1 FROM {own_rows} WHERE {same_key} AND {is_mine})"
+        );
         if values.is_empty() {
-            return vec![vec![delete_unless(&same_key), insert]];
+            return vec![claiming(vec![delete_unless(&same_key), insert])];
         }
         let same_values = dialect.same_values(&values, &table, NEW);
-        let changed = format!("{same_key} AND NOT ({same_values})");
+        let changed = format!("{same_key} AND {is_mine} AND NOT ({same_values})");
         let set: Vec<_> =
             values.iter().map(|column| (name(column), format!("{NEW}.{}", name(column)))).collect();
         let update = dialect.update_from(&own_rows, &set, &staged, &changed);
@@ -150,6 +207,6 @@ impl Merge {
         }
         lift.push(insert);
         ways.push(lift);
-        ways
+        ways.into_iter().map(claiming).collect()
     }
 }

@@ -28,6 +28,7 @@ use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
@@ -36,14 +37,16 @@ use self::journal::{Area, Header};
 use self::merge::Merge;
 pub use self::queue::Queue;
 use self::staging::Staging;
+pub use self::stored::StoredChanges;
 use super::catalog::{TargetName, TargetTable};
 use super::checkpoint::CheckpointRow;
 use super::connect::connect;
 use super::form::join;
 use super::link::Link;
 use super::mapping::Mapping;
+use super::shard;
 use super::sqlstate::is_about_rows;
-use super::tables::{describe, without_foreign_keys};
+use super::tables::{became_merged, describe, without_foreign_keys};
 use super::target::Target;
 use crate::fail_point;
 use crate::job::JdbcSink;
@@ -53,6 +56,8 @@ use crate::model::{Change, Error, Result, TableName};
 const SMALL_TABLE: u32 = 10_000;
 /// A collision that outlasts this many merges is taken to be a true one.
 const MAX_REFUSALS: u32 = 4;
+/// How often a merge looks whether another shard has given up its keys.
+const COLLISION_POLL: Duration = Duration::from_millis(500);
 
 pub struct Reloads {
     options: Arc<JdbcSink>,
@@ -203,7 +208,7 @@ impl Reloads {
         row: &mut CheckpointRow,
         mapping: &Mapping,
     ) -> Result<bool> {
-        let (table, target) = (mapping.source.name(), &mapping.target.name);
+        let (table, target) = (mapping.source.source_name(), &mapping.target.name);
         let journal = self.area.new_journal(table);
         let durable = async {
             journal.create(link.outside().await?).await?;
@@ -249,6 +254,10 @@ impl Reloads {
         self.merging.contains_key(table)
     }
 
+    pub fn has_merges(&self) -> bool {
+        !self.merging.is_empty()
+    }
+
     pub fn has_running_merge(&self) -> bool {
         self.merging.values().any(|merging| matches!(merging.state, MergeState::Running(_)))
     }
@@ -282,7 +291,7 @@ impl Reloads {
     pub async fn hold(&mut self, link: &mut Link, changes: &[Change<'_>]) -> Result<()> {
         for (table, Merging { journal, .. }) in &mut self.merging {
             let own: Vec<_> =
-                changes.iter().copied().filter(|change| change.table().name() == table).collect();
+                changes.iter().copied().filter(|change| change.table().source_name() == table).collect();
             if !own.is_empty() {
                 journal.append(link.transaction().await?, &own).await?;
             }
@@ -293,7 +302,7 @@ impl Reloads {
     /// Ends the reload of a table whose rows have all been written. `mapping` is onto its target, which
     /// with `is_urgent` gets them in the open transaction.
     pub async fn end(&mut self, link: &mut Link, mapping: &Mapping, is_urgent: bool) -> Result<()> {
-        let table = mapping.source.name();
+        let table = mapping.source.source_name();
         let Some(loading) = self.loading.remove(table) else { return Ok(()) };
         let (merge, target) = (Merge::new(&loading.staging, mapping), link.transaction().await?);
         // A foreign key that is in force ties the table to what this transaction does to others.
@@ -301,7 +310,8 @@ impl Reloads {
             && !is_urgent
             && !mapping.target.is_linked
             && (is_large(target, &mapping.target.name).await?
-                || is_large(target, &loading.staging.name).await?);
+                || is_large(target, &loading.staging.name).await?
+                || merge.collision(target, &mapping.target).await?.is_some());
         match loading.journal {
             Some(mut journal) if may_wait => {
                 journal.clear(target).await?;
@@ -412,7 +422,16 @@ async fn merge_apart(options: Arc<JdbcSink>, journal: Journal, is_replica: bool)
     let Some(merge) = journal.take_plan(link.transaction().await?).await? else { return Ok(()) };
     let table = describe(link.target(), &merge.into).await?;
     let table = without_foreign_keys(link, table).await?;
+    // The row may be on its way from the other shard.
+    let started = Instant::now();
+    while started.elapsed() < options.move_timeout && merge.collision(link.target(), &table).await?.is_some()
+    {
+        tokio::time::sleep(COLLISION_POLL).await;
+    }
     merge.run(link.target(), &table).await?;
+    if shard::has_column(&describe(link.target(), &merge.into).await?) != shard::has_column(&table) {
+        return Err(became_merged(&merge.into));
+    }
     fail_point::pass("jdbc-before-merge-commit");
     link.commit().await?;
     fail_point::pass("jdbc-after-merge-commit");

@@ -100,6 +100,7 @@ impl Staging {
             fields: mapping.fields.iter().map(Field::in_copy).collect(),
             key_is_unique,
             has_other_unique_index: false,
+            shard: None,
             repeats: if mapping.repeats == Repeats::RefusedInStream {
                 Repeats::Refused
             } else {

@@ -33,6 +33,9 @@ struct Stretch {
     /// The table before the schema change that the stretch begins with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     previous: Option<([String; 3], Shape)>,
+    /// The source's names for `table` and `previous`, if transforms have renamed either.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sources: Vec<[String; 3]>,
 }
 
 /// Kind, commit time, whether it is of a snapshot, whether it completes a change of key, and the
@@ -62,8 +65,11 @@ impl StoredChanges {
                     images,
                 ));
             }
+            let tables = || [table].into_iter().chain(changes[0].previous_table());
+            let is_renamed = tables().any(|table| table.source_name() != table.name());
             stretches.push(Stretch {
-                table: parts(table),
+                sources: tables().filter(|_| is_renamed).map(|table| parts(table.source_name())).collect(),
+                table: parts(table.name()),
                 shape: Shape::of(table),
                 extras: table
                     .columns()
@@ -71,7 +77,7 @@ impl StoredChanges {
                     .map(|column| (column.backfill.clone(), column.is_metadata))
                     .collect(),
                 changes: stored,
-                previous: changes[0].previous_table().map(|table| (parts(table), Shape::of(table))),
+                previous: changes[0].previous_table().map(|table| (parts(table.name()), Shape::of(table))),
             });
         }
         Ok(Self(stretches))
@@ -80,9 +86,13 @@ impl StoredChanges {
     /// `None` if they are damaged.
     pub fn into_batch(self) -> Option<Batch> {
         let mut builder = BatchBuilder::default();
-        for Stretch { table: [database, schema, name], shape, extras, changes, previous } in self.0 {
+        for Stretch { table: [database, schema, name], shape, extras, changes, previous, sources } in self.0 {
+            let renamed = |table: Table, index: usize| match sources.get(index) {
+                Some([database, schema, name]) => table.with_source(&TableName::new(database, schema, name)),
+                None => table,
+            };
             let mut previous = previous.map(|([database, schema, name], shape)| {
-                Arc::new(shape.to_table(&TableName::new(&database, &schema, &name), None))
+                Arc::new(renamed(shape.to_table(&TableName::new(&database, &schema, &name), None), 1))
             });
             let bare = shape.to_table(&TableName::new(&database, &schema, &name), None);
             let complete = |(column, (backfill, is_metadata)): (&Column, _)| Column {
@@ -92,7 +102,7 @@ impl StoredChanges {
             };
             let width = Some(extras.len()).filter(|&width| width == bare.columns().len())?;
             let columns = bare.columns().iter().zip(extras).map(complete).collect();
-            let table = Arc::new(Table::new(bare.name().clone(), columns, bare.key().to_vec()));
+            let table = Arc::new(renamed(Table::new(bare.name().clone(), columns, bare.key().to_vec()), 0));
             for StoredChange(letter, time, snapshot, is_new_key, images) in changes {
                 let &(_, kind) = KINDS.iter().find(|(known, _)| *known == letter)?;
                 if images.iter().flatten().any(|values| values.len() != width) {
@@ -113,8 +123,8 @@ impl StoredChanges {
     }
 }
 
-fn parts(table: &Table) -> [String; 3] {
-    [table.name().database(), table.name().schema(), table.name().table()].map(str::to_owned)
+fn parts(name: &TableName) -> [String; 3] {
+    [name.database(), name.schema(), name.table()].map(str::to_owned)
 }
 
 fn image(row: Row<'_>) -> Result<Vec<Value>> {
@@ -153,6 +163,11 @@ mod tests {
             "[Delete d.s.t (id=1, v=NULL), Insert d.s.t (id=2), Schema d.s.t]"
         );
         assert_eq!(serde_json::to_string(&StoredChanges::of(&changes).unwrap()).unwrap(), stored);
+        let merged = stored.replace("]]]}]", r#"]]],"sources":[["d","s","t_1"]]}]"#);
+        let batch = read(&merged).unwrap();
+        assert_eq!(batch.tables()[0].source_name().table(), "t_1");
+        let changes = Vec::from_iter(batch.changes());
+        assert_eq!(serde_json::to_string(&StoredChanges::of(&changes).unwrap()).unwrap(), merged);
         assert!(read(&stored.replace(r#""2",false"#, r#""2""#)).is_none());
     }
 }

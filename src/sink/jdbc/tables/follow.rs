@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{Tables, describe};
+use super::{Tables, describe, has_own_column};
 use crate::fail_point;
 use crate::model::{Change, Datum, Error, Result, Table, TableName};
 use crate::sink::jdbc::catalog::{TargetColumn, TargetName, TargetTable};
@@ -14,6 +14,7 @@ use crate::sink::jdbc::fit::{self, Extent, Fit, Plan, Step};
 use crate::sink::jdbc::form::{Field, join};
 use crate::sink::jdbc::link::Link;
 use crate::sink::jdbc::mapping::{self, Mapping};
+use crate::sink::jdbc::shard;
 use crate::sink::jdbc::sqlstate::is_about_rows;
 use crate::sink::jdbc::value::elements;
 
@@ -24,7 +25,9 @@ impl Tables {
             return Ok(false);
         }
         let target = self.target_of(link, table)?;
-        Ok(self.other_source(&target, table.name()).is_none() && self.records.other_writer(&target).is_none())
+        Ok(!self.is_merged(&target)
+            && !self.has_other_source(&target, table)
+            && self.records.others(&target).next().is_none())
     }
 
     /// Fits the table's target, or the table that stages its rows, to a shape. `None` if that takes DDL and
@@ -136,8 +139,11 @@ impl Tables {
             grant(link, &target.name, &column.name, wants).await?;
         }
         target = self.look_again(link, &target.name).await?;
-        self.unmap(table.name());
-        Ok((Mapping::onto(&options, &dialect, table, &target)?, is_urgent))
+        self.unmap(table.source_name());
+        Ok((
+            Mapping { label: self.label(table), ..Mapping::onto(&options, &dialect, table, &target)? },
+            is_urgent,
+        ))
     }
 
     /// Lets the table that `mapping` writes to take the change's NULLs and labels.
@@ -152,7 +158,7 @@ impl Tables {
             let name = staging.unwrap_or(&mapping.target.name);
             grant(link, name, &field.column.name, wants(mapping, field, change)).await?;
         }
-        self.unmap(change.table().name());
+        self.unmap(change.table().source_name());
         self.look_again(link, &mapping.target.name).await.map(drop)
     }
 
@@ -178,11 +184,14 @@ impl Tables {
     /// Gives the target of `old` the name of that of `new`. With `is_whole` false, it lacks some changes.
     pub async fn rename(&mut self, link: &mut Link, old: &Table, new: &Table, is_whole: bool) -> Result<()> {
         let (from, to) = (self.target_of(link, old)?, self.target_of(link, new)?);
-        self.unmap(old.name());
-        self.unmap(new.name());
-        self.targets.entry(from.clone()).and_modify(|known| _ = known.sources.remove(old.name()));
+        self.unmap(old.source_name());
+        self.unmap(new.source_name());
+        self.targets.entry(from.clone()).and_modify(|known| _ = known.sources.remove(old.source_name()));
+        if from == to {
+            self.relabel(link, &to, old, new).await?;
+        }
         let has_moved = from == to || self.move_target(link, (old, &from), (new, &to)).await?;
-        if !has_moved || !is_whole || self.is_stale(old.name()) {
+        if !has_moved || !is_whole || self.is_stale(old.source_name()) {
             return self.give_up(link, new, format_args!("the rows of {from} cannot be taken over by {to}"));
         }
         self.prepare(link, new).await.map(drop)
@@ -199,6 +208,10 @@ impl Tables {
         let dialect = Arc::clone(server.dialect());
         let rename = dialect.rename_table(from, to);
         let sql = match (server.describe(from).await?, server.describe(to).await?) {
+            // The other shards' rows stay where they are.
+            (Some(table), _) | (_, Some(table)) if shard::has_column(&table) && !has_own_column(new) => {
+                return Ok(false);
+            }
             // It was renamed just before a crash, or by the user.
             (None, Some(table)) if server.has_rows(&table).await? => None,
             (Some(_), None) if may_move => Some(rename),
@@ -211,8 +224,8 @@ impl Tables {
                 return Err(Error::fatal(format!(
                     "table {} is now called {}, but the target has a table {to} of its own, with rows. Rename or empty \
                      that, and run the job again",
-                    old.name(),
-                    new.name(),
+                    old.source_name(),
+                    new.source_name(),
                 )));
             }
             _ => return Ok(false),
@@ -220,7 +233,7 @@ impl Tables {
         self.targets.remove(from);
         self.targets.remove(to);
         if let Some(sql) = sql {
-            tracing::info!("following table {}: {sql}", new.name());
+            tracing::info!("following table {}: {sql}", new.source_name());
             if let Err(error) = link.attempt(&sql).await? {
                 tracing::warn!("{error}");
                 return Ok(false);
@@ -233,11 +246,14 @@ impl Tables {
 
     /// The last resort: passes over the table's changes, until the job has been told to read it again.
     pub fn give_up(&mut self, link: &mut Link, table: &Table, cause: impl std::fmt::Display) -> Result<()> {
-        let name = table.name();
+        let name = table.source_name();
         if self.stale.insert(name.clone()) {
             tracing::warn!("{name} will be read again: {cause}");
             let parts = [name.database(), name.schema(), name.table()].map(str::to_owned);
-            self.records.update(&self.target_of(link, table)?, |record| record.stale = Some(parts));
+            self.records.update(&self.target_of(link, table)?, |record| match record.stale {
+                None => record.stale = Some(parts),
+                Some(_) => record.also_stale.extend([parts]),
+            });
         }
         Ok(())
     }
@@ -259,7 +275,7 @@ impl Tables {
     }
 
     pub fn recall_stale(&mut self) {
-        let names = self.records.all().filter_map(|(_, record)| record.stale.as_ref());
+        let names = self.records.all().flat_map(|(_, record)| record.stale.iter().chain(&record.also_stale));
         self.stale.extend(names.map(|[database, schema, table]| TableName::new(database, schema, table)));
     }
 
@@ -267,7 +283,7 @@ impl Tables {
     pub fn take_stale(&mut self) -> Vec<TableName> {
         let marked = self.records.all().filter(|(_, record)| record.stale.is_some());
         for name in Vec::from_iter(marked.map(|(name, _)| name.clone())) {
-            self.records.update(&name, |record| record.stale = None);
+            self.records.update(&name, |record| (record.stale, record.also_stale) = Default::default());
         }
         Vec::from_iter(std::mem::take(&mut self.stale))
     }
@@ -284,7 +300,7 @@ async fn alter(
     let (dialect, mut is_blanked) = (Arc::clone(link.target().dialect()), false);
     for step in &plan.steps {
         let sql = step.sql(&*dialect, target, false)?;
-        tracing::info!("following table {}: {sql}", table.name());
+        tracing::info!("following table {}: {sql}", table.source_name());
         match (link.attempt(&sql).await?, step) {
             (Ok(()), _) => {}
             (Err(_), Step::Retype(column, to)) if !keeps_rows => {

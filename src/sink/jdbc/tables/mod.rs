@@ -1,23 +1,26 @@
 //! The target's tables as one session knows them, and which source table goes to which.
 
 mod follow;
+mod merged;
 mod prepare;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use self::follow::needs_ddl;
-pub use self::prepare::{definition_if_allowed, require_empty, without_foreign_keys};
-use super::catalog::{TargetName, TargetTable};
+pub use self::merged::{became_merged, has_own_column, marking};
+pub use self::prepare::{definition_if_allowed, refuse_sibling_source, require_empty, without_foreign_keys};
+use super::catalog::{Stamp, TargetName, TargetTable};
 use super::evolution::Evolution;
 use super::link::Link;
 use super::mapping::{self, Mapping, Repeats, key_may_repeat, target_name};
 use super::records::Records;
 use super::target::Target;
-use super::triggers;
+use super::{shard, triggers};
 use crate::job::{DataSaveMode, JdbcSink};
 use crate::model::{Change, ChangeKind, Error, Result, Table, TableName};
+use crate::sink::History;
 use crate::sink::known_tables::KnownTables;
 
 pub struct Tables {
@@ -32,12 +35,14 @@ pub struct Tables {
     pub is_exact: bool,
     /// Whether what an earlier session left in the queue is being applied, whose DDL may have run.
     is_recovering: bool,
+    /// Whether the session holds the [lock](Link::lock_tables) throughout, as it does until it is open.
+    pub is_locked: bool,
     earlier_targets: KnownTables<TargetName>,
     earlier_custom_sql: KnownTables<String>,
     opened: SystemTime,
     /// The source's tables as they were at `opened`, and where they go.
     known: Vec<Arc<Table>>,
-    known_targets: HashMap<TargetName, BTreeSet<TableName>>,
+    known_targets: HashMap<TargetName, Sources>,
     targets: HashMap<TargetName, Destination>,
     /// The targets that the open transaction has written to.
     written: BTreeSet<TargetName>,
@@ -52,9 +57,16 @@ pub struct Tables {
     has_repeating_keys: bool,
 }
 
+/// Tables by their names at the source, with their ids.
+type Sources = BTreeMap<TableName, Option<u32>>;
+
 struct Destination {
     table: Arc<TargetTable>,
-    sources: BTreeSet<TableName>,
+    sources: Sources,
+    /// Whether its rows name their shards.
+    is_merged: bool,
+    /// Whether the save modes act on each shard's rows, since other sinks had begun to fill it.
+    spares_others: bool,
     /// Whether this session made the table, or found it made anew.
     is_new: bool,
     /// Whether it had no rows when the session first saw it. Asked only if its key may repeat.
@@ -71,13 +83,13 @@ impl Tables {
         first_run: bool,
     ) -> Result<Self> {
         // A mistake in the job must show before a save mode destroys anything.
-        let mut known_targets = HashMap::<_, BTreeSet<_>>::new();
+        let mut known_targets = HashMap::<_, Sources>::new();
         for table in known.iter().filter(|_| options.query.is_none()) {
             mapping::key(options, table)?;
             known_targets
                 .entry(target_name(options, link.target(), table, known)?)
                 .or_default()
-                .insert(table.name().clone());
+                .insert(table.source_name().clone(), table.id());
         }
         Ok(Self {
             options: Arc::clone(options),
@@ -87,6 +99,7 @@ impl Tables {
             is_first_run: first_run,
             is_exact: false,
             is_recovering: true,
+            is_locked: true,
             earlier_targets: KnownTables::default(),
             earlier_custom_sql: KnownTables::default(),
             opened: SystemTime::now(),
@@ -103,8 +116,14 @@ impl Tables {
         })
     }
 
-    /// Makes this the first run of every table but these.
-    pub fn recall(&mut self, target: &dyn Target, names: &[TableName]) {
+    /// Makes this the first run of every table but those delivered, if the source has no list of tables.
+    pub fn recall(&mut self, target: &dyn Target, history: &History) {
+        let Some(names) = history.delivered() else { return };
+        for (name, source) in names.iter().zip(&history.sources) {
+            if let Ok(name) = target_name(&self.options, target, &Table::named(name), &[]) {
+                self.known_targets.entry(name).or_default().insert(source.clone(), None);
+            }
+        }
         self.applies_modes = true;
         self.earlier_targets =
             KnownTables::new(names, |table| target_name(&self.options, target, table, &[]).ok());
@@ -126,8 +145,8 @@ impl Tables {
             self.check_unreplaced(link, &[&name]).await?;
             self.look_again(link, &name).await?;
         }
-        self.unmap(table.name());
-        self.known.retain(|known| known.name() != table.name());
+        self.unmap(table.source_name());
+        self.known.retain(|known| known.source_name() != table.source_name());
         self.known.push(Arc::clone(table));
         Ok(())
     }
@@ -167,12 +186,15 @@ impl Tables {
 
     pub async fn holds_rows(&mut self, link: &mut Link, table: &Table) -> Result<bool> {
         let target = self.prepare(link, table).await?;
-        link.target().has_rows(&target).await
+        match self.is_merged(&target.name) {
+            true => Self::has_rows_of(link, &target, &[self.label(table)]).await,
+            false => link.target().has_rows(&target).await,
+        }
     }
 
     /// The tables whose target has nothing of what earlier sessions wrote.
     pub fn with_new_targets(&self) -> impl Iterator<Item = &TableName> {
-        self.targets.values().filter(|target| target.is_new).flat_map(|target| &target.sources)
+        self.targets.values().filter(|target| target.is_new).flat_map(|target| target.sources.keys())
     }
 
     pub fn note_written(&mut self, link: &mut Link, mapping: &Mapping) {
@@ -193,7 +215,11 @@ impl Tables {
             return Ok(());
         }
         for (name, stamp) in names.iter().zip(link.target().stamps(names).await?) {
-            if self.targets.get(name).is_some_and(|known| Some(&known.table.stamp) != stamp.as_ref()) {
+            let Some(Destination { table, .. }) = self.targets.get(name) else { continue };
+            let known = Stamp { stamp: table.stamp.clone(), has_shards: shard::has_column(table) };
+            if !known.has_shards && stamp.as_ref().is_some_and(|now| now.has_shards) {
+                return Err(became_merged(name));
+            } else if stamp != Some(known) {
                 return Err(Error::transient(format!(
                     "{name} was dropped or redefined while the job was using it"
                 )));
@@ -202,7 +228,7 @@ impl Tables {
         Ok(())
     }
 
-    fn target_of(&self, link: &mut Link, table: &Table) -> Result<TargetName> {
+    pub fn target_of(&self, link: &mut Link, table: &Table) -> Result<TargetName> {
         target_name(&self.options, link.target(), table, &self.known)
     }
 
@@ -219,6 +245,14 @@ impl Tables {
     async fn look_again(&mut self, link: &mut Link, name: &TargetName) -> Result<Arc<TargetTable>> {
         let described = describe(link.target(), name).await?;
         let target = Arc::new(without_foreign_keys(link, described).await?);
+        let lacked_column = |known: &Destination| !known.is_merged && !shard::has_column(&known.table);
+        // With no other writer, the column is one that the source has got.
+        if shard::has_column(&target) && self.targets.get(name).is_some_and(lacked_column) {
+            self.records.refresh(link.target(), name).await?;
+            if self.records.others(name).next().is_some() {
+                return Err(became_merged(name));
+            }
+        }
         self.targets.entry(name.clone()).and_modify(|known| known.table = Arc::clone(&target));
         self.records.update(name, |record| record.stamp.clone_from(&target.stamp));
         Ok(target)
@@ -239,7 +273,7 @@ impl Tables {
     pub fn mapping(&mut self, change: Change<'_>) -> Option<Arc<Mapping>> {
         let table = change.table();
         if self.latest.as_ref().is_none_or(|(id, _)| *id != table.serial()) {
-            let mapping = self.mappings.get(table.name())?;
+            let mapping = self.mappings.get(table.source_name())?;
             let same = |known: &Table| known.columns() == table.columns() && known.key() == table.key();
             if mapping.source.serial() != table.serial() && !same(&mapping.source) {
                 return None;
@@ -250,7 +284,7 @@ impl Tables {
     }
 
     pub fn is_mapped(&self, table: &Table) -> bool {
-        self.mappings.contains_key(table.name())
+        self.mappings.contains_key(table.source_name())
     }
 
     /// Makes the target ready for a table, or a shape of one, that no change had before. If the change
@@ -265,8 +299,8 @@ impl Tables {
         let mut target = self.prepare(link, table).await?;
         self.run_custom_sql(link, table).await?;
         let (options, dialect) = (Arc::clone(&self.options), Arc::clone(link.target().dialect()));
-        let mapped = self.mappings.get(table.name()).map(|mapping| Arc::clone(&mapping.source));
-        let at_open = self.known.iter().find(|known| known.name() == table.name()).cloned();
+        let mapped = self.mappings.get(table.source_name()).map(|mapping| Arc::clone(&mapping.source));
+        let at_open = self.known.iter().find(|known| known.source_name() == table.source_name()).cloned();
         let evolution = Evolution {
             options: &options,
             table,
@@ -275,6 +309,12 @@ impl Tables {
             is_announced: change.kind() == ChangeKind::Schema,
             is_older: !change.is_snapshot() && change.commit_time() < self.opened,
         };
+        if self.is_merged(&target.name) {
+            let previous = replaced.or(change.previous_table().map(|table| &**table));
+            let target = self.widen(link, &target.name, &evolution, previous).await?;
+            let mapping = self.mapping_onto(link, table, &target, &evolution.places(&target))?;
+            return Ok(self.adopt(mapping.merged()));
+        }
         if change.kind() == ChangeKind::Truncate && change.is_snapshot() {
             evolution.check_reload(
                 &*dialect,
@@ -312,11 +352,12 @@ impl Tables {
             }
             () => Repeats::Refused,
         };
-        Ok(Mapping { repeats, ..Mapping::new(link.target().dialect(), table, target, places, key)? })
+        let mapping = Mapping::new(link.target().dialect(), table, target, places, key)?;
+        Ok(Mapping { repeats, label: self.label(table), ..mapping })
     }
 
     fn adopt(&mut self, mapping: Mapping) -> Arc<Mapping> {
-        let (source, target) = (mapping.source.name(), &mapping.target.name);
+        let (source, target) = (mapping.source.source_name(), &mapping.target.name);
         if !self.is_mapped(&mapping.source) {
             if !mapping.key.is_empty() && !mapping.key_is_unique {
                 tracing::warn!("{target} has no unique index on the key of {source}, so writing may be slow");
@@ -331,33 +372,28 @@ impl Tables {
             }
         }
         let mapping = Arc::new(mapping);
-        self.mappings.insert(mapping.source.name().clone(), Arc::clone(&mapping));
+        self.mappings.insert(mapping.source.source_name().clone(), Arc::clone(&mapping));
         self.latest = None;
         mapping
     }
 
-    /// Another of the job's tables that goes to this target.
-    fn other_source(&self, target: &TargetName, source: &TableName) -> Option<&TableName> {
-        let seen = self.targets.get(target).into_iter().flat_map(|known| &known.sources);
-        seen.chain(self.known_targets.get(target).into_iter().flatten()).find(|other| *other != source)
-    }
-
-    /// A truncate must not take the rows of other source tables, or of other jobs, with it.
+    /// A truncate must not take other rows than the table's with it, nor leave any of those.
     pub async fn check_truncate(&mut self, link: &mut Link, table: &Table) -> Result<()> {
-        let (source, target) = (table.name(), self.prepare(link, table).await?.name.clone());
-        let start = format!(
-            "table {source} was truncated or is being read again, but {target} also holds the rows of"
-        );
-        let fix = "Give each table a target of its own, or delete this table's rows there yourself and get past a \
-                   truncate with truncate.handling.mode = skip, or past a re-read with `gauss-cdc drop` and a new run";
-        if let Some(other) = self.other_source(&target, source) {
-            return Err(Error::fatal(format!("{start} {other}. {fix}")));
+        let (target, label) = (self.prepare(link, table).await?, self.label(table));
+        let (name, is_merged) = (&target.name, self.is_merged(&target.name));
+        if is_merged && Self::has_rows_of(link, &target, &[shard::UNKNOWN.to_owned()]).await? {
+            return Err(shard::of_unknown_rows(name, &label));
         }
-        match self.records.look_for_other_writer(link.target(), &target).await? {
+        self.records.refresh(link.target(), name).await?;
+        self.check_unreplaced(link, &[name]).await?;
+        match self.records.others(name).find(|(_, it)| !is_merged || it.shards.contains_key(&label)) {
             None => Ok(()),
-            Some((writer, removal)) => Err(Error::fatal(format!(
-                "{start} another job (sink {writer}). {fix}. If that job is gone and its rows may go, run this on \
-                 the target: {removal}"
+            Some((writer, _)) => Err(Error::fatal(format!(
+                "table {} was truncated or is being read again, but another job (sink {writer}) has written to \
+                 {name} too, and its rows cannot be told apart. If it copies another table, run it once with this \
+                 release. If it is gone and its rows may go, run this on the target: {}",
+                table.source_name(),
+                self.records.removal(writer, name),
             ))),
         }
     }

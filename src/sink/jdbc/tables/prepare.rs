@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Destination, Tables, describe, forbids_replay};
-use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
+use super::{Destination, Sources, Tables, describe, forbids_replay, has_own_column};
+use crate::job::{DataSaveMode, JdbcAddress, JdbcSink, SchemaSaveMode};
 use crate::model::{Error, Result, Table, TableName};
 use crate::sink::jdbc::catalog::{TargetName, TargetTable};
 use crate::sink::jdbc::dialect::Dialect;
@@ -11,47 +11,101 @@ use crate::sink::jdbc::fit::{Brought, is_never_null};
 use crate::sink::jdbc::form::join;
 use crate::sink::jdbc::link::Link;
 use crate::sink::jdbc::mapping::{self, key_may_repeat};
-use crate::sink::jdbc::query;
-use crate::sink::jdbc::records::Record;
+use crate::sink::jdbc::records::{Record, digest};
 use crate::sink::jdbc::target::Target;
+use crate::sink::jdbc::target::postgres::is_same_database;
+use crate::sink::jdbc::{query, shard};
 
 impl Tables {
     pub(super) async fn prepare(&mut self, link: &mut Link, table: &Table) -> Result<Arc<TargetTable>> {
         let name = self.target_of(link, table)?;
         let key = mapping::key(&self.options, table)?;
-        let mut destination = match self.targets.remove(&name) {
-            Some(known) => known,
-            None => {
-                let found = self.find_or_create(link, &name, table, &key).await;
-                found.map_err(|error| {
-                    error.context(format_args!("cannot prepare {name} for {}", table.name()))
-                })?
-            }
-        };
-        let (target, sources) = (Arc::clone(&destination.table), &mut destination.sources);
+        if !self.targets.get(&name).is_some_and(|known| known.sources.contains_key(table.source_name())) {
+            let joined = match self.is_locked {
+                true => self.join(link, &name, table, &key).await,
+                false => self.join_late(link, &name, table, &key).await,
+            };
+            joined.map_err(|error| {
+                error.context(format_args!("cannot prepare {name} for {}", table.source_name()))
+            })?;
+        }
+        let target = Arc::clone(&self.targets[&name].table);
         self.forbid_replay |= forbids_replay(&self.options, table, &key, &target);
         self.has_repeating_keys |= key_may_repeat(&self.options, table, &key, &target);
-        if sources.insert(table.name().clone()) && sources.len() == 2 {
-            let both = join(&*sources, " and ", TableName::to_string);
-            tracing::warn!("{both} both go to {name}, where equal keys overwrite each other");
-        }
-        self.targets.insert(name, destination);
         Ok(target)
     }
 
+    /// Takes in a source table. An error ends the session, and with it the lock.
+    async fn join(&mut self, link: &mut Link, name: &TargetName, table: &Table, key: &[usize]) -> Result<()> {
+        let mut before = None;
+        if !self.targets.contains_key(name) {
+            let record = self.records.get(name);
+            if record.token.is_empty() {
+                refuse_sibling_source(&self.options, name).await?;
+            }
+            let (destination, is_created) = self.find_or_create(link, name, table, key).await?;
+            self.targets.insert(name.clone(), destination);
+            before = (!is_created).then_some(record);
+        }
+        self.admit_shard(link, name, table, before).await?;
+        let Some(known) = self.targets.get_mut(name) else { return Ok(()) };
+        known.sources.insert(table.source_name().clone(), table.id());
+        if known.spares_others && self.applies_modes {
+            let target = Arc::clone(&known.table);
+            self.start_beside_others(link, &target, table).await?;
+        }
+        Ok(())
+    }
+
+    /// The same once the session is open. The next sink to take the lock must find this one's record.
+    async fn join_late(
+        &mut self,
+        link: &mut Link,
+        name: &TargetName,
+        table: &Table,
+        key: &[usize],
+    ) -> Result<()> {
+        link.lock_tables().await?;
+        self.records.refresh(link.target(), name).await?;
+        let is_unrecorded = self.records.get(name).token.is_empty();
+        self.join(link, name, table, key).await?;
+        self.run_custom_sql(link, table).await?;
+        // A table that is created within the transaction has its record there, and no one can use it before that.
+        let is_hidden =
+            self.options.follows_schema && self.records.get(name).brought.is_created && !link.ddl_commits();
+        if is_unrecorded && !is_hidden && self.records.is_stored() {
+            self.records.write(link.outside().await?, std::slice::from_ref(name)).await?;
+        }
+        link.unlock_tables().await
+    }
+
+    /// Also returns whether the table was created.
     async fn find_or_create(
         &mut self,
         link: &mut Link,
         name: &TargetName,
         table: &Table,
         key: &[usize],
-    ) -> Result<Destination> {
-        let (target, is_created) = self.apply_save_modes(link, name, table, key).await?;
+    ) -> Result<(Destination, bool)> {
+        let is_first = self.applies_modes && !self.earlier_targets.includes(table, name);
+        let spares_others = is_first && self.has_rivals(name, table);
+        let (target, is_created) =
+            self.apply_save_modes(link, name, table, key, is_first && !spares_others).await?;
+        let is_merged = shard::has_column(&target) && !has_own_column(table);
         let Record { token, stamp, .. } = self.records.get(name);
         let is_restamped = !self.is_recovering && !token.is_empty() && stamp != target.stamp;
         let is_asked = is_restamped || key_may_repeat(&self.options, table, key, &target);
-        let was_empty =
-            is_created || is_asked && !link.outside_if_ddl_commits().await?.has_rows(&target).await?;
+        let was_empty = match () {
+            () if is_created || !is_asked => is_created,
+            // Another shard may have been the first to fill a table that was made anew.
+            () if is_merged => {
+                let labels =
+                    self.own_shards(name, table).into_keys().chain(self.records.get(name).shards.into_keys());
+                !Self::has_rows_of(link, &target, &Vec::from_iter(labels.chain([shard::UNKNOWN.to_owned()])))
+                    .await?
+            }
+            () => !link.outside_if_ddl_commits().await?.has_rows(&target).await?,
+        };
         // On MySQL any DDL changes the stamp, but to read into an empty table does no harm.
         let is_new = !self.is_recovering && is_created || is_restamped && was_empty;
         self.records.update(name, |record| {
@@ -61,13 +115,18 @@ impl Tables {
             record.stamp.clone_from(&target.stamp);
             record.brought.adopt_key(&self.options, table, key, &target);
         });
-        if let Some(writer) = self.records.other_writer(name) {
+        if let Some((writer, _)) =
+            self.records.others(name).next().filter(|_| !is_merged && !self.has_rivals(name, table))
+        {
             tracing::warn!(
                 "another job (sink {writer}) writes to {name} too, where equal keys overwrite each other"
             );
         }
-        let sources = self.earlier_targets.tables_in(name);
-        Ok(Destination { table: Arc::new(target), sources, is_new, was_empty, reported: None })
+        let (table, sources) = (Arc::new(target), Sources::new());
+        Ok((
+            Destination { table, sources, is_merged, spares_others, is_new, was_empty, reported: None },
+            is_created,
+        ))
     }
 
     /// Also returns whether the table was created.
@@ -77,10 +136,10 @@ impl Tables {
         name: &TargetName,
         table: &Table,
         key: &[usize],
+        is_first: bool,
     ) -> Result<(TargetTable, bool)> {
         // The open transaction may have added a column.
         let existing = link.target().describe(name).await?;
-        let is_first = self.applies_modes && !self.earlier_targets.includes(table, name);
         let recreates = is_first && self.options.schema_save_mode == SchemaSaveMode::Recreate;
         let existing = match existing {
             Some(existing) if !recreates => without_foreign_keys(link, existing).await?,
@@ -122,7 +181,11 @@ impl Tables {
             && !self.earlier_custom_sql.includes(table, &template.fill(&Table::named(table.name())))
         {
             let sql = query::fill(template, table)?;
-            if !self.custom_sql_done.contains(&sql) {
+            let name = self.target_of(link, table)?;
+            self.records.update(&name, |record| record.custom_sql = Some(digest(&sql)));
+            if !self.custom_sql_done.contains(&sql)
+                && !self.records.has_run(&self.options, &name, &self.own_shards(&name, table), &sql)
+            {
                 link.outside()
                     .await?
                     .execute(&sql)
@@ -133,6 +196,23 @@ impl Tables {
         }
         Ok(())
     }
+}
+
+/// Fails if the table is one that another source of the sink reads.
+pub async fn refuse_sibling_source(options: &JdbcSink, name: &TargetName) -> Result<()> {
+    let JdbcAddress::Postgres(target) = &options.address else { return Ok(()) };
+    for source in options.siblings().filter_map(|source| source.database()) {
+        if source.endpoint.database == target.database
+            && source.tables.matches(&TableName::new(&target.database, &name.schema, &name.table))?
+            && is_same_database(&source.endpoint, target).await?
+        {
+            return Err(Error::invalid_job(format!(
+                "the Jdbc sink would write to {name}, which source {} reads. Set schema, table or tablePrefix",
+                source.slot
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The definition of a table that is to be created.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::catalog::{TargetColumn, TargetName, TargetTable};
+use super::catalog::{Stamp, TargetColumn, TargetName, TargetTable};
 use super::dialect::Dialect;
 use crate::model::{Datum, Result};
 use crate::server::Connection;
@@ -50,8 +50,14 @@ pub trait Target: Send + Sync {
 
     async fn describe(&mut self, name: &TargetName) -> Result<Option<TargetTable>>;
 
-    /// The [`stamp`](TargetTable::stamp) of each table that exists.
-    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<String>>>;
+    /// The stamp of each table that exists.
+    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<Stamp>>>;
+
+    /// Takes a lock that only means something to gauss-cdc, if it is free. It lasts until `unlock` or the
+    /// connection's end.
+    async fn try_lock(&mut self, key: u32) -> Result<bool>;
+
+    async fn unlock(&mut self, key: u32) -> Result<()>;
 
     /// Tells this database from others. Not to be asked inside a transaction.
     async fn identity(&mut self) -> Result<String>;

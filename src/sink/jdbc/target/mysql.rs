@@ -11,10 +11,11 @@ use super::{Profile, Target, TargetColumn, TargetName, TargetTable, Visitor};
 use crate::job::{Endpoint, Host, SslMode, TlsOptions};
 use crate::model::{Datum, Error, Result, Spelling};
 use crate::server::quote_literal;
-use crate::sink::jdbc::catalog::{PrimaryKey, Trigger};
+use crate::sink::jdbc::catalog::{PrimaryKey, Stamp, Trigger};
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::dialect::mysql::{MySql, enum_labels, mysql_type};
 use crate::sink::jdbc::form::join;
+use crate::sink::jdbc::shard::COLUMN;
 use crate::sink::jdbc::sqlstate::LIMIT_EXCEEDED;
 
 /// Strict mode makes a value that does not fit an error. Foreign keys are off, as on MySQL's own
@@ -193,25 +194,35 @@ impl Target for Client {
         Ok(Some(table))
     }
 
-    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<String>>> {
+    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<Stamp>>> {
         let mut stamps = vec![None; names.len()];
         // Only a test for equality spares MariaDB a look at every table.
         for chunk in Vec::from_iter(names.iter().enumerate()).chunks(100) {
             let sql = join(chunk, " UNION ALL ", |(index, name)| {
+                let (schema, table) = (quote_literal(&name.schema), quote_literal(&name.table));
+                let of_table = format!("WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}");
                 format!(
-                    "SELECT {index}, CREATE_TIME FROM information_schema.TABLES WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {}",
-                    quote_literal(&name.schema),
-                    quote_literal(&name.table)
+                    "SELECT {index}, CREATE_TIME, \
+                       (SELECT count(*) FROM information_schema.COLUMNS {of_table} AND COLUMN_NAME = '{COLUMN}') \
+                     FROM information_schema.TABLES {of_table}"
                 )
             });
             for row in self.query(&sql).await? {
-                let [index, stamp] = fields(&row)?;
+                let [index, stamp, columns] = fields(&row)?;
                 if let Some(place) = index.parse().ok().and_then(|index: usize| stamps.get_mut(index)) {
-                    *place = Some(stamp.clone());
+                    *place = Some(Stamp { stamp: stamp.clone(), has_shards: columns != "0" });
                 }
             }
         }
         Ok(stamps)
+    }
+
+    async fn try_lock(&mut self, key: u32) -> Result<bool> {
+        Ok(self.query(&format!("SELECT GET_LOCK('gauss_cdc_{key}', 0)")).await? == [["1"]])
+    }
+
+    async fn unlock(&mut self, key: u32) -> Result<()> {
+        self.query(&format!("SELECT RELEASE_LOCK('gauss_cdc_{key}')")).await.map(drop)
     }
 
     /// A server's own ids differ on its replicas, and the address is what a failover keeps.

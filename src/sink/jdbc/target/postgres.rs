@@ -10,11 +10,12 @@ use crate::decode::copy_row;
 use crate::job::{Endpoint, JdbcSink};
 use crate::model::{Batch, BatchBuilder, ChangeKind, Column, ColumnType, Error, Result, Table, TableName};
 use crate::server::{self, Connection, Record, quote_identifier, quote_literal};
-use crate::sink::jdbc::catalog::Trigger;
+use crate::sink::jdbc::catalog::{Stamp, Trigger};
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::dialect::opengauss::OpenGauss;
 use crate::sink::jdbc::dialect::postgres::Postgres;
 use crate::sink::jdbc::form::join;
+use crate::sink::jdbc::shard;
 use crate::sink::jdbc::value::Empty;
 
 /// A commit must be durable before the source forgets its changes, and the locks of a session whose
@@ -25,6 +26,9 @@ const SETTINGS: &str = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interva
 
 const TYPES: &str = "SELECT typname FROM pg_catalog.pg_type \
     WHERE typtype IN ('b', 'r', 'm') AND pg_catalog.pg_type_is_visible(oid)";
+
+/// The first key of the sink's advisory locks.
+const LOCKS: i32 = i32::from_be_bytes(*b"gcdt");
 
 struct Client {
     connection: Connection,
@@ -89,6 +93,12 @@ pub async fn identify(connection: &mut Connection) -> Result<String> {
         };
     let sql = "SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()";
     Ok(format!("{cluster}/{}", connection.query_one(sql, &[]).await?.text(0)?))
+}
+
+/// Whether two addresses lead to the very same database.
+pub async fn is_same_database(one: &Endpoint, other: &Endpoint) -> Result<bool> {
+    let one = Facts::read(&mut Connection::open(one).await?).await?;
+    Ok(one.identity == Facts::read(&mut Connection::open(other).await?).await?.identity)
 }
 
 struct Facts {
@@ -178,16 +188,32 @@ impl Target for Client {
         Ok(Some(table))
     }
 
-    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<String>>> {
+    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<Stamp>>> {
         let sql = format!(
-            "SELECT n.nspname, c.relname, c.oid FROM pg_catalog.pg_class c \
-             JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.relname IN ({})",
+            "SELECT n.nspname, c.relname, c.oid, a.attname FROM pg_catalog.pg_class c \
+             JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
+             LEFT JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attname = '{}' \
+             WHERE c.relname IN ({})",
+            shard::COLUMN,
             join(names, ", ", |name| quote_literal(&name.table))
         );
         let rows = self.query(&sql).await?;
-        let found: HashMap<_, _> =
-            rows.iter().filter_map(|row| Some(((row.first()?, row.get(1)?), row.get(2)?))).collect();
-        Ok(names.iter().map(|name| found.get(&(&name.schema, &name.table)).map(|&oid| oid.clone())).collect())
+        let mut found = HashMap::new();
+        for row in &rows {
+            if let [schema, table, oid, column] = &row[..] {
+                found.insert((schema, table), Stamp { stamp: oid.clone(), has_shards: !column.is_empty() });
+            }
+        }
+        Ok(names.iter().map(|name| found.get(&(&name.schema, &name.table)).cloned()).collect())
+    }
+
+    async fn try_lock(&mut self, key: u32) -> Result<bool> {
+        let sql = format!("SELECT pg_catalog.pg_try_advisory_lock({LOCKS}, {})", key >> 1);
+        self.connection.query_one(&sql, &[]).await?.flag(0)
+    }
+
+    async fn unlock(&mut self, key: u32) -> Result<()> {
+        self.query(&format!("SELECT pg_catalog.pg_advisory_unlock({LOCKS}, {})", key >> 1)).await.map(drop)
     }
 
     async fn identity(&mut self) -> Result<String> {

@@ -91,7 +91,9 @@ impl ChunkCopy<'_> {
                 format!("ctid >= '({},0)'::tid{end}", from.unwrap_or(0))
             }
         };
-        format!("SELECT {columns} FROM {} WHERE {condition}", self.table.listed.target())
+        let wanted =
+            String::from_iter(self.table.transformed.conditions.iter().map(|it| format!(" AND {it}")));
+        format!("SELECT {columns} FROM {} WHERE ({condition}){wanted}", self.table.listed.target())
     }
 
     /// The edge after the batch's last row, if no later row can have the same key.

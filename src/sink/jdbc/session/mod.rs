@@ -1,20 +1,25 @@
 //! The sink between one `open` and the next.
 
+mod changes;
+
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::checkpoint::{self, CheckpointRow};
 use super::link::Link;
-use super::mapping::Mapping;
+use super::query;
 use super::records::Records;
 use super::reload::{Journal, Queue, Reloads};
-use super::runs::Runs;
-use super::tables::{Tables, needs_ddl};
-use super::{apply, query};
+use super::shard::waiting::Waiting;
+use super::tables::Tables;
 use crate::fail_point;
 use crate::job::JdbcSink;
 use crate::model::{BatchBuilder, Change, ChangeKind, Checkpoint, Result, Table, TableName};
 use crate::sink::{History, SinkContext};
+
+/// How often a job that has caught up tries the rows again that wait for another shard.
+const WAITING_POLL: Duration = Duration::from_millis(200);
 
 pub struct Session {
     options: Arc<JdbcSink>,
@@ -23,6 +28,7 @@ pub struct Session {
     checkpoint: CheckpointRow,
     reloads: Reloads,
     queue: Queue,
+    waiting: Waiting,
     has_moved_rows: bool,
 }
 
@@ -51,6 +57,8 @@ impl Session {
         {
             tracing::warn!("{error}");
         }
+        session.link.unlock_tables().await?;
+        session.tables.is_locked = false;
         let stored = session.checkpoint.stored().cloned();
         session.tables.is_exact |= session.is_transactional() && context.is_first_run();
         Ok((session, stored))
@@ -60,6 +68,7 @@ impl Session {
         let mut link = Link::open(options).await?;
         let mut checkpoint = CheckpointRow::new(options, link.target(), context.id())?;
         checkpoint.load(link.target()).await?;
+        link.lock_tables().await?;
         let has_checkpoint = checkpoint.stored().is_some();
         let mut tables =
             Tables::open(options, &mut link, context.tables(), context.is_first_run() && !has_checkpoint)
@@ -70,6 +79,12 @@ impl Session {
         if options.query.is_none() {
             tables.records = Records::open(options, link.target(), &checkpoint, context.id()).await?;
             tables.recall_stale();
+        }
+        let mut waiting = Waiting::default();
+        waiting.load(&tables.records)?;
+        if !has_checkpoint {
+            waiting.take_all();
+            waiting.save(&mut tables.records)?;
         }
         if !has_checkpoint && !queue.is_empty() {
             queue.clear(&mut link).await?;
@@ -90,14 +105,13 @@ impl Session {
             checkpoint,
             reloads,
             queue,
+            waiting,
             has_moved_rows: false,
         })
     }
 
     pub async fn resume(&mut self, history: &History) -> Result<Vec<TableName>> {
-        if let Some(names) = history.delivered() {
-            self.tables.recall(self.link.target(), names);
-        }
+        self.tables.recall(self.link.target(), history);
         if !stages_reloads(&self.options) {
             return Ok(Vec::new());
         }
@@ -133,8 +147,32 @@ impl Session {
     pub async fn write(&mut self, changes: &[Change<'_>]) -> Result<()> {
         match &self.options.query {
             Some(sql) => query::run(&mut self.link, &self.options, sql, changes).await,
-            None => self.write_changes(changes).await,
+            None => {
+                self.try_waiting_rows().await?;
+                self.write_changes(changes).await
+            }
         }
+    }
+
+    /// Whether rows, or a merge, may be waiting for the keys of another shard.
+    pub fn awaits_other_shards(&self) -> bool {
+        !self.waiting.is_empty() || self.reloads.has_merges() && self.tables.has_merged()
+    }
+
+    /// The queue's changes are later than these rows, which must not get behind them.
+    async fn try_waiting_rows(&mut self) -> Result<()> {
+        if self.waiting.is_empty() || !self.queue.is_empty() {
+            return Ok(());
+        }
+        for (target, rows) in self.waiting.take_all() {
+            // A shard that has a new destination is read into it.
+            if let Some(table) = rows.tables().first()
+                && self.tables.target_of(&mut self.link, table)? == target
+            {
+                self.write_changes(&Vec::from_iter(rows.changes())).await?;
+            }
+        }
+        Ok(())
     }
 
     pub async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
@@ -153,6 +191,7 @@ impl Session {
         }
         self.commit_and_drain(checkpoint).await?;
         // Only now, so that each run gets closer to the changes that would mend the rows.
+        self.waiting.check(|_, _| self.options.move_timeout)?;
         self.reloads.refusal().cloned().map_or(Ok(()), Err)
     }
 
@@ -165,6 +204,7 @@ impl Session {
     async fn commit_transaction(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         self.become_transactional_if_needed().await?;
         self.tables.check_written(&mut self.link).await?;
+        self.waiting.save(&mut self.tables.records)?;
         self.tables.records.save(&mut self.link).await?;
         if self.is_transactional()
             && (self.link.in_transaction() || self.checkpoint.stored() != Some(checkpoint))
@@ -240,6 +280,19 @@ impl Session {
             };
             self.commit(&checkpoint).await?;
         }
+        while !self.waiting.is_empty()
+            && !self.link.in_transaction()
+            && let Some(checkpoint) = self.checkpoint.stored().cloned()
+        {
+            self.try_waiting_rows().await?;
+            self.commit(&checkpoint).await?;
+            // This source's other shards have nothing more to come.
+            let is_done = |target: &_, holder: &str| self.tables.writes(target, holder);
+            self.waiting.check(
+                |target, holder| if is_done(target, holder) { Duration::ZERO } else { Duration::MAX },
+            )?;
+            tokio::time::sleep(WAITING_POLL).await;
+        }
         self.reloads.wait_for_drops().await;
         Ok(())
     }
@@ -260,166 +313,6 @@ impl Session {
             self.checkpoint.create_if_missing(&mut self.link).await?;
         }
         Ok(())
-    }
-
-    async fn write_changes(&mut self, mut changes: &[Change<'_>]) -> Result<()> {
-        let may_alter = !self.link.ddl_commits();
-        while !changes.is_empty() && self.queue.is_empty() {
-            changes = &changes[self.write_stretch(changes, may_alter).await?..];
-            if !may_alter {
-                break;
-            }
-        }
-        if changes.is_empty() { Ok(()) } else { self.queue.push(&mut self.link, changes).await }
-    }
-
-    /// Writes changes up to one that a table must be altered for to follow its source, and returns how many.
-    /// With `may_alter` the first may be such a one.
-    async fn write_stretch(&mut self, changes: &[Change<'_>], may_alter: bool) -> Result<usize> {
-        let (follows, stages) = (self.options.follows_schema, stages_reloads(&self.options));
-        let is_reload =
-            |change: &Change<'_>| change.kind() == ChangeKind::Truncate && change.is_snapshot() && stages;
-        // All other DDL comes first, when MySQL is least likely to be inside a transaction.
-        let (mut runs, mut held, mut loaded) =
-            (Runs::default(), Vec::<Change<'_>>::new(), Vec::<Arc<Mapping>>::new());
-        let mut taken = 0;
-        while let Some(&(mut change)) = changes.get(taken) {
-            let (kind, table, name) = (change.kind(), change.table(), change.table().name());
-            let may_alter = may_alter && taken == 0;
-            let previous = change.previous_table().map(|table| &**table);
-            let is_marker = matches!(kind, ChangeKind::Schema | ChangeKind::Loaded) || is_reload(&change);
-            if follows
-                && !may_alter
-                && is_marker
-                && (kind != ChangeKind::Loaded || self.reloads.staging(name).is_some())
-            {
-                break;
-            }
-            taken += 1;
-            if let Some(old) = previous.filter(|old| old.name() != name && follows) {
-                let is_whole =
-                    !self.reloads.is_merging(old.name()) && self.reloads.staging(old.name()).is_none();
-                self.reloads.abandon(&mut self.link, old.name()).await?;
-                self.reloads.abandon(&mut self.link, name).await?;
-                self.tables.rename(&mut self.link, old, table, is_whole).await?;
-            }
-            if self.tables.is_stale(name) {
-                continue;
-            }
-            // Such a schema change only tells what the reload replaces.
-            if let Some(&next) = changes
-                .get(taken)
-                .filter(|next| kind == ChangeKind::Schema && is_reload(next) && next.table().name() == name)
-            {
-                (change, taken) = (next, taken + 1);
-            }
-            if change.kind() == ChangeKind::Truncate {
-                self.tables.check_truncate(&mut self.link, table).await?;
-            }
-            if is_reload(&change) {
-                held.retain(|change| change.table().name() != name);
-                loaded.retain(|mapping| mapping.source.name() != name);
-                runs.end_run();
-                if let Some(mapping) = self.begin_reload(change, previous).await? {
-                    runs.push(mapping, change);
-                }
-                continue;
-            }
-            if self.reloads.is_merging(name) {
-                held.extend((kind != ChangeKind::Loaded).then_some(change));
-                continue;
-            }
-            let known =
-                self.tables.mapping(change).filter(|it| !(follows && (is_marker || needs_ddl(it, change))));
-            // A run is applied table by table, so it must hold only one shape of each.
-            if known.is_none() && self.tables.is_mapped(table) {
-                runs.end_run();
-            }
-            let mut mapping = match known {
-                Some(mapping) => mapping,
-                None if !self.tables.follows(&mut self.link, table)? => match self.tables.mapping(change) {
-                    Some(mapping) => mapping,
-                    None => self.tables.map(&mut self.link, change, None).await?,
-                },
-                None => match self.follow(change, may_alter).await? {
-                    Some(mapping) => mapping,
-                    None if may_alter => continue,
-                    None => {
-                        taken -= 1;
-                        break;
-                    }
-                },
-            };
-            // The merge waits for the rest of these changes: in mid-transaction, a constraint
-            // that the source deferred need not hold.
-            let merge =
-                loaded.iter().position(|it| it.source.name() == name).map(|index| loaded.remove(index));
-            if kind == ChangeKind::Loaded || merge.is_some() {
-                loaded.push(Arc::clone(&mapping));
-            }
-            if !self.options.alters_tables()
-                && let Some(staging) = self.reloads.staging(name)
-            {
-                mapping = staging.redirect(&mut self.link, mapping).await?;
-            }
-            if !is_marker {
-                runs.push(mapping, change);
-            }
-        }
-        self.has_moved_rows |= runs.has_move();
-        for run in &runs.finish() {
-            apply::apply(self.link.transaction().await?, &self.options, run).await?;
-            for table in run.chunk_by(|left, right| Arc::ptr_eq(&left.mapping, &right.mapping)) {
-                self.tables.note_written(&mut self.link, &table[0].mapping);
-            }
-        }
-        self.reloads.hold(&mut self.link, &held).await?;
-        for mapping in loaded {
-            self.reloads.end(&mut self.link, &mapping, false).await?;
-        }
-        self.reloads.drop_spent(&mut self.link).await.map(|()| taken)
-    }
-
-    /// Returns the mapping to apply the truncate with, if the rows cannot be staged.
-    async fn begin_reload(
-        &mut self,
-        change: Change<'_>,
-        replaced: Option<&Table>,
-    ) -> Result<Option<Arc<Mapping>>> {
-        let (Self { options, link, tables, checkpoint, reloads, .. }, table) = (self, change.table());
-        reloads.abandon(link, table.name()).await?;
-        tables.refresh(link, table).await?;
-        if options.alters_tables() {
-            let target = tables.begin_reload(link, table, replaced).await?;
-            reloads.begin_in_copy(link, table.name(), &target).await?;
-            let staging = reloads.staging(table.name()).map(|staging| &staging.name);
-            return tables.follow(link, table, None, staging, true).await.map(|_| None);
-        }
-        let mapping = tables.map(link, change, replaced).await?;
-        Ok((!reloads.begin(link, checkpoint, &mapping).await?).then_some(mapping))
-    }
-
-    /// Alters what the change needs altered. `None` if that must wait for `may_alter`, or else if nothing is
-    /// left to do for the change.
-    async fn follow(&mut self, change: Change<'_>, may_alter: bool) -> Result<Option<Arc<Mapping>>> {
-        let (Self { link, tables, reloads, .. }, table) = (self, change.table());
-        let staging = reloads.staging(table.name()).map(|staging| staging.name.clone());
-        if let Some(staging) = staging.as_ref().filter(|_| change.kind() == ChangeKind::Loaded) {
-            let (mapping, is_urgent) = tables.end_reload(link, table, staging).await?;
-            reloads.end(link, &mapping, is_urgent).await?;
-            if !link.ddl_commits() {
-                tables.add_owed_keys(link).await?;
-            }
-            return Ok(None);
-        }
-        let previous = change.previous_table().map(|table| &**table);
-        match tables.follow(link, table, previous, staging.as_ref(), may_alter).await? {
-            Some(mapping) if needs_ddl(&mapping, change) && may_alter => {
-                tables.make_room(link, &mapping, change, staging.as_ref()).await?;
-                tables.follow(link, table, None, staging.as_ref(), true).await
-            }
-            mapping => Ok(mapping.filter(|mapping| !needs_ddl(mapping, change))),
-        }
     }
 }
 
