@@ -9,12 +9,14 @@ import extremes
 import latency
 import reread
 import throughput
+import transforms
 from database import Database
 
 SUITES: dict[str, Callable[[Database, int], None]] = {
     "main": throughput.postgres,
     "quick": partial(throughput.postgres, every_peer=False),
     "jdbc": throughput.into_postgres,
+    "transforms": transforms.postgres,
     "latency": latency.postgres,
     "reread": reread.postgres,
     "extremes": extremes.every_shape,

@@ -16,6 +16,8 @@ mod rules;
 pub mod sql;
 mod step;
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

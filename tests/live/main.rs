@@ -46,6 +46,7 @@ mod splitting;
 mod sql;
 mod startup;
 mod tables;
+mod transforms;
 #[cfg(feature = "kafka")]
 mod upgrade;
 mod watching;
@@ -92,6 +93,7 @@ fn main() -> std::process::ExitCode {
     cases.extend(splitting::cases());
     cases.extend(sql::cases());
     cases.extend(startup::cases());
+    cases.extend(transforms::cases());
     #[cfg(feature = "kafka")]
     cases.extend(upgrade::cases());
     cases.extend(watching::cases());
