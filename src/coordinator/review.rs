@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use super::evidence::Harm;
 use super::table::TableState;
 use super::{Coordinator, Decision, TableFacts, shapes};
-use crate::model::{BatchBuilder, ChangeKind, Recipe, Result, Shape, Table, TableName};
+use crate::model::{BatchBuilder, ChangeKind, Recipe, Result, START_OVER, Shape, Table, TableName};
 
 impl Coordinator {
     /// Whether something waits for the next pause between two transactions.
@@ -61,8 +61,9 @@ impl Coordinator {
         if sink_can.keeps_copy {
             entry.state = TableState::Stale;
         } else if is_news {
+            let mend = if sink_can.refuses_truncates { START_OVER } else { MEND };
             self.output.warn(format!(
-                "{name} {cause}. What was delivered of it is stale, and its changes go on. {MEND}"
+                "{name} {cause}. What was delivered of it is stale, and its changes go on. {mend}"
             ));
         }
     }

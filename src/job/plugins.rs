@@ -41,13 +41,12 @@ impl SourceSpec {
 
     /// Lets the source know what becomes of its tables.
     pub(super) fn feeding(mut self, sinks: &[SinkSpec]) -> Self {
+        let transforms = || sinks.iter().map(|sink| sink.transforms.clone()).collect();
         match &mut self {
             _ if sinks.iter().all(|sink| sink.transforms.is_empty()) => {}
-            Self::Database(source) => {
-                source.transforms = sinks.iter().map(|it| it.transforms.clone()).collect()
-            }
+            Self::Database(source) => source.transforms = transforms(),
             #[cfg(feature = "kafka")]
-            Self::Kafka(source) => source.read.quotes_values = false,
+            Self::Kafka(source) => (source.transforms, source.read.quotes_values) = (transforms(), false),
         }
         self
     }

@@ -84,9 +84,7 @@ impl Plan {
             wavering: None,
             warnings: Vec::new(),
             keeps_rows: false,
-            rules: crc32fast::hash(
-                String::from_iter(route.rules.iter().map(|it| format!("{:?}", it.1))).as_bytes(),
-            ),
+            rules: route.digest(),
         };
         let is_partial =
             source.id().is_none() && source.columns().iter().all(|it| it.ty.spelling == Spelling::RawJson);

@@ -27,6 +27,15 @@ impl<'a> Route<'a> {
         }
     }
 
+    /// See [`Recipe::rules`](crate::model::Recipe::rules).
+    pub fn digest(&self) -> u32 {
+        let texts = self.rules.iter().map(|(spec, rule, _)| match rule {
+            Rule::Sql(_) => format!("{rule:?}{}", spec.zone),
+            _ => format!("{rule:?}"),
+        });
+        crc32fast::hash(texts.collect::<String>().as_bytes())
+    }
+
     /// Shows `visit` each block that the table gets to, and the name that it has there.
     pub fn through(
         specs: &'a [std::sync::Arc<TransformSpec>],

@@ -82,7 +82,8 @@ pub fn warnings(rule: &Rule, table: &Table) -> Vec<String> {
 
 fn find(table: &Table, name: &str, is_partial: bool) -> Result<Option<usize>> {
     let index = table.column_index(name);
-    if index.is_none() && is_partial {
+    let is_misspelt = || table.columns().iter().any(|column| column.name.eq_ignore_ascii_case(name));
+    if index.is_none() && is_partial && !is_misspelt() {
         tracing::warn!(
             "a transform names column {name}, which no message of {} has had so far",
             table.name()

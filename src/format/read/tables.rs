@@ -234,6 +234,15 @@ fn new_columns<'a>(names: impl Iterator<Item = &'a str>, options: &ReadOptions) 
     Ok(columns)
 }
 
+impl ReadOptions {
+    /// What `schema` makes of the topic's messages, unless they name a table; `None` without `schema.fields`.
+    pub fn declared_table(&self, topic: &str) -> Option<Arc<Table>> {
+        let columns = Vec::from_iter(self.fields.iter().map(|field| field.column.clone()));
+        let name = table_name(self.table.as_deref().unwrap_or(topic));
+        (!columns.is_empty()).then(|| Arc::new(Table::new(name, columns, Vec::new())))
+    }
+}
+
 /// Splits a name so that it displays as it was written.
 fn table_name(name: &str) -> TableName {
     match name.splitn(3, '.').collect::<Vec<_>>()[..] {

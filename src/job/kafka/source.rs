@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use super::topic::fits_topic;
 use crate::format::ReadOptions;
-use crate::job::{CHECKPOINT_TOPIC, Inherited, KafkaClient, Options, Setting, TruncateMode, topic_name};
+use crate::job::{
+    CHECKPOINT_TOPIC, Inherited, KafkaClient, Options, Setting, Transforms, TruncateMode, topic_name,
+};
 use crate::model::{Pattern, Result};
 
 /// The `Kafka` source.
@@ -22,6 +24,8 @@ pub struct KafkaSource {
     pub discovery: Option<Duration>,
     pub read: ReadOptions,
     pub truncates: TruncateMode,
+    /// Those on the way to each sink; empty if the job has none.
+    pub transforms: Vec<Transforms>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,6 +82,7 @@ impl KafkaSource {
             discovery,
             read: read?,
             truncates,
+            transforms: Vec::new(),
         })
     }
 }

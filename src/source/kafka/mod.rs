@@ -30,6 +30,7 @@ use crate::job::{KafkaSource, KafkaTopics};
 use crate::kafka::{Cluster, Consumer, Partition};
 use crate::model::{Error, ErrorKind, Result};
 use crate::sink::History;
+use crate::transform::Plan;
 
 /// Each topic that is read, with its number of partitions.
 type Topics = BTreeMap<String, usize>;
@@ -74,6 +75,7 @@ async fn run(
     outlet: &mut dyn Outlet<Offsets>,
     control: &Control,
 ) -> Result<()> {
+    try_transforms(source)?;
     let cluster = Cluster::new(&source.client)?;
     let Some(topics) = control.stop.run_until_cancelled(topics(source, &cluster)).await.transpose()? else {
         return Ok(());
@@ -101,8 +103,21 @@ async fn run(
 
 /// Finds out whether the cluster answers and has the topics. Changes nothing.
 pub async fn check(source: &KafkaSource) -> Result<()> {
+    try_transforms(source)?;
     Consumer::new(&source.client, &source.group, Arc::default())?;
     require(source, &topics(source, &Cluster::new(&source.client)?).await?, &[])
+}
+
+/// Fails if a transform does not fit the columns that the job declares.
+fn try_transforms(source: &KafkaSource) -> Result<()> {
+    let topics = match &source.topics {
+        KafkaTopics::Named(names) => &names[..],
+        KafkaTopics::Matching(_) => &["any topic".to_owned()],
+    };
+    for table in topics.iter().filter_map(|topic| source.read.declared_table(topic)) {
+        source.transforms.iter().try_for_each(|transforms| Plan::new(transforms, &table).map(drop))?;
+    }
+    Ok(())
 }
 
 /// Fails unless every topic that the job names is there.

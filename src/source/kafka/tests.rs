@@ -274,3 +274,19 @@ async fn a_topic_that_was_made_anew_or_is_missing_is_an_error() {
     let error = check(&source(&format!("{}, topic = \"in, typo\"", new.option()))).await.unwrap_err();
     assert!(error.to_string().contains("has no topic typo") && !error.is_retryable(), "{error}");
 }
+
+#[test]
+fn a_transform_is_tried_on_the_declared_columns() {
+    let source = |column: &str| {
+        let text = format!(
+            r#"source {{ Kafka {{ bootstrap.servers = "127.0.0.1:1", topic = t, schema.fields {{ id = int, card = int }} }} }}
+               transform {{ Filter {{ exclude_fields = [{column}] }} }}, sink {{ Console {{}} }}"#
+        );
+        match Job::from_text("job.conf", &text, &[]).unwrap().lanes.remove(0).source {
+            SourceSpec::Kafka(source) => source,
+            other => panic!("not Kafka: {other:?}"),
+        }
+    };
+    assert!(try_transforms(&source("cart")).unwrap_err().to_string().contains("did you mean card"));
+    assert!(try_transforms(&source("card")).is_ok() && !source("card").read.quotes_values);
+}

@@ -12,10 +12,9 @@ use crate::testing::{Changes, TableBuilder};
 
 /// The transforms of a job with these blocks, whose sink has these options.
 fn parse_for(blocks: &str, sink: &str) -> Result<Transforms> {
-    let source =
-        r#"Postgres-CDC { url = "jdbc:postgresql://db/d", schema-names = [s], plugin_output = raw }"#;
+    let source = r#"Postgres-CDC { url = "postgres://u@db/d", schema-names = [s], plugin_output = raw }"#;
     let text = format!("source {{ {source} }}\ntransform {{ {blocks} }}\nsink {{ Console {{ {sink} }} }}");
-    Ok(Job::from_text("job.conf", &text, &[])?.sinks[0].transforms.clone())
+    Ok(Job::from_text("job.conf", &text, &[])?.lanes[0].sinks[0].transforms.clone())
 }
 
 fn parse(blocks: &str) -> Transforms {

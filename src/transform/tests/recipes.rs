@@ -34,7 +34,7 @@ fn only_an_edit_that_changes_a_tables_rows_outdates_them() {
 #[test]
 fn a_stored_recipe_still_fits_its_job() {
     let blocks = format!(
-        "{MASK}, Metadata {{ metadata_fields {{ Table = t, EventTime = at }} }}, TableRename {{ prefix = x }},
+        "{TENANT_A}, {MASK}, Metadata {{ metadata_fields {{ Table = t, EventTime = at }} }}, TableRename {{ prefix = x }},
          FilterRowKind {{ exclude_kinds = [DELETE] }}, Filter {{ exclude_fields = [tenant] }}"
     );
     let (text, now) = (include_str!("recipe.json").trim_end(), plan(&blocks, &users()).recipe());

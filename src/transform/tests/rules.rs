@@ -155,6 +155,8 @@ fn a_table_without_a_schema_may_lack_columns_so_far() {
     let columns = ["id", "email"].map(|name| Column::new(name, ty.clone()));
     let table = Arc::new(Table::new(TableName::new("", "s", "t"), columns.to_vec(), Vec::new()));
     let batch = sample::insert(&table, &[Datum::Text(b"1"), Datum::Text(br#""\u0061da@b""#)]);
-    let batch = pass(&format!("Filter {{ exclude_fields = [card] }}, {MASK}"), Arc::new(batch)).unwrap();
+    let batch = Arc::new(batch);
+    assert!(pass("Filter { exclude_fields = [EMAIL] }", Arc::clone(&batch)).is_err());
+    let batch = pass(&format!("Filter {{ exclude_fields = [card] }}, {MASK}"), batch).unwrap();
     assert_eq!(shown(&batch), ["Insert s.t (id=1, email=x@b)"]);
 }
