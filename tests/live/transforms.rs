@@ -225,7 +225,7 @@ async fn what_cannot_work_is_found_before_anything_runs(server: Server) {
         ("Filter { exclude_fields = [emial] }", "did you mean email"),
         ("Filter { exclude_fields = [id] }", "needs the old values of tenant, email"),
         (r#"Sql { query = "select * from t where tenant = 1" }"#, "needs the old values of tenant,"),
-        (r#"Sql { query = "select * from t where rand() < 0.5" }"#, "by chance"),
+        (r#"Sql { query = "select id, rand() as r" }, Sql { query = "select id where r < 1" }"#, "by chance"),
     ] {
         let job = job.clone().transform(block);
         let checked = job.command("check").run().await.exited(2);

@@ -59,7 +59,7 @@ fn the_key_follows_its_columns_or_is_given_up() {
 
 #[test]
 fn a_filter_that_goes_by_the_clock_takes_only_inserts() {
-    let filter = r#"Sql { query = "select id from t where rand() < 2" }"#;
+    let filter = r#"Sql { query = "select id, rand() as r" }, Sql { query = "select id where r < 2" }"#;
     assert_fails(filter, &["- 1,a,e"], "by the clock or by chance");
     let inserts = format!("{filter}, FilterRowKind {{ include_kinds = [INSERT] }}");
     assert_gives(&inserts, &["+ 1,a,e", "- 1,a,e"], &["Insert d.s.users (id=1)"]);
