@@ -105,6 +105,7 @@ fn writers(criterion: &mut Criterion, table: &Arc<Table>) {
         Format::OggJson,
         Format::CompatibleDebeziumJson,
         Format::DebeziumJson,
+        Format::CanalJson,
         Format::Json,
         Format::Csv,
     ] {

@@ -12,7 +12,8 @@ const DEFAULT_TABLE: &str = "input";
 
 const READ_SIZE: usize = 64 << 10;
 
-/// Reads `ogg_json`, `debezium_json`, `compatible_debezium_json` or `json` messages as changes.
+/// Reads messages as changes: `ogg_json`, `canal_json`, `maxwell_json`, `debezium_json`,
+/// `compatible_debezium_json` or `json`.
 ///
 /// ```
 /// use gauss_cdc::{ChangeKind, Format, Reader, Value};

@@ -7,9 +7,19 @@ use std::str::FromStr;
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 use clap::{Arg, Command};
 
-pub const FORMATS: &[&str] =
-    &["rows", "ogg_json", "compatible_debezium_json", "debezium_json", "json", "csv", "text"];
-pub const READABLE_FORMATS: &[&str] = &["ogg_json", "compatible_debezium_json", "debezium_json", "json"];
+pub const FORMATS: &[&str] = &[
+    "rows",
+    "ogg_json",
+    "compatible_debezium_json",
+    "debezium_json",
+    "canal_json",
+    "maxwell_json",
+    "json",
+    "csv",
+    "text",
+];
+pub const READABLE_FORMATS: &[&str] =
+    &["ogg_json", "compatible_debezium_json", "debezium_json", "canal_json", "maxwell_json", "json"];
 pub const LOG_LEVELS: &[&str] = &["error", "warn", "info", "debug", "trace"];
 
 /// Offers `names`, and leaves parsing to `T`, which also takes spellings such as `OGG-JSON`.

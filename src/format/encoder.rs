@@ -1,3 +1,4 @@
+use super::canal::{CANAL, Canal, MAXWELL};
 use super::debezium::Debezium;
 use super::delimited::Delimited;
 use super::ogg::Ogg;
@@ -30,10 +31,13 @@ impl Encoder {
             },
             Format::CompatibleDebeziumJson => Box::new(Debezium::new(&options.debezium)),
             Format::DebeziumJson => Box::new(Wrapped::debezium()),
+            Format::CanalJson => Box::new(Canal::new(&CANAL, options.merges_updates)),
+            Format::MaxwellJson => Box::new(Canal::new(&MAXWELL, options.merges_updates)),
             Format::Json => Box::new(Wrapped::bare()),
             Format::Csv | Format::Text => Box::new(Delimited::new(options)),
         };
-        let is_for_flink = matches!(options.format, Format::OggJson | Format::DebeziumJson);
+        let is_for_flink = matches!(options.format, Format::OggJson | Format::DebeziumJson)
+            || options.format.is_canal_or_maxwell();
         Self {
             writer,
             carries_truncate: options.carries_truncate(),
@@ -68,8 +72,8 @@ fn pass_over_truncate(change: Change<'_>) -> Result<()> {
     if change.is_snapshot() {
         return Err(Error::fatal(format!(
             "table {table} has to be read again, and this format has no truncate to tell readers to discard \
-             the rows that they hold. Change the format to rows, ogg_json in its default style or \
-             compatible_debezium_json; or discard the output, run `gauss-cdc drop` and start again"
+             the rows that they hold. Change the format to rows, ogg_json in its default style, canal_json \
+             or compatible_debezium_json; or discard the output, run `gauss-cdc drop` and start again"
         )));
     }
     tracing::warn!(

@@ -53,6 +53,17 @@ pub fn write_escape(byte: u8, out: &mut Vec<u8>) {
     out.extend_from_slice(&[b'\\', letter]);
 }
 
+/// Appends a number with zeros before it, up to `WIDTH` digits.
+#[inline]
+pub fn write_padded<const WIDTH: usize>(number: u64, out: &mut Vec<u8>) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(number).as_bytes();
+    let padded = out.len() + WIDTH.saturating_sub(digits.len());
+    out.extend_from_slice(&[b'0'; WIDTH]);
+    out.truncate(padded);
+    out.extend_from_slice(digits);
+}
+
 /// Text as a JSON string, for what is prepared ahead.
 pub fn quote(text: &str) -> String {
     let mut out = Vec::new();

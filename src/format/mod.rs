@@ -1,5 +1,6 @@
 //! The message formats, and the one place that spells values. No I/O.
 
+mod canal;
 mod debezium;
 mod delimited;
 mod encoder;

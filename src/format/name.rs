@@ -6,11 +6,13 @@ use crate::model::Error;
 
 impl Format {
     /// Every format, with the name that jobs and the command line know it by.
-    pub(crate) const NAMES: [(&'static str, Self); 7] = [
+    pub(crate) const NAMES: [(&'static str, Self); 9] = [
         ("rows", Self::Rows),
         ("ogg_json", Self::OggJson),
         ("compatible_debezium_json", Self::CompatibleDebeziumJson),
         ("debezium_json", Self::DebeziumJson),
+        ("canal_json", Self::CanalJson),
+        ("maxwell_json", Self::MaxwellJson),
         ("json", Self::Json),
         ("csv", Self::Csv),
         ("text", Self::Text),

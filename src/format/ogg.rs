@@ -4,7 +4,7 @@ use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
 use super::encoder::Writer;
-use super::json_text::{Snippet, quote, write_string};
+use super::json_text::{Snippet, quote, write_padded, write_string};
 use super::value::Separator;
 use super::warnings::Warnings;
 use super::{Image, JsonObject, Messages};
@@ -134,15 +134,4 @@ fn wall_time(unix_micros: i64, zone: Tz) -> Timestamp {
     let utc = DateTime::from_timestamp_micros(unix_micros).unwrap_or_default().naive_utc();
     let offset = zone.offset_from_utc_datetime(&utc).fix().local_minus_utc();
     Timestamp::from_unix_micros(unix_micros.saturating_add(i64::from(offset) * 1_000_000))
-}
-
-/// Appends a number with zeros before it, up to `WIDTH` digits.
-#[inline]
-fn write_padded<const WIDTH: usize>(number: u64, out: &mut Vec<u8>) {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number).as_bytes();
-    let padded = out.len() + WIDTH.saturating_sub(digits.len());
-    out.extend_from_slice(&[b'0'; WIDTH]);
-    out.truncate(padded);
-    out.extend_from_slice(digits);
 }

@@ -19,12 +19,21 @@ pub enum Format {
     Csv,
     /// The row alone, with a delimiter between values.
     Text,
+    /// Canal's JSON: `{"old":[…],"data":[…],"type":"UPDATE",…}`.
+    CanalJson,
+    /// Maxwell's JSON: `{"old":{…},"data":{…},"type":"update",…}`.
+    MaxwellJson,
 }
 
 impl Format {
     /// Whether a reader can tell a deleted row from an inserted one.
     pub(crate) fn marks_deletes(self) -> bool {
         !matches!(self, Self::Json | Self::Csv | Self::Text)
+    }
+
+    /// Whether a message has its row in `data`, and an update's old values in `old`.
+    pub(crate) fn is_canal_or_maxwell(self) -> bool {
+        matches!(self, Self::CanalJson | Self::MaxwellJson)
     }
 }
 
@@ -35,6 +44,8 @@ pub struct FormatOptions {
     /// `server-time-zone`: the zone of `op_ts` and `current_ts`.
     pub time_zone: Tz,
     pub ogg_style: OggStyle,
+    /// `merge_update_event`: whether Canal's or Maxwell's update is always one message.
+    pub merges_updates: bool,
     /// What separates the values of `text`.
     pub field_delimiter: String,
     pub debezium: DebeziumOptions,
@@ -46,6 +57,7 @@ impl FormatOptions {
             format,
             time_zone: Tz::UTC,
             ogg_style: OggStyle::default(),
+            merges_updates: false,
             field_delimiter: ",".to_owned(),
             debezium: DebeziumOptions::default(),
         }
@@ -54,15 +66,15 @@ impl FormatOptions {
     /// Whether the format, in this style, has a message for a truncate.
     pub fn carries_truncate(&self) -> bool {
         match self.format {
-            Format::Rows | Format::CompatibleDebeziumJson => true,
+            Format::Rows | Format::CompatibleDebeziumJson | Format::CanalJson => true,
             Format::OggJson => self.ogg_style == OggStyle::GoldenGate,
-            Format::DebeziumJson | Format::Json | Format::Csv | Format::Text => false,
+            Format::DebeziumJson | Format::MaxwellJson | Format::Json | Format::Csv | Format::Text => false,
         }
     }
 
-    /// Whether a message says which table it is of. The formats that do can also mark its truncate.
+    /// Whether a message says which table it is of.
     pub fn names_tables(&self) -> bool {
-        self.carries_truncate()
+        self.carries_truncate() || self.format == Format::MaxwellJson
     }
 }
 

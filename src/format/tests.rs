@@ -90,6 +90,61 @@ fn seatunnels_shapes_write_an_update_as_a_delete_and_an_insert() {
     }
 }
 
+/// What follows `type` in Canal's and in Maxwell's messages of the history, up to the ordinal.
+const CANAL_TAIL: &str = r#""database":"d","schema":"s","table":"t","pkNames":["id"],"ts":1709971500000,"es":1709971500000,"pos":"0000000000000000014300000000000"#;
+const MAXWELL_TAIL: &str = r#""database":"d","schema":"s","table":"t","primary_key_columns":["id"],"ts":1709971500000,"pos":"0000000000000000014300000000000"#;
+
+#[test]
+fn canal_has_lists_of_rows_and_a_truncate_and_maxwell_has_neither() {
+    let lines = |format, tail| -> Vec<_> {
+        outline(&FormatOptions::new(format)).iter().map(|line| line.replace(tail, "…")).collect()
+    };
+    // The update stays one message, since its new row lacks a value.
+    let canal = [
+        r#"{"old":null,"data":[OLD],"type":"INSERT","isDdl":false,…0"}"#,
+        r#"{"old":[OLD],"data":[NEW],"type":"UPDATE","isDdl":false,…2"}"#,
+        r#"{"old":null,"data":[NEW],"type":"DELETE","isDdl":false,…4"}"#,
+        r#"{"old":null,"data":null,"type":"TRUNCATE","isDdl":true,"sql":"TRUNCATE TABLE `t`",…8"}"#,
+    ];
+    assert_eq!(lines(Format::CanalJson, CANAL_TAIL), canal);
+    let maxwell = [
+        r#"{"old":null,"data":OLD,"type":"insert",…0"}"#,
+        r#"{"old":OLD,"data":NEW,"type":"update",…2"}"#,
+        r#"{"old":null,"data":NEW,"type":"delete",…4"}"#,
+    ];
+    assert_eq!(lines(Format::MaxwellJson, MAXWELL_TAIL), maxwell);
+}
+
+#[test]
+fn an_update_of_a_whole_row_is_a_delete_and_an_insert_unless_it_is_merged() {
+    let mut builder = BatchBuilder::default();
+    builder.set_origin(Origin { commit: 143, time: 1_709_971_500_000_999, ..Origin::default() });
+    let [old, new] = [Datum::Null, Datum::Text(b"0.50")].map(|value| builder.row([Datum::Text(b"1"), value]));
+    builder.push(
+        ChangeKind::Update,
+        &table("t", &[("id", "int4"), ("v", "numeric")]),
+        2,
+        Some(old),
+        Some(new),
+    );
+    let update = builder.finish().unwrap();
+    let written = |merges_updates| -> Vec<_> {
+        let options = FormatOptions { merges_updates, ..FormatOptions::new(Format::MaxwellJson) };
+        let records = encode(&options, &update, Messages::records()).unwrap();
+        let shorten = |value| str::from_utf8(value).unwrap().replace(MAXWELL_TAIL, "…");
+        records.iter().map(|it| format!("{:?} {}", it.image.unwrap(), shorten(it.value.unwrap()))).collect()
+    };
+    let halves = [
+        r#"Before {"old":null,"data":{"id":1,"v":null},"type":"delete",…2"}"#,
+        r#"After {"old":null,"data":{"id":1,"v":0.50},"type":"insert",…3"}"#,
+    ];
+    assert_eq!(written(false), halves);
+    assert_eq!(
+        written(true),
+        [r#"After {"old":{"id":1,"v":null},"data":{"id":1,"v":0.50},"type":"update",…2"}"#]
+    );
+}
+
 #[test]
 fn csv_and_text_keep_the_place_of_an_absent_value() {
     let (old, new) = ("1,2024-03-09T08:05:00.250000,a", "1,,__debezium_unavailable_value");
@@ -126,8 +181,10 @@ fn our_own_truncate_stops_a_format_that_cannot_carry_it() {
     builder.push(ChangeKind::Truncate, &table("t", &[("id", "int4")]), 0, None, None);
     let marker = builder.finish().unwrap();
     let encode = |format| encode(&FormatOptions::new(format), &marker, Messages::lines("\n"));
-    assert_eq!(encode(Format::Rows).unwrap().len(), 1);
-    assert_eq!(encode(Format::Csv).unwrap_err().kind(), ErrorKind::Fatal);
+    for (carries, cannot) in [(Format::Rows, Format::Csv), (Format::CanalJson, Format::MaxwellJson)] {
+        assert_eq!(encode(carries).unwrap().len(), 1);
+        assert_eq!(encode(cannot).unwrap_err().kind(), ErrorKind::Fatal);
+    }
 }
 
 #[test]

@@ -149,6 +149,7 @@ impl<'a> Change<'a> {
 
     /// Whether this delete or insert is one half of an update that changed the row's key. From a
     /// Kafka source the halves may be two messages: the delete then lacks its mark if it ends a batch.
+    /// Any update that `canal_json` or `maxwell_json` split in two is read back as such halves.
     #[inline]
     pub fn key_change(&self) -> Option<KeyChange> {
         self.entry.marks.key_change

@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         case!(serverless a_closed_pipe_is_no_error),
         case!(files_that_cannot_be_told_apart_are_warned_of),
         case!(ogg_json_converts_to_the_rows_that_the_job_prints),
+        case!(canal_and_maxwell_convert_to_the_rows_that_the_job_prints),
     ]
 }
 
@@ -97,6 +98,24 @@ async fn ogg_json_converts_to_the_rows_that_the_job_prints(server: Server) {
     assert_eq!((converted.stdout, converted.line_count), (rows, 6));
 }
 
+async fn canal_and_maxwell_convert_to_the_rows_that_the_job_prints(server: Server) {
+    for format in ["canal_json", "maxwell_json"] {
+        let db = server.database().await;
+        db.create_table("t", "id int PRIMARY KEY, n numeric, b bytea, at timestamptz, list text[]").await;
+        db.execute(r#"INSERT INTO t VALUES (1, 0.50, 'a', NULL, '{"订\"",NULL}')"#).await;
+        let job = db.job(&["t"]).printing("rows").writing_files(format);
+        let mut rows = job.catch_up().await.stdout;
+        db.execute("UPDATE t SET n = NULL, at = now(); UPDATE t SET id = 2; DELETE FROM t").await;
+        rows += &job.catch_up().await.stdout;
+
+        fs::write(job.path("input"), job.files()).unwrap();
+        let command = gauss_cdc(&["convert", "--from", format, "--to", "rows", "input"]);
+        let converted = command.in_folder(&job.path("")).run().await.succeeded();
+        let halves = rows.replace(r#""-U""#, r#""-D""#).replace(r#""+U""#, r#""+I""#);
+        assert_eq!((converted.stdout, converted.line_count), (halves, 6), "{format}");
+    }
+}
+
 async fn what_may_be_misread_or_lost_is_warned_of_once() {
     let ogg = |rest: &str| format!(r#"{{"table":"t","primary_keys":["id"],{rest}}}"#);
     let insert = |value: &str| ogg(&format!(r#""op_type":"I","after":{{"id":1,"v":{value}}}"#));
@@ -117,6 +136,7 @@ async fn what_may_be_misread_or_lost_is_warned_of_once() {
         ("ogg_json", debezium, "time(3)", insert(fine), "which are cut"),
         (debezium, "rows", "time", r#"{"op":"c","after":{"v":1500}}"#.into(), "taken for microseconds"),
         (debezium, "rows", "", dated.into(), "Kafka Connect's encoding"),
+        ("maxwell_json", "rows", "", r#"{"type":"bootstrap-insert","data":{"v":1}}"#.into(), "counts twice"),
     ];
     for (from, to, ty, input, warning) in cases {
         let folder = tempfile::tempdir().unwrap();

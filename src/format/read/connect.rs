@@ -7,6 +7,7 @@ use num_bigint::BigInt;
 
 use super::ReadOptions;
 use super::json::{Json, Object};
+use super::mysql::{Described, Types};
 use super::tables::Shape;
 use super::temporal::ClockReading;
 use crate::format::Format;
@@ -22,6 +23,10 @@ pub enum Encoding {
     /// Bytes that are known to be in Base64, as plain ones are taken to be.
     Base64,
     Hex,
+    /// Bytes, with one character for each.
+    Latin1,
+    /// A number in a string.
+    QuotedNumber,
     /// A number that counts from midnight or from 1970, in this unit if it is known.
     Count(Option<Unit>),
     /// A big-endian integer in Base64, with this many digits after the point.
@@ -45,12 +50,20 @@ pub struct Encodings {
     placeholders: Option<Vec<Vec<u8>>>,
     schema: String,
     columns: Vec<Option<Encoding>>,
+    mysql: Described,
     has_warned_of_undeclared: bool,
     warnings: Warnings,
 }
 
 impl Encodings {
-    pub fn learn(&mut self, schema: Option<Json<'_>>, shape: &Shape, options: &ReadOptions) {
+    pub fn learn(
+        &mut self,
+        schema: Option<Json<'_>>,
+        types: Types<'_>,
+        shape: &Shape,
+        options: &ReadOptions,
+    ) {
+        self.mysql.learn(types, shape);
         if options.is_debezium() {
             self.placeholders.get_or_insert_with(|| placeholders(&options.placeholder));
         }
@@ -94,8 +107,9 @@ impl Encodings {
     /// Without a schema in the message, the unit is the one that Debezium picks for the declared type.
     #[inline]
     pub fn of(&mut self, index: usize, column: &Column, json: Json<'_>, options: &ReadOptions) -> Encoding {
-        let Some(field) = options.fields.get(index) else { return Encoding::Plain };
-        if let Some(known) = field.encoding.or(self.columns.get(index).copied().flatten()) {
+        let typed = self.mysql.of(index);
+        let Some(field) = options.fields.get(index) else { return typed.unwrap_or(Encoding::Plain) };
+        if let Some(known) = field.encoding.or(typed).or(self.columns.get(index).copied().flatten()) {
             return known;
         }
         let (name, is_count) = (column.name(), || !json.raw().contains('"'));

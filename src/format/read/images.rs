@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::connect::Encodings;
+use super::connect::{Encoding, Encodings};
 use super::json::{Json, MAX_DEPTH, Object};
 use super::operation::{Operation, no_old_row};
 use super::tables::Shape;
@@ -47,7 +47,7 @@ impl Images {
     ) -> Result<()> {
         self.text.clear();
         self.text.shrink_to(KEPT_CAPACITY);
-        self.encodings.learn(schema, shape, options);
+        self.encodings.learn(schema, operation.types, shape, options);
         for (image, cells) in [(&operation.before, &mut self.before), (&operation.after, &mut self.after)] {
             cells.clear();
             let Some(image) = image else { continue };
@@ -65,11 +65,22 @@ impl Images {
                         let encoding = self.encodings.of(index, column, json, options);
                         match value::write(json, &column.ty, encoding, options.time_zone, &mut self.text) {
                             Some(()) => Cell::Text(start..self.text.len()),
-                            None => bad_field(misfit(json, shape, index, options)).map(|()| Cell::Null)?,
+                            None => bad_field(misfit(json, encoding, shape, index, options))
+                                .map(|()| Cell::Null)?,
                         }
                     }
                 });
             }
+        }
+        if operation.is_before_a_difference {
+            self.complete_old_row();
+        }
+        if operation.may_repeat && shape.table.key().is_empty() {
+            let name = shape.table.name();
+            self.warnings.once(("repeat", name), format_args!(
+                "table {name} is bootstrapped without a key, so a row that was sent before now counts twice. \
+                 Run Maxwell with output_primary_key_columns, or set schema.primaryKey.columnNames"
+            ));
         }
         let is_key_in_doubt = shape.table.key() != shape.table.listed_key();
         let says_nothing = |before: &Object<'_>| is_key_in_doubt && before.0.is_empty();
@@ -77,6 +88,18 @@ impl Images {
             self.do_without_old_row(&shape.table, options)?;
         }
         Ok(())
+    }
+
+    /// A column that the old image leaves out kept its value. One that only it has changed, and so
+    /// became NULL: the writer leaves nulls out, as Maxwell does without `output_nulls`.
+    fn complete_old_row(&mut self) {
+        for (old, new) in self.before.iter_mut().zip(&mut self.after) {
+            if *old == Cell::Absent {
+                old.clone_from(new);
+            } else if *new == Cell::Absent {
+                *new = Cell::Null;
+            }
+        }
     }
 
     /// An update with no old image is one of the row that has its new image's key.
@@ -226,8 +249,9 @@ fn check_not_empty(kind: ChangeKind, image: &Object<'_>, values: &[Option<Json<'
 }
 
 #[cold]
-fn misfit(json: Json<'_>, shape: &Shape, index: usize, options: &ReadOptions) -> Error {
+fn misfit(json: Json<'_>, encoding: Encoding, shape: &Shape, index: usize, options: &ReadOptions) -> Error {
     let wanted = match options.fields.get(index) {
+        _ if matches!(encoding, Encoding::Latin1) => "bytes as Canal spells them, in ISO 8859-1".to_owned(),
         Some(field) => format!("a valid {}", field.declared),
         None => format!("valid Unicode nested at most {MAX_DEPTH} deep"),
     };

@@ -16,7 +16,7 @@ pub const MAX_DEPTH: usize = 64;
 pub struct Json<'a>(#[serde(borrow)] &'a RawValue);
 
 /// An object's members, in written order.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Object<'a>(pub Vec<(Cow<'a, str>, Json<'a>)>);
 
 /// What a message holds, once or several times over.

@@ -8,9 +8,11 @@
 //! A declared column's values become the text that a server would have sent, so every writer and
 //! sink treats them as it treats a database's. Other values stay the JSON that they were.
 
+mod canal;
 mod connect;
 mod images;
 mod json;
+mod mysql;
 mod number;
 mod operation;
 mod options;
@@ -23,15 +25,16 @@ mod value;
 mod wrapper;
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use images::Images;
 pub use json::Json;
 use json::{Item, Object};
 pub use number::write_plain as write_plain_number;
-use operation::{Envelope, Operation};
+use operation::{Content, Envelope, Operation};
 pub use options::{Field, OnError, ReadOptions};
 pub use split::Splitter;
-use tables::Tables;
+use tables::{Name, Tables};
 pub use temporal::{ClockReading, write_text as write_temporal};
 pub use value::{write_element, write_server_text};
 
@@ -46,7 +49,7 @@ const MAX_OVERHEAD: usize = 512 << 20;
 
 /// Turns the messages of one format into changes.
 pub struct MessageReader {
-    options: ReadOptions,
+    options: Arc<ReadOptions>,
     tables: Tables,
     images: Images,
     skipped: Skipped,
@@ -77,6 +80,7 @@ struct Reading<'a> {
 
 impl MessageReader {
     pub fn new(options: ReadOptions) -> Self {
+        let options = Arc::new(options);
         Self { options, tables: Tables::default(), images: Images::default(), skipped: Skipped::default() }
     }
 
@@ -126,7 +130,7 @@ impl MessageReader {
 
     /// Whether messages of this format can have positions of their own.
     pub fn keeps_positions(&self) -> bool {
-        self.options.format == Format::OggJson
+        self.options.format == Format::OggJson || self.options.format.is_canal_or_maxwell()
     }
 
     fn skip_or_fail(&mut self, outcome: Result<()>, place: &dyn Display) -> Result<()> {
@@ -162,6 +166,15 @@ impl MessageReader {
     }
 
     fn read_object(&mut self, members: Result<Object<'_>>, reading: &mut Reading<'_>) -> Result<()> {
+        self.step(reading, |this, reading| this.read_wrapped(members?, reading))
+    }
+
+    /// Reads a part of a message that has an ordinal of its own, and can be skipped alone.
+    fn step<'a>(
+        &mut self,
+        reading: &mut Reading<'a>,
+        read: impl FnOnce(&mut Self, &mut Reading<'a>) -> Result<()>,
+    ) -> Result<()> {
         if reading.size > reading.max_size {
             let most = MAX_OVERHEAD >> 20;
             return Err(Error::fatal(format!(
@@ -169,7 +182,7 @@ impl MessageReader {
             )));
         }
         let made = self.tables.made();
-        let outcome = members.and_then(|members| self.read_wrapped(members, reading));
+        let outcome = read(self, reading);
         reading.ordinal += 2;
         reading.size += 256 * (1 + self.tables.made() - made);
         self.skip_or_fail(outcome, reading.place)
@@ -177,7 +190,7 @@ impl MessageReader {
 
     fn read_wrapped(&mut self, members: Object<'_>, reading: &mut Reading<'_>) -> Result<()> {
         if !wrapper::is_wrapper(&members, &self.options) {
-            return self.read_operation(members, None, reading);
+            return self.read_envelope(members, None, reading);
         }
         // A tombstone.
         let Some(payload) = members.get("payload") else { return Ok(()) };
@@ -188,38 +201,56 @@ impl MessageReader {
             _ => payload.object(),
         };
         let inner = inner.ok_or_else(|| Error::fatal(format!("`payload` is {payload}, not an object")))?;
-        self.read_operation(inner, members.get("schema"), reading)
+        self.read_envelope(inner, members.get("schema"), reading)
     }
 
     /// `schema` is Kafka Connect's description of the message.
-    fn read_operation(
+    fn read_envelope(
         &mut self,
         members: Object<'_>,
         schema: Option<Json<'_>>,
         reading: &mut Reading<'_>,
     ) -> Result<()> {
-        let Self { options, tables, images, skipped } = self;
-        let mut envelope = match options.format {
-            Format::OggJson => Envelope::ogg(members)?,
-            _ if options.is_debezium() => Envelope::debezium(members)?,
-            _ => Envelope::row(members),
-        };
-        let named = envelope.table.take().filter(|name| !name.is_empty());
-        let name = named.as_deref().or(options.table.as_deref());
+        let options = Arc::clone(&self.options);
+        let Some(mut envelope) = Envelope::new(members, options.format)? else { return Ok(()) };
+        let name = envelope.table.take().or_else(|| options.table.as_deref().map(Name::from));
         if name.is_none() && (options.databases.is_some() || options.tables.is_some()) {
             return Err(Error::fatal("the message has no `table` for the include patterns to test"));
         }
-        let name = name.unwrap_or(reading.topic);
-        if !tables.includes(name, options)? {
+        let name = name.unwrap_or(reading.topic.into());
+        if !self.tables.includes(&name, &options)? {
             return Ok(());
         }
+        match envelope.open()? {
+            Content::One(operation) => self.read_operation(&name, &operation, schema, reading),
+            Content::Many(rows) => rows.operations().try_for_each(|operation| {
+                self.step(reading, |this, reading| this.read_operation(&name, &operation?, schema, reading))
+            }),
+            Content::Ddl(ty) => {
+                tracing::warn!(
+                    "{}: DDL of type {ty} on table {} is not passed on. If it renamed or removed a table, a \
+                     column or rows, do the same to the target",
+                    reading.place,
+                    name.to_table_name(),
+                );
+                Ok(())
+            }
+        }
+    }
 
-        let operation = envelope.open()?;
+    fn read_operation(
+        &mut self,
+        name: &Name<'_>,
+        operation: &Operation<'_>,
+        schema: Option<Json<'_>>,
+        reading: &mut Reading<'_>,
+    ) -> Result<()> {
+        let Self { options, tables, images, skipped } = self;
         let key: Vec<_> = match &options.key {
             Some(names) => names.iter().map(String::as_str).collect(),
             None => operation.key.iter().map(|name| &**name).collect(),
         };
-        let shape = tables.shape(name, &operation, &key, options)?;
+        let shape = tables.shape(name, operation, &key, options)?;
         reading.size += 16 * shape.table.columns().len();
         let mut bad_field = |error| {
             if options.on_error != OnError::NullField {
@@ -229,13 +260,13 @@ impl MessageReader {
             tracing::warn!("{}: read a field as null: {error}", reading.place);
             Ok(())
         };
-        images.read(&operation, schema, shape, options, &mut bad_field)?;
+        images.read(operation, schema, shape, options, &mut bad_field)?;
         reading.size += images.text_size();
         let mut origin = reading.origin.clone();
         if let Some(time) = operation.time {
             set_time(&mut origin, time, options).map_or_else(|| bad_field(bad_time(time)), Ok)?;
         }
-        let ordinal = set_position(&mut origin, &operation).unwrap_or(reading.ordinal);
+        let ordinal = set_position(&mut origin, operation).unwrap_or(reading.ordinal);
         let position = Position { commit: origin.commit, ordinal };
         reading.batch.set_origin(origin);
         images.push(operation.kind, &shape.table, position, options, reading.batch);
@@ -250,7 +281,11 @@ fn set_time(origin: &mut Origin, time: Json<'_>, options: &ReadOptions) -> Optio
         origin.time = utc.unix_micros().try_into().ok()?;
         origin.relayed.op_ts = Some(text.into());
     } else {
-        origin.time = text.parse::<i64>().ok()?.checked_mul(1000)?;
+        // Maxwell counts seconds, and SeaTunnel's Maxwell milliseconds. This is 5138, or else 1973.
+        const MOST_SECONDS: i64 = 100_000_000_000;
+        let count = text.parse::<i64>().ok()?;
+        let is_seconds = options.format == Format::MaxwellJson && count < MOST_SECONDS;
+        origin.time = count.checked_mul(if is_seconds { 1_000_000 } else { 1000 })?;
     }
     Some(())
 }

@@ -2,24 +2,44 @@
 
 use std::borrow::Cow;
 
+use super::canal::{self, Event, Rows};
 use super::json::{Json, Object};
-use crate::model::{ChangeKind, Error, Result};
+use super::mysql::Types;
+use super::tables::Name;
+use crate::format::Format;
+use crate::model::{ChangeKind, Error, Position, Result};
 
 /// One insert, update, delete or truncate, with the images that its kind needs. Only an update may
 /// lack its old one.
+#[derive(Clone)]
 pub struct Operation<'a> {
     pub kind: ChangeKind,
     pub before: Option<Object<'a>>,
     pub after: Option<Object<'a>>,
+    /// Whether `before` holds only the columns that the update changed.
+    pub is_before_a_difference: bool,
     pub key: Vec<Cow<'a, str>>,
-    /// The commit time: text, or milliseconds since the Unix epoch.
+    /// Whether the writer lists no key for a table that has none.
+    pub is_key_real: bool,
+    /// Whether this is the insert of a row that may have been inserted already.
+    pub may_repeat: bool,
+    pub types: Types<'a>,
+    /// The commit time: text, or a count since the Unix epoch.
     pub time: Option<Json<'a>>,
     pub pos: Option<Cow<'a, str>>,
 }
 
-/// An operation of which only the table has been read, so that a filter can pass over the rest.
+/// What an [`Envelope`] holds.
+pub enum Content<'a> {
+    One(Operation<'a>),
+    Many(Rows<'a>),
+    /// DDL of this type, which cannot be told as changes.
+    Ddl(Json<'a>),
+}
+
+/// A message of which only the table has been read, so that a filter can pass over the rest.
 pub struct Envelope<'a> {
-    pub table: Option<Cow<'a, str>>,
+    pub table: Option<Name<'a>>,
     members: Object<'a>,
     layout: Layout<'a>,
 }
@@ -27,30 +47,40 @@ pub struct Envelope<'a> {
 enum Layout<'a> {
     Ogg,
     Debezium { committed: Option<Json<'a>> },
+    Canal { event: Option<Event>, format: Format },
     Row,
 }
 
 impl<'a> Envelope<'a> {
-    pub fn ogg(members: Object<'a>) -> Result<Self> {
-        Ok(Self { table: text(&members, "table")?, members, layout: Layout::Ogg })
+    /// `None` for a message that bears on no rows.
+    pub fn new(members: Object<'a>, format: Format) -> Result<Option<Self>> {
+        let (table, layout) = match format {
+            Format::OggJson => (text(&members, "table")?.and_then(Name::dotted), Layout::Ogg),
+            Format::DebeziumJson | Format::CompatibleDebeziumJson => {
+                return Self::debezium(members).map(Some);
+            }
+            Format::CanalJson | Format::MaxwellJson => match Event::of(&members) {
+                Some(Event::Notice) => return Ok(None),
+                event => (canal::table(&members)?, Layout::Canal { event, format }),
+            },
+            Format::Json | Format::Rows | Format::Csv | Format::Text => (None, Layout::Row),
+        };
+        Ok(Some(Self { table, members, layout }))
     }
 
-    pub fn debezium(members: Object<'a>) -> Result<Self> {
+    fn debezium(members: Object<'a>) -> Result<Self> {
         let source = object(&members, "source")?.unwrap_or_default();
         let parts = [text(&source, "db")?, text(&source, "schema")?, text(&source, "table")?];
         let is_named = parts[2].is_some();
         let parts: Vec<_> = parts.into_iter().flatten().filter(|part| !part.is_empty()).collect();
         let layout = Layout::Debezium { committed: source.get("ts_ms") };
-        Ok(Self { table: is_named.then(|| parts.join(".").into()), members, layout })
+        Ok(Self { table: is_named.then(|| parts.join(".").into()).and_then(Name::dotted), members, layout })
     }
 
-    pub fn row(members: Object<'a>) -> Self {
-        Self { table: None, members, layout: Layout::Row }
-    }
-
-    pub fn open(self) -> Result<Operation<'a>> {
+    pub fn open(self) -> Result<Content<'a>> {
         let members = self.members;
-        match self.layout {
+        let operation = match self.layout {
+            Layout::Canal { event, format } => return canal::open(&members, event, format),
             Layout::Row => Operation::new(ChangeKind::Insert, None, Some(members)),
             Layout::Ogg if members.has("op_type") || !members.has("type") => goldengate(&members),
             Layout::Ogg => {
@@ -68,7 +98,8 @@ impl<'a> Envelope<'a> {
                 let time = committed.or(members.get("ts_ms"));
                 Ok(Operation { time, ..Operation::new(kind, before, after)? })
             }
-        }
+        };
+        operation.map(Content::One)
     }
 }
 
@@ -94,11 +125,13 @@ fn goldengate<'a>(members: &Object<'a>) -> Result<Operation<'a>> {
     if kind == ChangeKind::Delete && before.is_none() {
         before = after.take();
     }
-    let names = |list: Json<'a>| list.list()?.into_iter().map(Json::text).collect::<Option<Vec<_>>>();
+    let pos = text(members, "pos")?;
     Ok(Operation {
-        key: member(members, "primary_keys", "a list of names", names)?.unwrap_or_default(),
+        key: key(members, "primary_keys")?,
+        // Only this crate writes such a position.
+        is_key_real: pos.as_deref().and_then(Position::from_digits).is_some(),
         time: members.get("op_ts"),
-        pos: text(members, "pos")?,
+        pos,
         ..Operation::new(kind, before, after)?
     })
 }
@@ -116,7 +149,23 @@ impl<'a> Operation<'a> {
             (ChangeKind::Delete, before, _) => (before, None),
             (ChangeKind::Truncate | ChangeKind::Schema | ChangeKind::Loaded, ..) => (None, None),
         };
-        Ok(Self { kind, before, after, key: Vec::new(), time: None, pos: None })
+        Ok(Self { before, after, ..Self::bare(kind) })
+    }
+
+    /// An operation of which nothing else is known yet.
+    pub fn bare(kind: ChangeKind) -> Self {
+        Self {
+            kind,
+            before: None,
+            after: None,
+            is_before_a_difference: false,
+            key: Vec::new(),
+            is_key_real: false,
+            may_repeat: false,
+            types: Types::default(),
+            time: None,
+            pos: None,
+        }
     }
 
     /// The columns that the images name, with repeats.
@@ -141,7 +190,12 @@ fn kind(members: &Object<'_>, name: &str, kinds: &[(&str, ChangeKind)]) -> Resul
     })
 }
 
-fn text<'a>(members: &Object<'a>, name: &str) -> Result<Option<Cow<'a, str>>> {
+pub fn key<'a>(members: &Object<'a>, name: &str) -> Result<Vec<Cow<'a, str>>> {
+    let names = |list: Json<'a>| list.list()?.into_iter().map(Json::text).collect::<Option<Vec<_>>>();
+    Ok(member(members, name, "a list of names", names)?.unwrap_or_default())
+}
+
+pub fn text<'a>(members: &Object<'a>, name: &str) -> Result<Option<Cow<'a, str>>> {
     member(members, name, "text", Json::text)
 }
 
@@ -149,7 +203,7 @@ fn object<'a>(members: &Object<'a>, name: &str) -> Result<Option<Object<'a>>> {
     member(members, name, "an object", Json::object)
 }
 
-fn member<'a, T>(
+pub fn member<'a, T>(
     members: &Object<'a>,
     name: &str,
     wanted: &str,

@@ -14,9 +14,9 @@ pub struct ReadOptions {
     pub key: Option<Vec<String>>,
     /// `schema.table`: the table of messages that name none, in place of their topic.
     pub table: Option<String>,
-    /// `ogg_json.database.include`, for the first part of a table's name.
+    /// `<format>.database.include`, for the first part of a table's name.
     pub databases: Option<Pattern>,
-    /// `ogg_json.table.include`, for the last part.
+    /// `<format>.table.include`, for the last part.
     pub tables: Option<Pattern>,
     pub on_error: OnError,
     /// `server-time-zone`: the zone of times that name none.

@@ -6,6 +6,7 @@
 //! GoldenGate lists every column in `primary_keys` for a table without a key, whose rows may be equal
 //! or hold NULL. So a listed key is in doubt until something shows that the table has more columns.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use chrono_tz::Tz;
 use super::ReadOptions;
 use super::operation::Operation;
 use super::options::untyped;
-use crate::model::{ChangeKind, Column, ColumnType, Error, Pattern, Position, Result, Table, TableName};
+use crate::model::{ChangeKind, Column, ColumnType, Error, Pattern, Result, Table, TableName};
 
 /// The most columns that one operation may name. The servers allow 1,600, and Oracle 4,096.
 pub const MAX_COLUMNS: usize = 4096;
@@ -28,6 +29,44 @@ pub struct Tables {
     /// How many tables and columns have been made, ever and when `known` was last cleared.
     made: usize,
     made_when_cleared: usize,
+}
+
+/// A table as a message names it.
+pub struct Name<'a> {
+    /// Different for each table.
+    text: Cow<'a, str>,
+    /// If the message has them apart. Otherwise `text` has dots between them.
+    parts: Option<TableName>,
+}
+
+impl<'a> Name<'a> {
+    /// `None` if the name is empty.
+    pub fn dotted(text: Cow<'a, str>) -> Option<Self> {
+        (!text.is_empty()).then_some(Self { text, parts: None })
+    }
+
+    pub fn of_parts(parts: TableName) -> Self {
+        let text = [parts.database(), parts.schema(), parts.table()].join("\0").into();
+        Self { text, parts: Some(parts) }
+    }
+
+    pub fn to_table_name(&self) -> TableName {
+        self.parts.clone().unwrap_or_else(|| table_name(&self.text))
+    }
+
+    /// What the include patterns test.
+    fn database_and_table(&self) -> [Option<&str>; 2] {
+        match &self.parts {
+            Some(parts) => [Some(parts.database()), Some(parts.table())],
+            None => [self.text.split('.').next(), self.text.rsplit('.').next()],
+        }
+    }
+}
+
+impl<'a> From<&'a str> for Name<'a> {
+    fn from(text: &'a str) -> Self {
+        Self { text: text.into(), parts: None }
+    }
 }
 
 /// A table, and the way from the names in its messages to its columns.
@@ -63,8 +102,8 @@ pub struct Place {
 
 impl Tables {
     /// Whether the table passes the filters.
-    pub fn includes(&mut self, name: &str, options: &ReadOptions) -> Result<bool> {
-        if let Some(shape) = self.known.get(name) {
+    pub fn includes(&mut self, name: &Name<'_>, options: &ReadOptions) -> Result<bool> {
+        if let Some(shape) = self.known.get(&*name.text) {
             return Ok(shape.is_included);
         }
         if self.made - self.made_when_cleared > CAPACITY {
@@ -74,25 +113,25 @@ impl Tables {
         let passes = |pattern: &Option<Pattern>, part: Option<&str>| {
             pattern.as_ref().zip(part).map_or(Ok(true), |(pattern, part)| pattern.matches(part))
         };
-        let is_included = passes(&options.databases, name.split('.').next())?
-            && passes(&options.tables, name.rsplit('.').next())?;
+        let [database, table] = name.database_and_table();
+        let is_included = passes(&options.databases, database)? && passes(&options.tables, table)?;
         let columns = options.fields.iter().map(|field| field.column.clone()).collect();
-        let shape = Shape::new(table_name(name), columns, is_included, options);
-        self.made += 1 + name.len() / 64 + options.fields.len();
-        self.known.insert(name.to_owned(), shape);
+        let shape = Shape::new(name.to_table_name(), columns, is_included, options);
+        self.made += 1 + name.text.len() / 64 + options.fields.len();
+        self.known.insert(name.text.to_string(), shape);
         Ok(is_included)
     }
 
     /// The shape of a table that was just included, with this key and room for the operation's columns.
     pub fn shape<'a>(
         &mut self,
-        name: &str,
+        name: &Name<'_>,
         operation: &'a Operation<'_>,
         key: &[&'a str],
         options: &ReadOptions,
     ) -> Result<&Shape> {
-        let shape =
-            self.known.get_mut(name).ok_or_else(|| Error::fatal(format!("table {name} is unknown")))?;
+        let unknown = || Error::fatal(format!("table {} is unknown", name.to_table_name()));
+        let shape = self.known.get_mut(&*name.text).ok_or_else(unknown)?;
         let named = operation.names().chain(key.iter().copied());
         let grows = options.fields.is_empty() && !shape.has_all(named.clone());
         if grows || shape.key != key {
@@ -104,6 +143,7 @@ impl Tables {
                     // Columns that are long gone must not stop a table for good.
                     columns = new_columns(named, options)?;
                     shape.places.clear();
+                    let name = shape.table.name();
                     tracing::warn!(
                         "the messages of table {name} have named over {MAX_COLUMNS} columns, so it starts afresh \
                          with those of the latest. To fix its columns, declare them in schema.fields"
@@ -168,8 +208,6 @@ impl Shape {
 
     /// Puts the key in doubt, or takes it out.
     fn weigh_key(&mut self, operation: &Operation<'_>, options: &ReadOptions) {
-        // Only this crate writes such a position, and it lists no key where there is none.
-        let is_ours = operation.pos.as_deref().and_then(Position::from_digits).is_some();
         let mut lowered = String::new();
         let is_all_key = operation.names().try_fold(0, |likely, name| {
             self.place(name, likely, &mut lowered)
@@ -177,7 +215,7 @@ impl Shape {
                 .map(|place| place.index + 1)
         });
         let shown = match operation.kind {
-            _ if options.key.is_some() || is_ours || is_all_key.is_none() => Evidence::RealKey,
+            _ if options.key.is_some() || operation.is_key_real || is_all_key.is_none() => Evidence::RealKey,
             ChangeKind::Insert => Evidence::WholeRow,
             _ => Evidence::Nothing,
         };

@@ -6,10 +6,12 @@ use std::sync::Once;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chrono_tz::Tz;
+use serde::de::IgnoredAny;
 
 use super::connect::{self, Encoding};
 use super::json::Json;
 use super::{number, temporal};
+use crate::format::json_text::write_string;
 use crate::model::literal::{self, NonFinite};
 use crate::model::{ColumnType, Spelling};
 
@@ -104,6 +106,13 @@ fn write_scalar(
     let text = json.text()?;
     let trimmed = text.trim_ascii();
     match (ty.spelling, encoding) {
+        // An undeclared value is given the spelling that every other format has for it.
+        (Spelling::RawJson, Encoding::QuotedNumber) if is_json_number(&text) => {
+            out.extend_from_slice(text.as_bytes());
+        }
+        (Spelling::RawJson, Encoding::Latin1) => {
+            write_string(BASE64_STANDARD.encode(latin1(&text)?).as_bytes(), out)
+        }
         (Spelling::RawJson, _) => out.extend_from_slice(json.raw().as_bytes()),
         (Spelling::Text, _) => out.extend_from_slice(text.as_bytes()),
         (Spelling::Bool, _) => {
@@ -114,6 +123,7 @@ fn write_scalar(
         (Spelling::Binary, Encoding::Hex) => {
             literal::write_bytea(&hex::decode(literal::hex_digits(trimmed.as_bytes())).ok()?, out);
         }
+        (Spelling::Binary, Encoding::Latin1) => literal::write_bytea(&latin1(&text)?, out),
         (Spelling::Binary, _) => literal::write_bytea(&BASE64_STANDARD.decode(trimmed).ok()?, out),
         (Spelling::Integer | Spelling::Numeric | Spelling::Float4 | Spelling::Float8, _) => match encoding {
             Encoding::Unscaled(scale) if json.is_string() => {
@@ -131,6 +141,15 @@ fn write_scalar(
         (spelling, _) => temporal::write_text(trimmed, spelling, zone, out)?,
     }
     Some(())
+}
+
+fn is_json_number(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0'..=b'9'] | [b'-' | b'0'..=b'9', .., b'0'..=b'9'])
+        && serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+fn latin1(text: &str) -> Option<Vec<u8>> {
+    text.chars().map(|character| character.try_into().ok()).collect()
 }
 
 fn write_number(text: &str, ty: &ColumnType, out: &mut Vec<u8>) -> Option<()> {

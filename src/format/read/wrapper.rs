@@ -7,7 +7,9 @@ use crate::format::Format;
 /// Whether this is the wrapper, and not a message that has members of the same names.
 pub fn is_wrapper(members: &Object<'_>, options: &ReadOptions) -> bool {
     match options.format {
-        Format::OggJson => members.has("payload") && !members.has("op_type") && !members.has("type"),
+        Format::OggJson | Format::CanalJson | Format::MaxwellJson => {
+            members.has("payload") && !members.has("op_type") && !members.has("type")
+        }
         Format::Json => {
             let is_struct = |schema: Object<'_>| {
                 schema.has("fields") && schema.get("type").is_some_and(|ty| ty.raw() == r#""struct""#)

@@ -72,6 +72,12 @@ impl<'a> Inherited<'a> {
         } else {
             style.ignored(format_args!("the format is {format}"));
         }
+        let merge = sink.get("merge_update_event");
+        if format.is_canal_or_maxwell() {
+            options.merges_updates = merge.boolean().unwrap_or(false);
+        } else {
+            merge.ignored(format_args!("the format is {format}, which has one way to write an update"));
+        }
         if format == Format::Text {
             options.field_delimiter = delimiter.name().unwrap_or(options.field_delimiter);
         } else if format != Format::Csv || delimiter.text().is_some_and(|text| text != ",") {

@@ -22,9 +22,7 @@ impl ReadOptions {
         read.time_zone = options.get("server-time-zone").parse(time_zone).unwrap_or(read.time_zone);
         read.max_bytes = options.get("max_message_bytes").number(1..=1 << 30).unwrap_or(read.max_bytes);
         read.on_error = on_error(options, read.format);
-        [read.databases, read.tables] = ["ogg_json.database.include", "ogg_json.table.include"].map(|name| {
-            only_for(options.get(name), Format::OggJson, format)?.parse(Pattern::unless_anchored)
-        });
+        [read.databases, read.tables] = ["database", "table"].map(|part| include(options, part, format));
         read.fields = fields(options);
         read.key = key(options, &read.fields);
         read.table = options.get("schema.table").name();
@@ -51,6 +49,13 @@ fn only_for(setting: Setting<'_>, wanted: Format, format: Format) -> Option<Sett
         setting.ignored(format_args!("the format is {format}"));
     }
     (format == wanted).then_some(setting)
+}
+
+/// The pattern for one part of a table's name.
+fn include(options: &Options, part: &str, format: Format) -> Option<Pattern> {
+    let settings = [Format::OggJson, Format::CanalJson, Format::MaxwellJson]
+        .map(|each| only_for(options.get(&format!("{each}.{part}.include")), each, format));
+    settings.into_iter().flatten().next()?.parse(Pattern::unless_anchored)
 }
 
 fn on_error(options: &Options, format: Format) -> OnError {

@@ -54,7 +54,6 @@ fn options_without_effect(options: &Options) {
         .only(&["CREATE_SCHEMA_WHEN_NOT_EXIST", "IGNORE"], "`path` is created if missing");
     options.get("sink_columns").refused("choose columns with the source's `column.include.list`");
     options.get("tmp_path").ignored("files are staged under `path`, so that one rename publishes them");
-    options.get("merge_update_event").ignored("the format decides how an update is written");
 
     let fixed_names = "files are named so that they sort in the order written";
     options.get("is_enable_transaction").ignored_if(false, "files always appear whole");

@@ -75,6 +75,17 @@ fn the_sources_format_is_every_sinks_default() {
 }
 
 #[test]
+fn merge_update_event_is_for_canal_and_maxwell() {
+    let sinks = "sink { LocalFile { path = out, file_format_type = maxwell_json, merge_update_event = true }
+                        Console { format = CANAL_JSON } }";
+    let job = without_warnings(&one_table("", sinks));
+    assert_eq!([0, 1].map(|sink| format_of(&job, sink).merges_updates), [true, false]);
+    assert_eq!([0, 1].map(|sink| job.lanes[0].sinks[sink].kind.carries_truncate()), [false, true]);
+    let other = one_table("", "sink { Console { merge_update_event = true } }");
+    assert_warned(&other, "`merge_update_event` has no effect");
+}
+
+#[test]
 fn formats_that_cannot_mark_a_delete_warn_unless_there_is_none() {
     let sink = "sink { LocalFile { path = out, file_format_type = text } }";
     assert_warned(&one_table("", sink), "cannot mark a delete");

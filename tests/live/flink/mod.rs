@@ -74,7 +74,7 @@ async fn the_materialised_table_equals_the_source(server: Server) {
         job.catch_up().await;
     }
 
-    let tables = ["orders", "orders_debezium"];
+    let tables = ["orders", "orders_debezium", "orders_canal", "orders_maxwell"];
     materialise(&job, &tables).await.succeeded();
     for table in tables {
         db.execute("DROP TABLE IF EXISTS flink; CREATE TABLE flink (LIKE orders)").await;

@@ -1,3 +1,4 @@
+mod canal;
 mod envelopes;
 mod files;
 mod properties;

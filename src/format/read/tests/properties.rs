@@ -1,5 +1,7 @@
 //! What is written reads back, and no damage makes the reader panic.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 
 use super::files::Trickle;
@@ -134,10 +136,77 @@ fn debeziums_own_messages_read_back_as_the_same_values() {
     }
 }
 
-fn shapes() -> [FormatOptions; 4] {
+/// Each table's rows by key, after changes that are applied as a Jdbc target applies them.
+fn apply(batch: &Batch, truncates: bool) -> BTreeMap<(String, String), Vec<String>> {
+    let mut rows = BTreeMap::<_, Vec<String>>::new();
+    for change in batch.changes() {
+        let name = format!("{:?}", change.table().name());
+        let Some(row) = change.row() else {
+            rows.retain(|(table, _), _| !truncates || *table != name);
+            continue;
+        };
+        let key = (name, row.describe_key());
+        if change.kind() == ChangeKind::Delete {
+            rows.remove(&key);
+            continue;
+        }
+        let kept = rows.entry(key).or_insert_with(|| vec![String::new(); COLUMNS.len()]);
+        for (index, value) in row.values().enumerate().filter(|(index, _)| row.datum(*index) != Datum::Absent)
+        {
+            kept[index] = format!("{:?}", value.unwrap());
+        }
+    }
+    rows
+}
+
+/// Changes to a few rows, with old images that hold only the key, and unchanged TOAST values.
+fn churn(rng: &mut Rng) -> Batch {
+    let (like, mut builder) = (history(rng), BatchBuilder::default());
+    let tables = like.tables();
+    for ordinal in (0..120).step_by(2) {
+        let key = rng.u8(..3).to_string();
+        let mut image = |absent_in_eight: u8| {
+            let texts = COLUMNS.map(|(.., make)| make(rng));
+            let values = texts[1..].iter().map(|text| match rng.u8(..8) {
+                number if number < absent_in_eight => Datum::Absent,
+                7 => Datum::Null,
+                _ => Datum::Text(text.as_bytes()),
+            });
+            Some(builder.row([Datum::Text(key.as_bytes())].into_iter().chain(values)))
+        };
+        let (old, key_only, new, partial) = (image(0), image(8), image(0), image(2));
+        let (kind, before, after) = match rng.u8(..16) {
+            0 => (ChangeKind::Truncate, None, None),
+            1..3 => (ChangeKind::Delete, rng.choice([old, key_only]).unwrap(), None),
+            3..7 => (ChangeKind::Insert, None, new),
+            7..10 => (ChangeKind::Update, old, new),
+            _ => (ChangeKind::Update, key_only, rng.choice([new, partial]).unwrap()),
+        };
+        builder.push(kind, &tables[rng.usize(..tables.len())], ordinal, before, after);
+    }
+    builder.finish().unwrap()
+}
+
+#[test]
+fn canal_and_maxwell_read_back_as_the_same_rows() {
+    for seed in 0..25 {
+        let written = churn(&mut Rng::with_seed(seed));
+        for format in [Format::CanalJson, Format::MaxwellJson] {
+            for merges_updates in [false, true] {
+                let options = FormatOptions { merges_updates, ..FormatOptions::new(format) };
+                let read = Reader::new(format, &fields()).unwrap().read(&write(&options, &written)).unwrap();
+                assert_eq!(apply(&read, true), apply(&written, options.carries_truncate()), "seed {seed}");
+                assert!(read.changes().map(|change| change.position()).is_sorted_by(|a, b| a < b));
+            }
+        }
+    }
+}
+
+fn shapes() -> [FormatOptions; 6] {
+    let [canal, maxwell] = [Format::CanalJson, Format::MaxwellJson].map(FormatOptions::new);
     let seatunnel = FormatOptions { ogg_style: OggStyle::SeaTunnel, ..FormatOptions::new(Format::OggJson) };
     let [ogg, debezium, json] = [Format::OggJson, Format::DebeziumJson, Format::Json].map(FormatOptions::new);
-    [ogg, seatunnel, debezium, json]
+    [ogg, seatunnel, debezium, canal, maxwell, json]
 }
 
 #[test]
