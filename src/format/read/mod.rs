@@ -276,14 +276,15 @@ impl MessageReader {
 
 fn set_time(origin: &mut Origin, time: Json<'_>, options: &ReadOptions) -> Option<()> {
     let text = time.text()?;
-    if time.is_string() {
+    if time.is_string() && !options.format.is_canal_or_maxwell() {
         let utc = ClockReading::parse(text.trim_ascii())?.in_utc(options.time_zone)?;
         origin.time = utc.unix_micros().try_into().ok()?;
         origin.relayed.op_ts = Some(text.into());
     } else {
-        // Maxwell counts seconds, and SeaTunnel's Maxwell milliseconds. This is 5138, or else 1973.
+        // Maxwell counts seconds, and SeaTunnel's Maxwell milliseconds. This count is in the year
+        // 5138 as the one, and in 1973 as the other.
         const MOST_SECONDS: i64 = 100_000_000_000;
-        let count = text.parse::<i64>().ok()?;
+        let count = number::integer(&text)?;
         let is_seconds = options.format == Format::MaxwellJson && count < MOST_SECONDS;
         origin.time = count.checked_mul(if is_seconds { 1_000_000 } else { 1000 })?;
     }

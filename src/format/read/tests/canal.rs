@@ -107,7 +107,7 @@ fn maxwells_own_messages_are_read() {
         {"database":"shop","table":"t","type":"update","ts":1709971500,"data":{"id":1},"old":{"v":["a"]}}
         {"database":"shop","table":"t","type":"update","ts":1709971500,"primary_key":[2],"primary_key_columns":["id"],"data":{"id":2,"v":0.50},"old":{"id":1}}
         {"type":"table-alter","database":"shop","table":"t","old":{"columns":[]},"def":{},"ts":1709971500000}
-        {"database":"shop","table":"t","type":"delete","ts":1709971500000,"position":"log.000006:800911","data":{"id":2,"v":0.50}}"#;
+        {"database":"shop","table":"t","type":"delete","ts":"1709971500000","position":"log.000006:800911","data":{"id":2,"v":0.50}}"#;
     let expected = [
         r#"+I shop.t {"id":1,"v":null}"#,
         r#"-U shop.t {"id":1,"v":null}"#,
