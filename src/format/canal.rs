@@ -120,7 +120,9 @@ impl Writer for Canal {
             (ChangeKind::Delete, _) => push(dialect.delete, None, Some(Image::Before), position.ordinal),
             // A delete and an insert would lose the values that the new row leaves out.
             (ChangeKind::Update, Some(row)) if !self.merges_updates && prepared.is_whole(row) => {
-                push(dialect.delete, None, Some(Image::Before), position.ordinal)?;
+                if change.wanted_before().is_some() {
+                    push(dialect.delete, None, Some(Image::Before), position.ordinal)?;
+                }
                 push(dialect.insert, None, Some(Image::After), position.ordinal + 1)
             }
             (ChangeKind::Update, _) => {

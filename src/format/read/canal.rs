@@ -147,7 +147,7 @@ impl<'a> Rows<'a> {
 
     fn operation(&self, index: usize) -> Result<Operation<'a>> {
         let object = |name, row: Json<'a>| {
-            row.object().ok_or_else(|| Error::fatal(format!("`{name}` holds {row}, not a row")))
+            row.object().ok_or_else(|| Error::fatal(format!("a row of `{name}` is not an object")))
         };
         let data = Some(object("data", self.data[index])?);
         let (before, after) = match (self.shared.kind, self.old.get(index).filter(|old| !old.is_null())) {
