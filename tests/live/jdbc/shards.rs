@@ -131,16 +131,17 @@ async fn a_second_job_joins_one_that_is_running(server: Server, to: To) {
 }
 
 async fn colliding_keys_stop_the_job_until_they_differ(server: Server, to: To) {
-    let shards = Shards::of_one_source(&server, to, COLUMNS, "shard_move_timeout_sec = 1").await;
+    let shards = Shards::of_one_source(&server, to, COLUMNS, "shard_move_timeout_sec = ${wait:30}").await;
     shards.on(0, "INSERT INTO @ VALUES (1, 'a')").await;
     shards.expect("id, v", &["1|a"]).await;
     shards.on(1, "INSERT INTO @ VALUES (1, 'b'), (2, 'b'); UPDATE @ SET v = 'c'").await;
     let named = ["keys collide", "public.b has a row (id=1)", "public.a, whose row was left"];
     shards.job.try_catch_up().await.exited(1).logged(&named);
     // A job that has nothing to deliver stops too.
-    shards.job.start().finish().await.exited(1).logged(&named);
+    let impatient = || shards.job.command("run").args(&["-i", "wait=1"]);
+    impatient().run().await.exited(1).logged(&named);
     shards.reread(1).await;
-    shards.job.try_catch_up().await.exited(1).logged(&named);
+    impatient().args(&["--until-caught-up"]).run().await.exited(1).logged(&named);
     assert_eq!(shards.rows("id, v").await, ["1|a", "2|c"]);
     verify(&shards.job).await.exited(1);
 
