@@ -20,7 +20,7 @@ fn each_source_gets_the_sinks_that_it_reaches() {
         r#"transform { TableMerge { plugin_input = [a, b], plugin_output = all, database = d, table = t } }
            sink {
              Console { plugin_input = b }, Console { plugin_input = all }
-             Jdbc { plugin_input = "a,b", url = "jdbc:postgresql://copy/d" }
+             Jdbc { plugin_input = "a,b", url = "jdbc:postgresql://copy/d", user = cdc }
            }"#,
     ));
     let sinks =
