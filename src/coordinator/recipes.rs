@@ -20,7 +20,7 @@ impl Coordinator {
                 let is_revealed = |id: u32| old.withheld.contains(&id) && !new.withheld.contains(&id);
                 let revealed =
                     facts.table.columns().iter().find(|column| column.id().is_some_and(is_revealed));
-                let is_renamed = !progress.table(name).is_some_and(|it| it.oid == entry.oid);
+                let is_renamed = progress.table(name).is_none_or(|it| it.oid != entry.oid);
                 let cause = match revealed {
                     _ if is_renamed
                         && old.rules != new.rules

@@ -39,6 +39,7 @@ pub struct Expression<F: ?Sized> {
 
 /// The most that a value depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::enum_variant_names, reason = "they read as a sentence")]
 pub enum Depends {
     /// The row's values.
     OnRow,

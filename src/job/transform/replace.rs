@@ -56,7 +56,7 @@ impl Replace {
         let (mut rest, limit) = (0, if self.only_first { 1 } else { usize::MAX });
         for found in self.search.matches(value).take(limit) {
             let (found, mut groups) = (found.map_err(failed)?, None);
-            out.extend_from_slice(value[rest..found.start].as_bytes());
+            out.extend_from_slice(&value.as_bytes()[rest..found.start]);
             for part in &self.replacement {
                 let text = match *part {
                     Part::Text(ref text) => text,
@@ -74,7 +74,7 @@ impl Replace {
             }
             rest = found.end;
         }
-        out.extend_from_slice(value[rest..].as_bytes());
+        out.extend_from_slice(&value.as_bytes()[rest..]);
         Ok(())
     }
 }
