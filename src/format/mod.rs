@@ -1,5 +1,6 @@
 //! The message formats, and the one place that spells values. No I/O.
 
+mod canal;
 mod debezium;
 mod delimited;
 mod encoder;
@@ -25,5 +26,8 @@ pub use object::JsonObject;
 pub use options::{
     BinaryMode, DebeziumOptions, DecimalMode, Format, FormatOptions, IntervalMode, OggStyle, TimePrecision,
 };
-pub use read::{Field, MessageReader, OnError, ReadOptions, Skipped, Splitter, write_server_text};
+pub use read::{
+    ClockReading, Field, Json, MessageReader, OnError, ReadOptions, Skipped, Splitter, write_element,
+    write_plain_number, write_server_text, write_temporal,
+};
 pub use value::{Separator, write_array, write_json, write_plain};

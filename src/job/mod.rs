@@ -11,13 +11,14 @@ mod file;
 mod format;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod metadata;
+mod lane;
 mod options;
 mod plugins;
 mod sink;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod transform;
 
 pub use builder::JobBuilder;
 pub use database::selection::{ColumnSelection, TableSelection, table_name};
@@ -27,11 +28,13 @@ pub use definition::Job;
 pub use endpoint::*;
 pub use file::env::Env;
 pub use format::inherited::Inherited;
+pub use format::time_zone::time_zone;
 #[cfg(feature = "kafka")]
 pub use kafka::*;
-pub use metadata::MetadataKey;
+pub use lane::Lane;
 use options::setting::Setting;
 pub use options::template::Template;
-pub use options::{Options, read_pairs};
-pub use plugins::{SinkKind, SinkSpec, SourceSpec};
+pub use options::{Options, nearest, read_pairs};
+pub use plugins::{Feed, SinkKind, SinkSpec, SourceSpec};
 pub use sink::*;
+pub use transform::{Conditions, MetadataKey, Replace, Rule, TransformSpec, Transforms, WHERE_CONDITION};

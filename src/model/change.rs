@@ -149,6 +149,7 @@ impl<'a> Change<'a> {
 
     /// Whether this delete or insert is one half of an update that changed the row's key. From a
     /// Kafka source the halves may be two messages: the delete then lacks its mark if it ends a batch.
+    /// Any update that `canal_json` or `maxwell_json` split in two is read back as such halves.
     #[inline]
     pub fn key_change(&self) -> Option<KeyChange> {
         self.entry.marks.key_change
@@ -162,6 +163,12 @@ impl<'a> Change<'a> {
     /// Whether the server logged less than the whole old row.
     pub(crate) fn is_key_only(&self) -> bool {
         self.entry.marks.key_only
+    }
+
+    /// The old image, if formats that write each image as a row of its own are to write it.
+    #[inline]
+    pub(crate) fn wanted_before(&self) -> Option<Row<'a>> {
+        self.before().filter(|_| !self.entry.marks.before_unwanted)
     }
 
     /// The image that identifies the row: `after` if there is one.
@@ -212,9 +219,10 @@ impl<'a> Row<'a> {
 
     /// The key as `(id=7)`, for messages; every column if the table has no key.
     pub(crate) fn describe_key(&self) -> String {
+        let is_shown = |&column: &usize| !self.table.columns()[column].is_withheld;
         match self.table.key() {
-            [] => self.describe(0..self.cells.len()),
-            key => self.describe(key.iter().copied()),
+            [] => self.describe((0..self.cells.len()).filter(is_shown)),
+            key => self.describe(key.iter().copied().filter(is_shown)),
         }
     }
 

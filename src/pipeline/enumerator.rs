@@ -35,11 +35,13 @@ impl SplitReader {
     ///
     /// # Errors
     ///
-    /// The job's source is not a database, or its sinks have different transforms.
+    /// The job has several sources, its source is not a database, or its sinks have different transforms.
     pub fn new(job: &Job) -> Result<Self> {
-        sinks::check_same_transforms(job)?;
-        let source = job.database().ok_or_else(|| Error::invalid_job("only a database source has splits"))?;
-        Ok(Self { source: source.clone(), transform: sinks::custom_transform(job), joined: None })
+        let lane = job.only_lane("a split reader")?;
+        sinks::check_same_transforms(lane)?;
+        let source =
+            lane.database().ok_or_else(|| Error::invalid_job("only a database source has splits"))?;
+        Ok(Self { source: source.clone(), transform: sinks::custom_transform(lane), joined: None })
     }
 
     /// Gives the split's rows to `deliver`, through the job's transforms. They have no
@@ -58,9 +60,14 @@ impl SplitReader {
             None => Joined::open(&self.source, split).await?,
         };
         let hand_on = |batch| {
-            let transformed = self.transform.batch(Arc::new(batch), chrono::Utc::now().timestamp_millis());
-            let delivery = transformed.map(&mut deliver);
-            async { delivery?.await }
+            let transformed = self.transform.batch(Arc::new(batch), chrono::Utc::now().timestamp_micros());
+            let delivery = transformed.map(|batch| batch.map(&mut deliver));
+            async {
+                match delivery? {
+                    Some(delivery) => delivery.await,
+                    None => Ok(()),
+                }
+            }
         };
         joined.read(split, BatchLimit::default().with_rows(self.source.fetch_size), hand_on).await?;
         self.joined = Some(joined);

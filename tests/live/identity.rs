@@ -43,9 +43,9 @@ const HARMLESS: [&str; 9] = [
 
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
-        case!(a_copy_stops_until_its_table_is_read_again),
-        case!(other_sinks_are_warned_and_the_table_shows_as_stale),
-        case!(harmless_ddl_is_followed_without_a_read).since_postgres(11),
+        case!(a_copy_stops_until_its_table_is_read_again).since_opengauss(6),
+        case!(other_sinks_are_warned_and_the_table_shows_as_stale).since_opengauss(6),
+        case!(harmless_ddl_is_followed_without_a_read).since_opengauss(6).since_postgres(11),
         case!(a_column_that_comes_off_the_list_is_not_left_empty),
         case!(a_key_that_was_added_is_not_applied_to_earlier_changes),
         case!(a_deferrable_key_counts_as_none),
@@ -63,7 +63,7 @@ pub fn cases() -> Vec<Case> {
     for plugin in ["pgoutput", "mppdb_decoding", "wal2json"] {
         let each = [
             case!(a_hidden_column_stays_hidden_under_any_name, plugin),
-            case!(a_wider_key_is_given_out_with_the_next_change, plugin),
+            case!(a_wider_key_is_given_out_with_the_next_change, plugin).since_opengauss(6),
             case!(tables_that_swap_names_end_right, plugin),
         ];
         cases.extend(each.map(|case| case.with_plugin(plugin)));

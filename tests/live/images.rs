@@ -8,7 +8,7 @@ pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for plugin in ["pgoutput", "mppdb_decoding", "wal2json"] {
         let each = [
-            case!(changes_have_the_columns_of_their_moment, plugin),
+            case!(changes_have_the_columns_of_their_moment, plugin).since_opengauss(6),
             case!(the_library_gets_schema_events, plugin),
             case!(a_truncate_keeps_its_place, plugin).since_postgres(11).since_opengauss(6),
             case!(unchanged_large_values_are_never_null, plugin),

@@ -7,6 +7,7 @@ mod support;
 
 mod charsets;
 mod check;
+mod conditions;
 mod connection;
 mod continuity;
 mod convert;
@@ -44,10 +45,13 @@ mod refusals;
 mod rereads;
 mod restores;
 mod resuming;
+mod sources;
 mod splitting;
+mod sql;
 mod standby;
 mod startup;
 mod tables;
+mod transforms;
 #[cfg(feature = "kafka")]
 mod upgrade;
 mod watching;
@@ -56,6 +60,7 @@ fn main() -> std::process::ExitCode {
     let mut cases = Vec::new();
     cases.extend(charsets::cases());
     cases.extend(check::cases());
+    cases.extend(conditions::cases());
     cases.extend(connection::cases());
     cases.extend(continuity::cases());
     cases.extend(convert::cases());
@@ -93,9 +98,12 @@ fn main() -> std::process::ExitCode {
     cases.extend(options::cases());
     cases.extend(recording::cases());
     cases.extend(refusals::cases());
+    cases.extend(sources::cases());
     cases.extend(splitting::cases());
+    cases.extend(sql::cases());
     cases.extend(standby::cases());
     cases.extend(startup::cases());
+    cases.extend(transforms::cases());
     #[cfg(feature = "kafka")]
     cases.extend(upgrade::cases());
     cases.extend(watching::cases());

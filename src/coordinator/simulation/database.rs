@@ -344,6 +344,7 @@ impl Database {
             }),
             blind_spots: BlindSpots::default(),
             filled: BTreeSet::new(),
+            recipes: Vec::new(),
         }
     }
 }

@@ -14,9 +14,9 @@ pub struct ReadOptions {
     pub key: Option<Vec<String>>,
     /// `schema.table`: the table of messages that name none, in place of their topic.
     pub table: Option<String>,
-    /// `ogg_json.database.include`, for the first part of a table's name.
+    /// `<format>.database.include`, for the first part of a table's name.
     pub databases: Option<Pattern>,
-    /// `ogg_json.table.include`, for the last part.
+    /// `<format>.table.include`, for the last part.
     pub tables: Option<Pattern>,
     pub on_error: OnError,
     /// `server-time-zone`: the zone of times that name none.
@@ -25,6 +25,8 @@ pub struct ReadOptions {
     pub placeholder: String,
     /// `max_message_bytes`.
     pub max_bytes: usize,
+    /// False if a transform may be there to hide a value that an error would quote.
+    pub quotes_values: bool,
 }
 
 impl ReadOptions {
@@ -40,6 +42,7 @@ impl ReadOptions {
             time_zone: Tz::UTC,
             placeholder: DebeziumOptions::default().placeholder,
             max_bytes: 64 << 20,
+            quotes_values: true,
         }
     }
 

@@ -5,7 +5,7 @@ pub(super) mod selection;
 
 use std::time::Duration;
 
-use super::{ColumnSelection, Endpoint, TableSelection};
+use super::{ColumnSelection, Conditions, Endpoint, TableSelection, Transforms};
 use crate::decode::Plugin;
 use crate::model::TableName;
 
@@ -17,6 +17,8 @@ pub struct DatabaseSource {
     /// `table-names-config`.
     pub table_configs: Vec<TableConfig>,
     pub columns: ColumnSelection,
+    /// `where_condition`, at the top and in `table-names-config`.
+    pub conditions: Conditions,
     pub startup: StartupMode,
     /// `slot.name`: lower-case letters, digits and underscores, at most 63.
     pub slot: String,
@@ -49,6 +51,8 @@ pub struct DatabaseSource {
     pub standby: bool,
     /// `require-standbys`: how many of the URL's other hosts must have a change before it is delivered.
     pub required_standbys: usize,
+    /// Those on the way to each sink; empty if the job has none.
+    pub transforms: Vec<Transforms>,
 }
 
 /// One entry of `table-names-config`.

@@ -38,6 +38,10 @@ impl<'a> Inherited<'a> {
         }
     }
 
+    pub(in crate::job) fn time_zone(&self) -> chrono_tz::Tz {
+        self.shared.time_zone
+    }
+
     /// Reads a database source's `format`, which is every sink's default.
     pub(in crate::job) fn read_default_format(&mut self, setting: Setting<'a>) {
         let formats = [("DEFAULT", None), ("COMPATIBLE_DEBEZIUM_JSON", Some(Format::CompatibleDebeziumJson))];
@@ -67,6 +71,12 @@ impl<'a> Inherited<'a> {
             options.ogg_style = style.choice(&styles).unwrap_or_default();
         } else {
             style.ignored(format_args!("the format is {format}"));
+        }
+        let merge = sink.get("merge_update_event");
+        if format.is_canal_or_maxwell() {
+            options.merges_updates = merge.boolean().unwrap_or(false);
+        } else {
+            merge.ignored(format_args!("the format is {format}, which has one way to write an update"));
         }
         if format == Format::Text {
             options.field_delimiter = delimiter.name().unwrap_or(options.field_delimiter);

@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use super::topic::fits_topic;
 use crate::format::ReadOptions;
-use crate::job::{CHECKPOINT_TOPIC, Inherited, KafkaClient, Options, Setting, TruncateMode, topic_name};
+use crate::job::{
+    CHECKPOINT_TOPIC, Inherited, KafkaClient, Options, Setting, Transforms, TruncateMode, topic_name,
+};
 use crate::model::{Pattern, Result};
 
 /// The `Kafka` source.
@@ -22,6 +24,8 @@ pub struct KafkaSource {
     pub discovery: Option<Duration>,
     pub read: ReadOptions,
     pub truncates: TruncateMode,
+    /// Those on the way to each sink; empty if the job has none.
+    pub transforms: Vec<Transforms>,
 }
 
 #[derive(Clone, Debug)]
@@ -60,6 +64,7 @@ impl KafkaSource {
         let (read, truncates) = (ReadOptions::parse(options), TruncateMode::parse(options));
         inherited.has_changes = read.as_ref().is_some_and(|read| read.format.marks_deletes());
         options.get("poll.timeout").ignored("messages are delivered as they arrive");
+        options.get("where_condition").refused("filter messages with the Sql transform");
         options.get("table_list").refused("list the topics in `topic`, or run one job for each schema");
         // Unrelated jobs share the default group, and must not share a checkpoint.
         let id = match &group {
@@ -77,6 +82,7 @@ impl KafkaSource {
             discovery,
             read: read?,
             truncates,
+            transforms: Vec::new(),
         })
     }
 }

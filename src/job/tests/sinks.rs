@@ -3,11 +3,11 @@ use chrono::{Offset, TimeZone};
 use super::*;
 use crate::format::{DecimalMode, Format, FormatOptions, OggStyle};
 use crate::job::format::time_zone::time_zone;
-use crate::job::{MetadataKey, SinkKind, Template};
+use crate::job::{SinkKind, Template};
 use crate::model::{Column, ColumnType, Table, TableName};
 
 fn format_of(job: &Job, sink: usize) -> &FormatOptions {
-    match &job.sinks[sink].kind {
+    match &job.lanes[0].sinks[sink].kind {
         SinkKind::Console(sink) => &sink.format,
         SinkKind::LocalFile(sink) => &sink.format,
         other => panic!("not a local sink: {other:?}"),
@@ -24,17 +24,19 @@ fn each_sink_gets_the_transforms_on_its_path() {
          }
          sink { Console { plugin_input = [timed] }, Console { plugin_input = raw } }",
     ));
-    let columns = [(MetadataKey::Table, "t"), (MetadataKey::Database, "d"), (MetadataKey::EventTime, "at")];
-    assert_eq!(job.sinks[0].metadata, columns.map(|(key, name)| (key, name.to_owned())));
-    assert_eq!(job.sinks[1].metadata, []);
-    assert_eq!([&job.sinks[0].id, &job.sinks[1].id], ["console", "console-2"]);
+    let table = crate::model::sample::table("t", &[("id", "int4")]);
+    let table =
+        crate::transform::Transform::new(&job.lanes[0].sinks[0].transforms).table(&table).unwrap().unwrap();
+    assert_eq!(Vec::from_iter(table.columns().iter().map(|it| it.name())), ["id", "t", "d", "at"]);
+    assert!(job.lanes[0].sinks[1].transforms.is_empty());
+    assert_eq!([&job.lanes[0].sinks[0].id, &job.lanes[0].sinks[1].id], ["console", "console-2"]);
 }
 
 #[test]
 fn a_chain_needs_no_names_and_any_other_graph_does() {
     let transform = "transform { Metadata { metadata_fields { RowKind = kind } } }";
     let job = |sinks: &str| one_table("plugin_output = raw", &format!("{transform}\nsink {{ {sinks} }}"));
-    assert_eq!(without_warnings(&job("Console {}")).sinks[0].metadata.len(), 1);
+    assert_eq!(without_warnings(&job("Console {}")).lanes[0].sinks[0].transforms.routes()[0].len(), 1);
     assert_warned(&job("Console { plugin_input = typo }"), "which no plugin outputs");
     assert_warned(&job("Console { plugin_input = raw }"), "no sink reads this transform");
     assert_refused(&job("Console {}, Console { plugin_input = raw }"), "`plugin_input` is required");
@@ -42,7 +44,7 @@ fn a_chain_needs_no_names_and_any_other_graph_does() {
         &job("Console { plugin_input = a }, Console { plugin_input = raw }"),
         "no plugin has that",
     );
-    assert_refused(&job("Console { plugin_input = [raw, raw] }"), "must name one input");
+    assert_refused(&job("Console { plugin_input = [raw, raw] }"), "lists raw twice");
 }
 
 #[test]
@@ -52,7 +54,7 @@ fn bad_transforms_are_refused() {
         ("Metadata { metadata_fields { Table = x, Database = x } }", "two columns named x"),
         ("Metadata { plugin_input = a, plugin_output = a, metadata_fields.Table = x }", "in a circle"),
         ("Metadata {}", "`metadata_fields` is required"),
-        ("Sql { query = x }", "there is no such transform"),
+        ("Split { separator = x }", "there is no such transform"),
     ] {
         assert_refused(&one_table("", &format!("transform {{ {transform} }}\n{CONSOLE}")), expected);
     }
@@ -70,6 +72,17 @@ fn the_sources_format_is_every_sinks_default() {
     assert_eq!((second.format, second.ogg_style), (Format::OggJson, OggStyle::SeaTunnel));
     let unused = one_table("format = compatible_debezium_json", "sink { Console { format = rows } }");
     assert_warned(&unused, "`format` has no effect");
+}
+
+#[test]
+fn merge_update_event_is_for_canal_and_maxwell() {
+    let sinks = "sink { LocalFile { path = out, file_format_type = maxwell_json, merge_update_event = true }
+                        Console { format = CANAL_JSON } }";
+    let job = without_warnings(&one_table("", sinks));
+    assert_eq!([0, 1].map(|sink| format_of(&job, sink).merges_updates), [true, false]);
+    assert_eq!([0, 1].map(|sink| job.lanes[0].sinks[sink].kind.carries_truncate()), [false, true]);
+    let other = one_table("", "sink { Console { merge_update_event = true } }");
+    assert_warned(&other, "`merge_update_event` has no effect");
 }
 
 #[test]

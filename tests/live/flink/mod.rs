@@ -106,7 +106,8 @@ async fn the_materialised_table_equals_the_source(server: Server) {
     let db = server.database().await;
     let job = to_files(orders(&db).await);
     change(&db, async || drop(job.catch_up().await)).await;
-    assert_materialises(&db, &job, "", &["orders", "orders_debezium"]).await;
+    assert_materialises(&db, &job, "", &["orders", "orders_debezium", "orders_canal", "orders_maxwell"])
+        .await;
 }
 
 async fn a_truncate_is_rejected(server: Server) {

@@ -8,15 +8,16 @@ use async_trait::async_trait;
 use super::{Profile, Target, TargetColumn, TargetName, TargetTable, Visitor};
 use crate::decode::copy_row;
 use crate::job::{Endpoint, JdbcSink};
-use crate::model::{BatchBuilder, ChangeKind, Column, ColumnType, Error, Result, Table, TableName};
+use crate::model::{Batch, BatchBuilder, ChangeKind, Column, ColumnType, Error, Result, Table, TableName};
 use crate::server::{self, Connection, Record, quote_identifier, quote_literal};
 use crate::sink::jdbc::admission::Admits;
-use crate::sink::jdbc::catalog::Trigger;
+use crate::sink::jdbc::catalog::{Stamp, Trigger};
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::dialect::dolphin::Dolphin;
 use crate::sink::jdbc::dialect::opengauss::OpenGauss;
 use crate::sink::jdbc::dialect::postgres::{Postgres, type_sql};
 use crate::sink::jdbc::form::join;
+use crate::sink::jdbc::shard;
 use crate::sink::jdbc::value::Empty;
 
 /// A commit must be durable before the source forgets its changes, and the locks of a session whose
@@ -27,6 +28,9 @@ const SETTINGS: &str = "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interva
 
 const TYPES: &str = "SELECT typname FROM pg_catalog.pg_type \
     WHERE typtype IN ('b', 'r', 'm') AND pg_catalog.pg_type_is_visible(oid)";
+
+/// The first key of the sink's advisory locks.
+const LOCKS: i32 = i32::from_be_bytes(*b"gcdt");
 
 struct Client {
     connection: Connection,
@@ -88,6 +92,12 @@ pub async fn identify(connection: &mut Connection) -> Result<String> {
     Ok(format!("{cluster}/{}", connection.query_one(sql, &[]).await?.text(0)?))
 }
 
+/// Whether two addresses lead to the very same database.
+pub async fn is_same_database(one: &Endpoint, other: &Endpoint) -> Result<bool> {
+    let one = Facts::read(&mut Connection::open(one).await?).await?;
+    Ok(one.identity == Facts::read(&mut Connection::open(other).await?).await?.identity)
+}
+
 struct Facts {
     schema: String,
     is_mode_a: bool,
@@ -125,8 +135,18 @@ impl Target for Client {
     }
 
     async fn scan(&mut self, table: &str, columns: &[&TargetColumn], visit: Visitor<'_>) -> Result<()> {
-        let columns: Vec<_> = columns.iter().map(|column| (&*column.name, &column.ty)).collect();
-        scan_copy(&mut self.connection, table, &columns, visit).await
+        let columns = columns.iter().map(|column| Column::new(&column.name, column.ty.clone()));
+        let described = Arc::new(Table::new(TableName::new("", "", table), columns.collect(), Vec::new()));
+        let visit = |batch: Batch| {
+            let mut values = Vec::new();
+            for row in batch.changes().filter_map(|change| change.after()) {
+                values.clear();
+                values.extend(row.datums());
+                visit(&values);
+            }
+            Ok(())
+        };
+        scan_batches(&mut self.connection, table, &described, visit).await
     }
 
     async fn describe(&mut self, name: &TargetName) -> Result<Option<TargetTable>> {
@@ -180,16 +200,32 @@ impl Target for Client {
         Ok(Some(table))
     }
 
-    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<String>>> {
+    async fn stamps(&mut self, names: &[&TargetName]) -> Result<Vec<Option<Stamp>>> {
         let sql = format!(
-            "SELECT n.nspname, c.relname, c.oid FROM pg_catalog.pg_class c \
-             JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.relname IN ({})",
+            "SELECT n.nspname, c.relname, c.oid, a.attname FROM pg_catalog.pg_class c \
+             JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
+             LEFT JOIN pg_catalog.pg_attribute a ON a.attrelid = c.oid AND a.attname = '{}' \
+             WHERE c.relname IN ({})",
+            shard::COLUMN,
             join(names, ", ", |name| quote_literal(&name.table))
         );
         let rows = self.query(&sql).await?;
-        let found: HashMap<_, _> =
-            rows.iter().filter_map(|row| Some(((row.first()?, row.get(1)?), row.get(2)?))).collect();
-        Ok(names.iter().map(|name| found.get(&(&name.schema, &name.table)).map(|&oid| oid.clone())).collect())
+        let mut found = HashMap::new();
+        for row in &rows {
+            if let [schema, table, oid, column] = &row[..] {
+                found.insert((schema, table), Stamp { stamp: oid.clone(), has_shards: !column.is_empty() });
+            }
+        }
+        Ok(names.iter().map(|name| found.get(&(&name.schema, &name.table)).cloned()).collect())
+    }
+
+    async fn try_lock(&mut self, key: u32) -> Result<bool> {
+        let sql = format!("SELECT pg_catalog.pg_try_advisory_lock({LOCKS}, {})", key >> 1);
+        self.connection.query_one(&sql, &[]).await?.flag(0)
+    }
+
+    async fn unlock(&mut self, key: u32) -> Result<()> {
+        self.query(&format!("SELECT pg_catalog.pg_advisory_unlock({LOCKS}, {})", key >> 1)).await.map(drop)
     }
 
     async fn identity(&mut self) -> Result<String> {
@@ -283,33 +319,27 @@ fn amend_for_dolphin(column: &mut TargetColumn, traits: &[Record]) {
 }
 
 /// Reads these columns of every row of `relation`, which is what follows `FROM`.
-pub async fn scan_copy(
+/// Reads the relation's rows as inserts into `table`.
+pub async fn scan_batches(
     connection: &mut Connection,
     relation: &str,
-    columns: &[(&str, &ColumnType)],
-    visit: Visitor<'_>,
+    table: &Arc<Table>,
+    mut visit: impl FnMut(Batch) -> Result<()>,
 ) -> Result<()> {
-    let selected = |&(name, ty): &(&str, &ColumnType)| match connection.dolphin() {
-        Some(_) => server::Dolphin::in_full(quote_identifier(name), ty),
-        None => quote_identifier(name),
+    let selected = |column: &Column| match connection.dolphin() {
+        Some(_) => server::Dolphin::in_full(quote_identifier(column.name()), &column.ty),
+        None => quote_identifier(column.name()),
     };
-    let names: Vec<_> = columns.iter().map(selected).collect();
-    let texts = columns.iter().map(|(name, _)| Column::new(name, ColumnType::new("text", -1)));
-    let table = Arc::new(Table::new(TableName::new("", "", relation), texts.collect(), Vec::new()));
+    let names: Vec<_> = table.columns().iter().map(selected).collect();
     let mut copy =
         connection.copy_out(&format!("COPY (SELECT {} FROM {relation}) TO STDOUT", names.join(", "))).await?;
     let mut builder = BatchBuilder::default();
     while copy.fill().await? {
         while let Some(line) = copy.next_buffered()? {
-            let row = copy_row(line, columns.len(), &mut builder)?;
-            builder.push(ChangeKind::Insert, &table, 0, None, Some(row));
+            let row = copy_row(line, names.len(), &mut builder)?;
+            builder.push(ChangeKind::Insert, table, 0, None, Some(row));
         }
-        let (batch, mut values) = (builder.finish()?, Vec::new());
-        for row in batch.changes().filter_map(|change| change.after()) {
-            values.clear();
-            values.extend(row.datums());
-            visit(&values);
-        }
+        visit(builder.finish()?)?;
     }
     Ok(())
 }
