@@ -89,15 +89,15 @@ impl Plugin {
             Self::Pgoutput | Self::Mppdb | Self::MppdbParallel { workers: ..2 } => &[],
             Self::MppdbParallel { .. } => &[
                 "parallel decoding drops every row that a transaction writes after a DDL statement, even one on \
-                 another table, and that row's table is then read again. Decode serially unless that is rare",
-                "parallel decoding does not send TRUNCATE, so a table that is truncated is read again",
+                 another table, and that row's table then gets a new snapshot. Decode serially unless that is rare",
+                "parallel decoding does not send TRUNCATE, so a table that is truncated gets a new snapshot",
             ],
             Self::Wal2json => &[
                 "wal2json drops the updates and deletes of a table that has no replica identity. Keep a primary \
                  key or REPLICA IDENTITY FULL on every captured table",
             ],
             Self::Decoderbufs => {
-                &["decoderbufs does not send TRUNCATE, so a table that is truncated is read again"]
+                &["decoderbufs does not send TRUNCATE, so a table that is truncated gets a new snapshot"]
             }
         };
         always.iter().copied().chain(zones)

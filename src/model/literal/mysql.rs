@@ -20,7 +20,7 @@ pub fn zero_date(text: &[u8]) -> Option<Time> {
     }
 }
 
-/// The same, only as a server prints it for a column with this spelling.
+/// As [`zero_date`], for a value that has a time of day only if its type does.
 pub fn zero_date_of(spelling: Spelling, text: &[u8]) -> Option<Time> {
     zero_date(text).filter(|_| (spelling == Spelling::Date) == (text == ZERO_DATE))
 }

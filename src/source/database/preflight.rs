@@ -253,13 +253,13 @@ fn server(source: &DatabaseSource, connection: &Connection, survey: &Survey) -> 
     }
     if !dialect.streams_truncates() {
         findings.push(Finding::warning(
-            "this server version does not stream TRUNCATE. A captured table that is truncated is read again, behind a truncate",
+            "this server version does not stream TRUNCATE. A captured table that is truncated gets a new snapshot",
         ));
     }
     if !dialect.streams_past_ddl() {
         findings.push(Finding::warning(
             "this server version does not stream what a transaction writes after DDL, even on a temporary table. \
-             A captured table that is written in that way is read again",
+             A captured table that is written in that way gets a new snapshot",
         ));
     }
     if settings.slots_miss_standby {
@@ -324,7 +324,7 @@ fn publication(source: &DatabaseSource, dialect: Dialect, survey: &Survey) -> Ve
             if publication.all_rows && publication.lacks_truncates && dialect.is_opengauss() =>
         {
             return vec![Finding::warning(format!(
-                "publication {name} leaves truncates out, so a table that is truncated is read again. {widen}"
+                "publication {name} leaves truncates out, so a table that is truncated gets a new snapshot. {widen}"
             ))];
         }
         (Some(publication), _) if !publication.all_rows || publication.lacks_truncates => vec![format!(
@@ -432,7 +432,7 @@ fn streamability(
     if table.description.partitioned && !dialect.streams_partition_truncates() {
         findings.push(Finding::warning(format!(
             "{} is partitioned, and the server streams nothing for TRUNCATE, DROP or EXCHANGE PARTITION. \
-             After one of those it is read again, or after a DROP may show as stale until `gauss-cdc resnapshot`",
+             After one of those it gets a new snapshot, or after a DROP may show as stale until `gauss-cdc resnapshot`",
             table.name(),
         )));
     }

@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
         tables_of_one_source_start_over_alone,
         keyless_shards_keep_their_equal_rows,
         a_second_job_joins_one_that_is_running,
+        a_new_source_spares_one_that_has_no_record,
         colliding_keys_stop_the_job_until_they_differ,
         shards_may_share_keys_if_the_label_is_part_of_them,
         rows_move_between_sources_across_crashes,
@@ -128,6 +129,20 @@ async fn a_second_job_joins_one_that_is_running(server: Server, to: To) {
     databases[0].execute(&server.emptying(&["t"]).await).await;
     jobs[0].catch_up().await;
     assert_eq!(target.rows("SELECT id, v FROM t").await, ["2|b"]);
+}
+
+/// The first source has run under a release that kept no records.
+async fn a_new_source_spares_one_that_has_no_record(server: Server, to: To) {
+    let Shards { databases, target, .. } = Shards::of_two_sources(&server, to, false, "").await;
+    let jobs = [0, 1].map(|shard| databases[shard].job(&["t"]));
+    jobs[0].catch_up().await;
+    target.execute("CREATE TABLE t (id int PRIMARY KEY, v text)").await;
+    target.execute("INSERT INTO t VALUES (1, 'a')").await;
+    let sink = target.sink(&format!("{}, data_save_mode = DROP_DATA", inputs(&jobs)));
+    let job = jobs[0].clone().beside(&jobs[1]).sink(sink).env("job.retry.times", 0);
+    let run = job.command("run").args(&["--until-caught-up", "--source", &jobs[1].slot]);
+    run.run().await.exited(1).logged(&["has not recorded its tables"]);
+    assert_eq!(target.rows("SELECT id, v FROM t").await, ["1|a"]);
 }
 
 async fn colliding_keys_stop_the_job_until_they_differ(server: Server, to: To) {
