@@ -19,12 +19,6 @@ pub fn pass(name: &str) {
     }
 }
 
-pub fn pass_if(condition: bool, name: &str) {
-    if condition {
-        pass(name);
-    }
-}
-
 /// Whether `GAUSS_CDC_FAIL_POINT` asks for this defect, to show that the fault tests notice it.
 pub fn is_set(name: &str) -> bool {
     cfg!(feature = "internals")

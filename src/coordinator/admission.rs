@@ -23,8 +23,13 @@ impl Coordinator {
         let were_unpublished = std::mem::replace(&mut self.unpublished, unpublished);
         self.unsurveyed.clear();
         for sink in 0..self.progress.len() {
+            let before = self.progress[sink].clone();
             self.follow_renames(sink)?;
             self.admit_to(sink, &catalog, &were_unpublished);
+            // A start that finds nothing new costs no sink a commit.
+            if self.progress[sink] != before {
+                self.progress[sink].idle_since = None;
+            }
         }
         self.give_up_overlooked();
         (self.gone, self.surveyed, self.owes_review) = (catalog.gone, self.horizon, true);
@@ -83,7 +88,6 @@ impl Coordinator {
         let created = progress.owner.take().and_then(|owner| owner.publication);
         let publication = catalog.owner.publication.clone().or(created);
         progress.owner = Some(Owner { publication, ..catalog.owner.clone() });
-        progress.idle_since = None;
         let has_begun = progress.position.is_some();
 
         let names = progress.tables().map(|(name, _)| name);

@@ -38,7 +38,7 @@ async fn a_crash_on_either_side_of_the_commit_changes_nothing_twice(server: Serv
         let job = target.job(&db, &["t"], options).env("checkpoint.interval", 3_600_000);
         follow(&db, &target, &job, "INSERT INTO t VALUES (0, 0)").await;
         for (round, side) in [(1, "before"), (2, "after")] {
-            let point = format!("jdbc-{side}-commit-of-rows:1");
+            let point = format!("jdbc-{side}-commit:1");
             db.execute(&format!("INSERT INTO t VALUES ({round}, 0); UPDATE t SET id = id + 10, n = n + 1"))
                 .await;
             let run = job.command("run").args(&["--until-caught-up"]).env("GAUSS_CDC_FAIL_POINT", point);

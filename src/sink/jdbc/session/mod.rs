@@ -202,7 +202,6 @@ impl Session {
     }
 
     async fn commit_transaction(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        let has_rows = self.link.in_transaction();
         self.become_transactional_if_needed().await?;
         self.tables.check_written(&mut self.link).await?;
         self.waiting.save(&mut self.tables.records)?;
@@ -213,10 +212,8 @@ impl Session {
             self.checkpoint.store(self.link.transaction().await?, checkpoint).await?;
         }
         fail_point::pass("jdbc-before-commit");
-        fail_point::pass_if(has_rows, "jdbc-before-commit-of-rows");
         self.link.commit().await?;
         fail_point::pass("jdbc-after-commit");
-        fail_point::pass_if(has_rows, "jdbc-after-commit-of-rows");
         self.reloads.after_commit(self.link.is_replica());
         Ok(())
     }
