@@ -4,14 +4,12 @@ use gauss_cdc::internals::Lsn;
 
 use crate::support::*;
 
-const REREAD: &str = "which openGauss's decoder has overlooked";
-
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(a_table_that_was_published_under_it_is_read_again),
         case!(later_ddl_does_not_hide_it),
         case!(it_is_found_after_the_old_transaction_has_ended),
-        case!(ddl_that_the_decoder_reads_costs_nothing),
+        case!(ddl_that_the_decoder_reads_costs_nothing).since_opengauss(6),
     ];
     for plugin in ["pgoutput", "mppdb_decoding"] {
         let scenes = DDL.map(|(name, statement)| Scene { name, statement, plugin });
@@ -142,18 +140,19 @@ async fn it_is_found_after_the_old_transaction_has_ended(server: Server) {
     stage.move_slot().await;
     stage.write(&["t"], 2).await;
     stage.older.execute("COMMIT").await;
-    let last = stage.job.catch_up().await.logged(&[REREAD]);
+    let last = stage.job.catch_up().await.logged(&["whose DDL was overlooked"]);
     stage.db.assert_replays(&["t", "other"], &(stage.output + &last.stdout)).await;
 }
 
 async fn ddl_that_the_decoder_reads_costs_nothing(server: Server) {
     let mut stage = Stage::new(&server, "pgoutput").await;
-    for id in [2, 3] {
-        stage.db.execute("VACUUM FULL t").await;
-        stage.write(&["t"], id).await;
-        let output = stage.job.catch_up().await;
-        assert_eq!(output.changes(), [format!(r#"+I t {{"id":{id},"v":"later"}}"#)], "{output}");
-        stage.older.execute("COMMIT").await;
-        stage.move_slot().await;
-    }
+    stage.older.execute("COMMIT").await;
+    // One statement lies before the slot's restart point, and one after it under an older transaction.
+    stage.db.execute("VACUUM FULL t").await;
+    stage.move_slot().await;
+    stage.older.execute("START TRANSACTION; SELECT txid_current()").await;
+    stage.db.execute("VACUUM FULL t").await;
+    stage.write(&["t"], 2).await;
+    let output = stage.job.catch_up().await;
+    assert_eq!(output.changes(), [r#"+I t {"id":2,"v":"later"}"#], "{output}");
 }

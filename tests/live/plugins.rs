@@ -147,7 +147,8 @@ async fn every_type_arrives_as_in_a_snapshot(server: Server, setup: Setup) {
     workload.insert(&db, 20).await;
     EveryType::change(&db).await;
     let output = catch_up_in_newfoundland(&job).await;
-    // Only what a job warns of may be missing, and only these plugins have a reason to warn.
+    // Only what a job warns of may be missing, and only these plugins have a reason to warn. A truncate that the
+    // stream loses is found in the catalog.
     let warns = |text| output.stderr.contains(text);
     let (loses_nan, loses_zones, loses_truncate) =
         (warns("NaN"), warns("time with time zone"), warns("TRUNCATE"));
@@ -177,7 +178,7 @@ async fn every_type_arrives_as_in_a_snapshot(server: Server, setup: Setup) {
         r#"-D toast {"id":20}"#,
     ];
     let mut expected = inserts(20);
-    expected.extend(changes.into_iter().chain((!loses_truncate).then_some("T Odd-名")).map(str::to_owned));
+    expected.extend(changes.into_iter().chain(["T Odd-名"]).map(str::to_owned));
     assert_eq!(stream, expected);
 }
 
