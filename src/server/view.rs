@@ -153,11 +153,16 @@ impl View {
             quote_literal(&table.quoted()),
             table.oid,
         );
-        if self.connection.dialect().is_opengauss() {
+        if let Dialect::OpenGauss { major } = self.connection.dialect() {
+            let file = match major {
+                // These releases tell a subpartition's file only by its path.
+                ..6 => "substring(pg_catalog.pg_partition_filepath(oid) FROM '/([0-9]+)[^/]*$')::oid",
+                _ => "pg_catalog.pg_partition_filenode(oid)",
+            };
             changes += &format!(
                 " UNION ALL SELECT 1 FROM pg_catalog.pg_partition WHERE parttype IN ('p', 's') AND relfilenode <> 0 \
                  AND (parentid = {0} OR parentid IN (SELECT oid FROM pg_catalog.pg_partition WHERE parentid = {0})) \
-                 AND relfilenode <> COALESCE(pg_catalog.pg_partition_filenode(oid), 0)",
+                 AND relfilenode <> COALESCE({file}, 0)",
                 table.oid,
             );
         }
