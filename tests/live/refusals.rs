@@ -37,7 +37,7 @@ async fn a_mistake_in_the_job_names_its_fix(server: Server) {
         (job.clone().tables(&["t", "gone"]), "public.gone does not exist. Create it"),
         (job.clone().tables(&["T"]), "did you mean public.t?"),
         (job.clone().tables(&[]).source("table-pattern", "t"), "matches no table"),
-        (elsewhere.clone().source("table-names", json!(["a.s.t", "b.s.t"])), "one job for each"),
+        (elsewhere.clone().source("table-names", json!(["a.s.t", "b.s.t"])), "a source of its own"),
         (elsewhere.source("table-names", json!(["no_such_database.s.t"])), "no_such_database"),
         (with("table-names-config", unknown_column), "has no column nope"),
         (with("decoding.plugin.name", json!(foreign_plugin)), "Set decoding.plugin.name"),
