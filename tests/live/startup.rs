@@ -4,7 +4,7 @@ use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        case!(each_mode_begins_at_its_own_point),
+        case!(each_mode_begins_at_its_own_point).alone(),
         case!(without_a_slot_earliest_and_latest_begin_now),
         case!(snapshot_only_needs_no_slot_and_ends_by_itself),
         case!(batch_mode_ends_by_itself_and_a_url_stands_for_a_file),
