@@ -10,6 +10,7 @@ pub fn cases() -> Vec<Case> {
     on_each_target![
         tables_of_one_source_start_over_alone,
         keyless_shards_keep_their_equal_rows,
+        text_is_not_read_as_another_shards_number,
         a_second_job_joins_one_that_is_running,
         a_new_source_spares_one_that_has_no_record,
         colliding_keys_stop_the_job_until_they_differ,
@@ -105,6 +106,14 @@ async fn keyless_shards_keep_their_equal_rows(server: Server, to: To) {
     shards.expect("id", &["1", "2", "2"]).await;
     shards.on(0, &server.emptying(&["a"]).await).await;
     shards.expect("id", &["2"]).await;
+}
+
+async fn text_is_not_read_as_another_shards_number(server: Server, to: To) {
+    let shards = Shards::of_one_source(&server, to, COLUMNS, "").await;
+    shards.on(0, "ALTER TABLE @ ALTER v TYPE int USING 0; INSERT INTO @ VALUES (1, 7)").await;
+    shards.on(1, "INSERT INTO @ VALUES (2, '007')").await;
+    obey(&shards.target, &shards.job).await;
+    shards.expect("id, v", &["1|7", "2|007"]).await;
 }
 
 async fn a_second_job_joins_one_that_is_running(server: Server, to: To) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::Tables;
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
-use crate::model::{Error, Result, Table, TableName};
+use crate::model::{Error, Result, Spelling, Table, TableName};
 use crate::sink::jdbc::catalog::{TargetName, TargetTable};
 use crate::sink::jdbc::evolution::Evolution;
 use crate::sink::jdbc::fit::{Step, is_never_null, is_same};
@@ -228,12 +228,15 @@ impl Tables {
             let has_changed = old.is_some_and(|old| old.ty != column.ty);
             let is_roomy = holds(&written.ty, &column.ty) || holds(&written.ty, &wanted.ty);
             let is_wider = wanted.ty.spelling == written.ty.spelling && holds(&wanted.ty, &written.ty);
+            // Another shard gave the column its type, which would take '007' for 7.
+            let is_misread =
+                is_ours && column.ty.spelling == Spelling::Text && written.ty.spelling != Spelling::Text;
             match () {
                 () if is_roomy || ignores_schema || written.is_generated => {}
                 () if is_wider && (options.alters_tables() && has_changed || is_ours && !has_changed) => {
                     steps.push(Step::Retype(written, wanted))
                 }
-                () if has_changed => refused.push(Step::Retype(written, wanted)),
+                () if has_changed || is_misread => refused.push(Step::Retype(written, wanted)),
                 () => {}
             }
         }
@@ -249,7 +252,7 @@ impl Tables {
         };
         if !refused.is_empty() {
             return Err(Error::fatal(format!(
-                "shard {} no longer fits {name}. Make sure that the other shards' values would fit too. Run this \
+                "shard {} does not fit {name}. Make sure that the other shards' values would fit too. Run this \
                  on the target, then run the job again: {};",
                 table.source_name(),
                 script(&refused)?
