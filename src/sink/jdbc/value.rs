@@ -47,6 +47,8 @@ pub struct Codec {
     to: ColumnType,
     /// Whether the target reads the source's text as it is, and loses nothing of it.
     is_verbatim: bool,
+    /// Whether it is a time. One from a message or a transform may be finer than its type says.
+    has_seconds: bool,
     /// Whether the text can hold a character that COPY escapes.
     is_free_text: bool,
     admits: Option<Admits>,
@@ -73,7 +75,17 @@ impl Codec {
             rules.has_source_types && (are_arrays && is_unbounded || is_alike && holds(to, from));
         let is_free_text =
             !is_verbatim || are_arrays || matches!(from.spelling, Spelling::Text | Spelling::Binary);
-        Self { rules, from: from.clone(), to: to.clone(), is_verbatim, is_free_text, admits: None }
+        let has_seconds =
+            matches!(from.spelling, Spelling::Time | Spelling::Timestamp | Spelling::TimestampTz);
+        Self {
+            rules,
+            from: from.clone(),
+            to: to.clone(),
+            is_verbatim,
+            has_seconds,
+            is_free_text,
+            admits: None,
+        }
     }
 
     pub fn admitting(self, admits: Option<Admits>) -> Self {
@@ -133,7 +145,7 @@ impl Codec {
             return self.admits.as_ref().map_or(Ok(false), |admits| admits.check(None).map(|()| false));
         };
         let start = out.len();
-        match self.is_verbatim {
+        match self.is_verbatim && !(self.has_seconds && has_nanoseconds(text)) {
             true => out.extend_from_slice(text),
             false => self.convert(text, out)?,
         }
@@ -423,4 +435,10 @@ pub fn without_padding(text: &[u8]) -> &[u8] {
 #[inline]
 fn has(text: &[u8], is_wanted: impl Fn(u8) -> bool) -> bool {
     text.iter().fold(false, |found, &byte| found | is_wanted(byte))
+}
+
+#[inline]
+fn has_nanoseconds(time: &[u8]) -> bool {
+    let fraction = memchr::memrchr(b'.', time).and_then(|point| time.get(point + 1..point + 8));
+    fraction.is_some_and(|digits| digits.iter().all(u8::is_ascii_digit))
 }

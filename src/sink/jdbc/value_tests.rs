@@ -80,6 +80,8 @@ fn postgres_gets_each_value_exactly_or_not_at_all() {
         ("numeric", ColumnType::numeric(5, -2), "1250", "it would be rounded"),
         ("numeric", ColumnType::numeric(5, 2), "NaN", "'NaN'"),
         ("time", ColumnType::new("time", 0), "08:05:00.5", "its seconds would be rounded"),
+        ("timestamp", ty("timestamp"), "2024-03-09 08:05:00.000000001", "its seconds would be rounded"),
+        ("timestamptz", ty("timestamptz"), "2024-03-09 08:05:00.25+05:30", "'2024-03-09 08:05:00.25+05:30'"),
         ("date", ty("timestamp"), "0044-03-15 BC", "'0044-03-15 BC'"),
         ("text", ty("text"), "a\0", "it has a NUL character"),
         ("message", ty("text[]"), r#"[["[\n",null],["\"\\",1]]"#, "'{{\"[\n\",NULL},{\"\\\"\\\\\",\"1\"}}'"),
