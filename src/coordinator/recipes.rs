@@ -45,11 +45,21 @@ impl Coordinator {
     }
 
     /// Has the table read again if the sink's rows were made by other transforms.
-    pub(super) fn note_recipe(&mut self, sink: usize, facts: &TableFacts, new: Recipe, catalog: &Catalog) {
+    pub(super) fn note_recipe(
+        &mut self,
+        sink: usize,
+        facts: &TableFacts,
+        mut new: Recipe,
+        catalog: &Catalog,
+    ) {
         let name = facts.table.name();
         let Some(entry) = self.progress[sink].table_mut(name) else { return };
         // A checkpoint without a recipe is from a release whose only transform was `Metadata`.
         let old = entry.recipe.take().or_else(|| (!catalog.has_only_metadata).then(Recipe::default));
+        // No rule can name a column that is gone, but the slot may still hold its values.
+        let is_gone =
+            |id: &&u32| **id <= facts.evidence.attributes && !facts.evidence.columns.contains_key(id);
+        new.withheld.extend(old.iter().flat_map(|old| &old.withheld).filter(is_gone));
         let outdated = old.filter(|old| new.outdates(old) && entry.state != TableState::Waiting);
         entry.recipe = Some(new);
         if let Some(old) = outdated {

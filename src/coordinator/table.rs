@@ -38,7 +38,7 @@ pub struct TableProgress {
     pub destination: Option<u32>,
     /// What the transforms make of it. Older checkpoints lack this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) recipe: Option<Recipe>,
+    pub recipe: Option<Recipe>,
     /// The columns that earlier transforms gave the sink, until it is told of the new ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) replaced: Option<Arc<Shape>>,

@@ -32,7 +32,7 @@ pub use position::{Lsn, Position};
 pub use recipe::Recipe;
 pub use row_kind::{RowKind, RowKinds};
 pub use shape::Shape;
-pub use table::{Column, Table, TableName};
+pub use table::{Column, Hindsight, Table, TableName};
 pub use table_cache::TableCache;
 pub use types::{ColumnType, DataType, Spelling};
 pub use value::Value;

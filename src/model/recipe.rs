@@ -21,7 +21,7 @@ pub struct Recipe {
     /// Whether some rows do not get through.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub filters: bool,
-    /// The ids of the columns that the sink does not get as they are.
+    /// The ids of the columns that the sink does not get as they are, or did not until they were dropped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub withheld: Vec<u32>,
     /// The sink's columns, unless they are the source's.

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{ColumnType, DataType};
@@ -122,6 +123,22 @@ pub struct Table {
     is_key_in_doubt: bool,
     shape: u32,
     layout: u32,
+    hindsight: Option<Hindsight>,
+}
+
+/// What is known of a streamed table whose columns have changed since.
+#[derive(Debug)]
+pub struct Hindsight {
+    /// The table as the catalog has it.
+    pub latest: Arc<Table>,
+    /// By sink, the ids of the columns that its transforms drop or mask, or did until the source dropped them.
+    pub withheld: Vec<Vec<u32>>,
+}
+
+impl Hindsight {
+    pub fn withheld_from(&self, sink: usize) -> &[u32] {
+        self.withheld.get(sink).map_or(&[], Vec::as_slice)
+    }
 }
 
 impl Table {
@@ -140,7 +157,16 @@ impl Table {
         ids.for_each(|id| layout.update(&id.to_le_bytes()));
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let (shape, layout) = (shape.finalize(), layout.finalize());
-        Self { serial, id: None, name, source: None, columns, key, is_key_in_doubt: false, shape, layout }
+        let (id, source, hindsight) = (None, None, None);
+        Self { serial, id, name, source, columns, key, is_key_in_doubt: false, shape, layout, hindsight }
+    }
+
+    pub(crate) fn with_hindsight(self, hindsight: Option<Hindsight>) -> Self {
+        Self { hindsight, ..self }
+    }
+
+    pub(crate) fn hindsight(&self) -> Option<&Hindsight> {
+        self.hindsight.as_ref()
     }
 
     pub(crate) fn with_id(self, id: Option<u32>) -> Self {

@@ -93,8 +93,8 @@ async fn tables_to_read(
     for sink in &lane.sinks {
         if !sink.kind.carries_truncate() {
             return Err(Error::invalid_job(format!(
-                "sink {} cannot mark the truncate that comes before {} is read again. That takes the format \
-                 rows or ogg_json, or for Jdbc no `query`. {START_OVER}",
+                "sink {} cannot mark the truncate that comes before {} is read again. That takes a format \
+                 such as rows, ogg_json or canal_json, or for Jdbc no `query`. {START_OVER}",
                 sink.id,
                 name.map_or_else(|| "every table".to_owned(), TableName::to_string),
             )));

@@ -41,7 +41,7 @@ impl SplitReader {
         sinks::check_same_transforms(lane)?;
         let source =
             lane.database().ok_or_else(|| Error::invalid_job("only a database source has splits"))?;
-        Ok(Self { source: source.clone(), transform: sinks::custom_transform(lane), joined: None })
+        Ok(Self { source: source.clone(), transform: sinks::custom_transform(lane, 0), joined: None })
     }
 
     /// Gives the split's rows to `deliver`, through the job's transforms. They have no

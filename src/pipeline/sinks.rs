@@ -120,17 +120,17 @@ impl NamedSink {
 }
 
 pub fn of_lane(lane: &Lane) -> Vec<NamedSink> {
-    let named = |spec: &SinkSpec| NamedSink {
+    let named = |(place, spec): (usize, &SinkSpec)| NamedSink {
         id: spec.id.clone(),
         address: address(&spec.kind).map(|text| crc32fast::hash(text.as_bytes())),
         sink: build(spec, lane.env.parallelism),
-        transform: Transform::new(&spec.transforms),
+        transform: Transform::for_sink(&spec.transforms, place, matches!(spec.kind, SinkKind::Jdbc(_))),
         sources: Vec::new(),
         refuses_truncates: !spec.kind.carries_truncate(),
         shards: Shards::new(lane, Arc::clone(&spec.feeds)),
         is_merged: false,
     };
-    lane.sinks.iter().map(named).collect()
+    lane.sinks.iter().enumerate().map(named).collect()
 }
 
 /// A sink of the caller's, behind the job's transforms.
@@ -141,7 +141,7 @@ pub fn custom(lane: &Lane, number: usize, sink: Box<dyn Sink>) -> NamedSink {
         id: format!("custom-{number}"),
         address: None,
         sink,
-        transform: custom_transform(lane),
+        transform: custom_transform(lane, number - 1),
         sources: Vec::new(),
         refuses_truncates: false,
         shards: Shards::new(lane, own.cloned().collect()),
@@ -149,8 +149,12 @@ pub fn custom(lane: &Lane, number: usize, sink: Box<dyn Sink>) -> NamedSink {
     }
 }
 
-pub fn custom_transform(lane: &Lane) -> Transform {
-    Transform::new(lane.sinks.first().map_or(&Transforms::default(), |spec| &spec.transforms))
+pub fn custom_transform(lane: &Lane, place: usize) -> Transform {
+    Transform::for_sink(
+        lane.sinks.first().map_or(&Transforms::default(), |spec| &spec.transforms),
+        place,
+        false,
+    )
 }
 
 /// Fails unless it is clear which transforms a custom sink gets.

@@ -171,8 +171,12 @@ impl Plan {
         match (old, new) {
             (Some(old), Some(new)) => {
                 let is_wanted = passage.is_wanted(OLD);
-                let before = self.old_row(old, is_wanted, out.rows())?;
-                let after = out.rows().row(self.slots.iter().map(|&slot| new.sent(slot)));
+                let before = self.old_row(old, is_wanted || self.finds_rows, out.rows())?;
+                // Formats take what an update left out from its old image, if they get that.
+                let after = match is_wanted {
+                    true => out.rows().row(self.slots.iter().map(|&slot| new.sent(slot))),
+                    false => known(new, out.rows()),
+                };
                 let rows = out.push(ChangeKind::Update, table, change, Some(before), Some(after));
                 if !is_wanted {
                     rows.mark_before_unwanted();

@@ -9,6 +9,7 @@
 //! and every table that the stage makes tells [which one it is from](Table::source_name).
 
 mod apply;
+mod backlog;
 mod output;
 mod plan;
 mod route;
@@ -21,6 +22,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use self::backlog::Recast;
 use self::output::Output;
 pub use self::plan::Plan;
 use self::route::Route;
@@ -36,19 +38,38 @@ pub struct Transform {
 
 struct Plans {
     transforms: Transforms,
-    cache: TableCache<Option<Plan>>,
+    /// The sink's place among those of its source.
+    sink: usize,
+    /// See [`Plan::finds_rows`].
+    finds_rows: bool,
+    cache: TableCache<Option<(Plan, Option<Recast>)>>,
 }
 
 impl Plans {
     #[inline]
-    fn of(&mut self, table: &Arc<Table>) -> Result<Option<&mut Plan>> {
-        self.cache.get(table, || Plan::new(&self.transforms, table)).map(Option::as_mut)
+    fn of(&mut self, table: &Arc<Table>) -> Result<Option<&mut (Plan, Option<Recast>)>> {
+        let prepare = || {
+            let prepared = backlog::plan(&self.transforms, self.sink, table)?;
+            Ok(prepared.map(|(plan, recast)| (Plan { finds_rows: self.finds_rows, ..plan }, recast)))
+        };
+        self.cache.get(table, prepare).map(Option::as_mut)
+    }
+
+    /// Whether there is no transform, and none has left a column of this table to hold back.
+    fn are_idle(&self, table: &Table) -> bool {
+        self.transforms.is_empty()
+            && table.hindsight().is_none_or(|it| it.withheld_from(self.sink).is_empty())
     }
 }
 
 impl Transform {
     pub fn new(transforms: &Transforms) -> Self {
-        let plans = Plans { transforms: transforms.clone(), cache: TableCache::default() };
+        Self::for_sink(transforms, 0, false)
+    }
+
+    /// `sink` is its place among those of its source. One that `finds_rows` uses old images only to find a row.
+    pub fn for_sink(transforms: &Transforms, sink: usize, finds_rows: bool) -> Self {
+        let plans = Plans { transforms: transforms.clone(), sink, finds_rows, cache: TableCache::default() };
         Self { plans, output: Output::default() }
     }
 
@@ -59,16 +80,19 @@ impl Transform {
 
     /// The table as the sink sees it; `None` if it does not get it.
     pub fn table(&mut self, table: &Arc<Table>) -> Result<Option<Arc<Table>>> {
-        if self.plans.transforms.is_empty() {
+        if self.plans.are_idle(table) {
             return Ok(Some(Arc::clone(table)));
         }
-        Ok(self.plans.of(table)?.map(|plan| Arc::clone(&plan.table)))
+        Ok(self.plans.of(table)?.map(|(plan, _)| Arc::clone(&plan.table)))
     }
 
     /// What the sink gets now, if anything. The last change of an open transaction waits for the next batch,
     /// or for [`flush`](Self::flush). `now` is in microseconds since the Unix epoch.
     pub fn batch(&mut self, batch: Arc<Batch>, now: i64) -> Result<Option<Arc<Batch>>> {
-        if self.plans.transforms.is_empty() || self.leaves_alone(&batch) {
+        let is_idle = self.plans.transforms.is_empty()
+            && self.output.is_settled()
+            && batch.tables().iter().all(|table| self.plans.are_idle(table));
+        if is_idle || self.leaves_alone(&batch) {
             return Ok(Some(batch));
         }
         for change in batch.changes() {
@@ -91,7 +115,8 @@ impl Transform {
 
     fn leaves_alone(&mut self, batch: &Batch) -> bool {
         let is_closed = |last: Change<'_>| last.ends_transaction() || last.transaction_id().is_none();
-        let mut is_untouched = |table| matches!(self.plans.of(table), Ok(Some(plan)) if plan.is_untouched());
+        let mut is_untouched =
+            |table| matches!(self.plans.of(table), Ok(Some((plan, None))) if plan.is_untouched());
         self.output.is_settled()
             && batch.changes().next_back().is_some_and(is_closed)
             && batch.tables().iter().all(&mut is_untouched)
@@ -103,16 +128,14 @@ impl Transform {
 
     #[inline]
     fn change(&mut self, change: Change<'_>, now: i64) -> Result<()> {
-        let plan = self.plans.of(change.table()).map_err(|error| match change.table().id() {
-            Some(_) => {
-                error.advise("If the change is older than the table's columns, run `gauss-cdc resnapshot`")
-            }
-            None => error,
-        });
-        let Some(plan) = plan? else { return Ok(()) };
+        let Some((plan, recast)) = self.plans.of(change.table())? else { return Ok(()) };
         match change.kind() {
             ChangeKind::Insert | ChangeKind::Update | ChangeKind::Delete => {
-                return plan.apply(change, now, &mut self.output);
+                let mut apply = |change: Change<'_>| plan.apply(change, now, &mut self.output);
+                return match recast {
+                    None => apply(change),
+                    Some(recast) => recast.apply(change)?.changes().try_for_each(apply),
+                };
             }
             ChangeKind::Truncate if change.is_snapshot() && !plan.is_copy() => tracing::warn!(
                 "table {} is read again. Its transforms keep rows that the source no longer has, so the sink gets no \

@@ -29,7 +29,9 @@ pub struct Plan {
     /// Whether the output is a log, of nothing but inserts.
     pub(super) appends: bool,
     /// Whether a filter goes by a change's kind or time.
-    picks_changes: bool,
+    pub(super) picks_changes: bool,
+    /// Whether the sink shows no old image, and finds the row by it, perhaps with a key of its own.
+    pub(super) finds_rows: bool,
     /// Why updates and deletes cannot be followed, if a filter may give another answer for the same row.
     pub wavering: Option<String>,
     /// Options that find nothing to do in this table.
@@ -81,6 +83,7 @@ impl Plan {
             kinds: RowKinds::ALL,
             appends: false,
             picks_changes: false,
+            finds_rows: false,
             wavering: None,
             warnings: Vec::new(),
             keeps_rows: false,

@@ -11,6 +11,8 @@ pub fn cases() -> Vec<Case> {
         case!(a_new_name_does_not_replace_the_rows_of_another_table),
         case!(schema_changes_pass_through),
         case!(a_rename_does_not_get_a_value_past_its_mask),
+        case!(older_changes_meet_the_rules_for_todays_columns),
+        case!(a_copy_without_old_images_may_have_a_key_of_its_own),
         case!(a_masked_key_is_nowhere_and_its_snapshot_survives_a_crash),
         case!(what_cannot_work_is_found_before_anything_runs),
         case!(a_log_keeps_its_entries),
@@ -188,6 +190,49 @@ async fn a_rename_does_not_get_a_value_past_its_mask(server: Server) {
         seen += &(stopped.to_string() + &new.catch_up().await.stdout);
     }
     assert!(!seen.contains("secret") && seen.contains(r#"public.u","row":{"id":2,"tenant":5"#), "{seen}");
+}
+
+/// In a format without a truncate no table is read again, so the backlog is delivered whatever has happened.
+async fn older_changes_meet_the_rules_for_todays_columns(server: Server) {
+    let swap = "RENAME email TO x; ALTER TABLE t RENAME note TO email; ALTER TABLE t RENAME x TO note";
+    let drops = |columns| format!("Filter {{ exclude_fields = [{columns}] }}");
+    let adds = r#"Sql { query = "select id, zone from t where zone = 5" }"#;
+    for (before, values, after, edited, expected) in [
+        (swap, "'secret@a'", swap, MASK.into(), r#"{"id":1,"email":"x@a","note":null}"#),
+        (
+            "RENAME email TO old; ALTER TABLE t ADD email text",
+            "'secret@a', 'n', 'secret@b'",
+            "DROP old",
+            MASK.into(),
+            r#"{"id":1,"note":"n","email":"x@b"}"#,
+        ),
+        ("", "'secret@a', 'n'", "DROP email", String::new(), r#"{"id":1,"note":"n"}"#),
+        ("", "'secret@a', 'n'", "RENAME email TO mail", drops("mail"), r#"{"id":1,"note":"n"}"#),
+        ("", "'secret@a', 'n'", "ADD card text", drops("email, card"), r#"{"id":1,"note":"n"}"#),
+        ("", "'secret@a', 'n'", "ADD zone int DEFAULT 5", adds.into(), r#"{"id":1,"zone":5}"#),
+    ] {
+        let db = server.database().await;
+        db.create_table("t", "id int PRIMARY KEY, email text, note text").await;
+        let job = db.job(&["t"]).sink("Console { format = json }");
+        job.clone().transform(MASK).catch_up().await;
+        if !before.is_empty() {
+            db.execute(&format!("ALTER TABLE t {before}")).await;
+        }
+        db.execute(&format!("INSERT INTO t VALUES (1, {values})")).await;
+        db.execute(&format!("ALTER TABLE t {after}")).await;
+        let job = if edited.is_empty() { job } else { job.transform(edited) };
+        assert_eq!(job.catch_up().await.stdout.trim_end(), expected, "{after}");
+    }
+}
+
+async fn a_copy_without_old_images_may_have_a_key_of_its_own(server: Server) {
+    let (db, target) = users(&server).await;
+    let job = target.job(&db, &["t"], "primary_keys = [tenant]");
+    let job = job.transform("FilterRowKind { exclude_kinds = [UPDATE_BEFORE] }");
+    job.catch_up().await;
+    db.execute("UPDATE t SET tenant = 3 WHERE id = 1").await;
+    job.catch_up().await;
+    assert_eq!(target.rows("SELECT id, tenant FROM t ORDER BY id").await, ["1|3", "2|2"]);
 }
 
 async fn a_masked_key_is_nowhere_and_its_snapshot_survives_a_crash(server: Server) {

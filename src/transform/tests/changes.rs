@@ -83,6 +83,7 @@ fn kinds_are_filtered_and_a_truncate_goes_with_the_deletes() {
     assert_eq!(kept("exclude_kinds = [UPDATE_BEFORE, DELETE]", TENANT_A), "(Insert, false)");
     let after_only = "FilterRowKind { include_kinds = [UPDATE_AFTER] }";
     assert_gives(after_only, &["1,a,e > 1,b,e"], &["Update d.s.users (id=1) (id=1, tenant=b, email=e)"]);
+    assert_gives(after_only, &["1,a,e > 1,b,?"], &["Update d.s.users (id=1) (id=1, tenant=b, email=e)"]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::column_ids;
 use crate::coordinator::TableProgress;
 use crate::decode::{Identity, Relation, RelationColumn, Tuple, TypeRef};
 use crate::job::DatabaseSource;
-use crate::model::{Column, ColumnType, Datum, Result, Table, TableName};
+use crate::model::{Column, ColumnType, Datum, Hindsight, Result, Table, TableName};
 use crate::server::Connection;
 use crate::server::catalog::{self, Listed, TypeCatalog};
 use crate::source::database::capture::Captured;
@@ -72,6 +72,8 @@ pub struct TableMapper {
     hidden: BTreeSet<u32>,
     /// The names of those that it captured then.
     shown: BTreeSet<String>,
+    /// See [`Hindsight::withheld`].
+    withheld: Vec<Vec<u32>>,
     labels: Labels,
     /// The key as the sinks last saw it.
     key: Vec<String>,
@@ -89,20 +91,29 @@ impl TableMapper {
             dropped: None,
             hidden: BTreeSet::new(),
             shown: BTreeSet::new(),
+            withheld: Vec::new(),
             labels: Labels::new(),
             key: entry.key.clone(),
         }
     }
 
     /// Takes in what one sink knows of the table.
-    pub fn recall(&mut self, entry: &TableProgress) {
+    pub fn recall(&mut self, sink: usize, entry: &TableProgress) {
         let seen = entry.described(&self.name).filter(|_| entry.is_current);
         let existed = seen.and_then(|table| table.columns().iter().filter_map(Column::id).max()).unwrap_or(0);
         self.existed = Some(self.existed.map_or(existed, |other| other.min(existed)));
         let passed = entry.evidence.iter().filter(|_| entry.is_current);
         let dropped = passed.flat_map(|it| (1..=it.attributes).filter(|id| !it.columns.contains_key(id)));
-        self.dropped =
-            Some(dropped.filter(|id| self.dropped.as_ref().is_none_or(|other| other.contains(id))).collect());
+        let dropped = BTreeSet::from_iter(dropped);
+        let withheld = entry.recipe.iter().flat_map(|recipe| &recipe.withheld);
+        self.withheld.resize(sink, Vec::new());
+        self.withheld.push(withheld.copied().filter(|id| !dropped.contains(id)).collect());
+        self.dropped = Some(
+            dropped
+                .into_iter()
+                .filter(|id| self.dropped.as_ref().is_none_or(|other| other.contains(id)))
+                .collect(),
+        );
         for (&id, column) in entry.evidence.iter().flat_map(|evidence| &evidence.columns) {
             _ = if column.hidden { self.hidden.insert(id) } else { self.shown.insert(column.name.clone()) };
         }
@@ -311,7 +322,11 @@ impl TableMapper {
                     );
                     Vec::new()
                 });
-            Arc::new(Table::new(self.name.clone(), columns, key).with_id(Some(self.oid)))
+            let hindsight = (self.captured.as_ref())
+                .map(|it| Hindsight { latest: Arc::clone(&it.table), withheld: self.withheld.clone() });
+            Arc::new(
+                Table::new(self.name.clone(), columns, key).with_id(Some(self.oid)).with_hindsight(hindsight),
+            )
         });
         (self.key, self.current) = (table.key_names(), Some(Arc::clone(&table)));
         self.is_streamed = true;

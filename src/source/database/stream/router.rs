@@ -49,11 +49,13 @@ impl<'a> Router<'a> {
     pub fn new(source: &'a DatabaseSource, survey: &Survey, sinks: &[Progress]) -> Result<Self> {
         let (mut mappers, mut owners) = (HashMap::<_, TableMapper>::new(), HashMap::new());
         // The slot may hold changes of tables and partitions that only the sinks remember.
-        for (name, entry) in sinks.iter().flat_map(Progress::tables) {
+        let entries =
+            sinks.iter().enumerate().flat_map(|(sink, it)| it.tables().map(move |entry| (sink, entry)));
+        for (sink, (name, entry)) in entries {
             mappers
                 .entry(name.clone())
                 .or_insert_with(|| TableMapper::new(name.clone(), entry))
-                .recall(entry);
+                .recall(sink, entry);
             if !entry.is_unread() && source.tables.matches(&name)? {
                 let oids = entry.partitions.iter().chain([&entry.oid]).map(|&oid| RelationId::Oid(oid));
                 let ids = oids.chain([RelationId::Name(name.schema.clone(), name.table.clone())]);
