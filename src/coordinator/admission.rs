@@ -17,6 +17,7 @@ impl Coordinator {
         let by_name = |facts: &TableFacts| (facts.table.name().clone(), facts.clone());
         self.tables = catalog.tables.iter().map(by_name).collect();
         self.policy = catalog.policy;
+        self.fed.clone_from(&catalog.fed);
         self.horizon = self.horizon.max(catalog.horizon.unwrap_or_default());
         let unpublished = catalog.tables.iter().filter(|facts| !facts.is_published || facts.is_overlooked);
         let unpublished = unpublished.map(|facts| facts.table.name().clone()).collect();
@@ -112,13 +113,22 @@ impl Coordinator {
             let may_hold_rows =
                 progress.dropped.may_contain(name) && !self.capabilities[sink].refuses_truncates;
             let Some(entry) = progress.table_mut(name) else {
+                let is_fed = self.fed.contains(name) && self.capabilities[sink].keeps_copy;
                 let state = match () {
+                    () if is_fed => TableState::Streaming,
                     () if may_hold_rows => TableState::Stale,
                     // A table that a pattern finds later was written before it could be published.
                     () if self.policy.reads_tables || (has_begun && !facts.is_named) => TableState::Waiting,
                     () => TableState::Streaming,
                 };
                 progress.insert(name, TableProgress::new(facts, state, recipe));
+                if is_fed && may_hold_rows {
+                    self.suffer(sink, name, &Harm::Gap("has taken the name of an earlier table".into()));
+                } else if is_fed && self.policy.reads_tables {
+                    self.output.warn(format!(
+                        "{name} is not read, since another job writes to it. Only its changes are delivered"
+                    ));
+                }
                 continue;
             };
             let was_published = has_begun && !were_unpublished.contains(name) && !entry.is_new();
@@ -163,7 +173,9 @@ impl Coordinator {
         {
             entry.rest_on(&Arc::new(extended));
         }
-        let may_mend = self.policy.follows_schema && !self.capabilities[sink].refuses_truncates;
+        let may_mend = self.policy.follows_schema
+            && !self.capabilities[sink].refuses_truncates
+            && !self.fed.contains(name);
         if is_overtaken || (entry.doubt.is_some() && may_mend) {
             self.start_over(sink, name);
         }

@@ -82,6 +82,9 @@ pub struct Coordinator {
     unsurveyed: BTreeSet<TableName>,
     /// The sinks' tables that no longer exist.
     gone: Vec<TableName>,
+    /// Those that another job writes to. A read would send its rows back, over newer ones, so only a request
+    /// has them read.
+    fed: BTreeSet<TableName>,
     policy: Policy,
     /// Past that survey.
     surveyed: Lsn,
@@ -115,6 +118,7 @@ impl Coordinator {
             unpublished: BTreeSet::new(),
             unsurveyed: BTreeSet::new(),
             gone: Vec::new(),
+            fed: BTreeSet::new(),
             policy: Policy::default(),
             surveyed: Lsn::default(),
             owes_review: false,

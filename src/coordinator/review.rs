@@ -39,7 +39,9 @@ impl Coordinator {
         progress.has_streamed |=
             progress.position.is_some() && progress.owner.as_ref().is_some_and(|it| it.slot.is_some());
         let Some(entry) = progress.table_mut(name) else { return };
+        let is_fed = sink_can.keeps_copy && self.fed.contains(name);
         let may_read = match harm {
+            _ if is_fed && (!entry.is_unread() || entry.doubt.is_some()) => false,
             Harm::Gap(_) => true,
             _ if entry.is_unread() => true,
             _ if sink_can.refuses_truncates => false,
@@ -94,8 +96,9 @@ impl Coordinator {
         lines.sort();
         lines.dedup();
         if !lines.is_empty() {
+            let mend = if self.fed.iter().any(|name| self.doubt(name).is_some()) { MEND_FED } else { MEND };
             self.output
-                .refuse(format!("{}. Its copy would be stale, so the job stops. {MEND}", lines.join("; ")));
+                .refuse(format!("{}. Its copy would be stale, so the job stops. {mend}", lines.join("; ")));
         }
     }
 
@@ -201,4 +204,5 @@ impl Coordinator {
     }
 }
 
+const MEND_FED: &str = "Another job writes to the table, so a new read could overwrite newer rows. If the application writes to this job's source, run `gauss-cdc resnapshot` for the table. If it writes to the target, run `gauss-cdc drop`, and start this job again with startup.mode = latest";
 const MEND: &str = "Run `gauss-cdc resnapshot` for the table, or set schema-changes.enabled = true to have such changes followed";

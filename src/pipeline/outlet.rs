@@ -50,6 +50,12 @@ struct OpenSink<P> {
     was_opened: bool,
 }
 
+impl<P> OpenSink<P> {
+    fn has_work(&self) -> bool {
+        self.has_changes || self.named.sink.awaits_commit()
+    }
+}
+
 /// What an attempt came to.
 #[derive(Clone, Copy, Default)]
 pub struct Headway {
@@ -155,7 +161,7 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
     async fn commit_sink(&mut self, index: usize, progress: &P) -> Result<()> {
         let open = &mut self.sinks[index];
         let id = open.named.id.clone();
-        let has_work = open.has_changes || open.named.sink.awaits_commit();
+        let has_work = open.has_work();
         if open.committed.take_if(|committed| has_work || committed != progress).is_none() {
             return Ok(());
         }
@@ -252,6 +258,14 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
 
     fn checkpoint_due(&self) -> Instant {
         self.due
+    }
+
+    fn put_off_checkpoint(&mut self) -> bool {
+        let is_idle = !self.sinks.iter().any(OpenSink::has_work);
+        if is_idle {
+            self.due = Instant::now() + self.lane.env.checkpoint_interval;
+        }
+        is_idle
     }
 
     async fn checkpoint(&mut self, scope: Scope, progress: &[P]) -> Result<()> {

@@ -103,6 +103,10 @@ impl<P: SinkProgress> Outlet<P> for Watched<'_, P> {
         self.sinks.checkpoint_due()
     }
 
+    fn put_off_checkpoint(&mut self) -> bool {
+        self.failing.is_none() && self.sinks.put_off_checkpoint()
+    }
+
     async fn checkpoint(&mut self, scope: Scope, progress: &[P]) -> Result<()> {
         let _wait = self.activity.wait(BLOCKED);
         self.sinks.checkpoint(scope, progress).await.inspect_err(|_| self.has_failed = true)?;

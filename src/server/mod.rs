@@ -9,6 +9,7 @@ mod dialect;
 mod dolphin;
 mod history;
 mod link;
+mod marks;
 mod overlooked;
 mod pacing;
 mod protocol;
@@ -31,6 +32,7 @@ pub use dialect::{Dialect, quote_identifier, quote_literal};
 pub use dolphin::Dolphin;
 pub use history::{HistoryProbe, wal_file_start};
 pub use link::finish_cancelling;
+pub use marks::{Feed, Marks};
 pub use overlooked::{DryRun, Overlooked};
 #[cfg(feature = "internals")]
 pub use protocol::parse_frame;

@@ -103,8 +103,11 @@ impl Publication {
 
     /// Whether the changes of this table are sent, given the partitions that hold its rows.
     pub fn covers(&self, table: &Listed, partitions: &[Listed]) -> bool {
-        let has = |table: &Listed| self.members.contains_key(&table.oid) || self.sent.contains(&table.oid);
-        self.all_tables || has(table) || (!partitions.is_empty() && partitions.iter().all(has))
+        self.sends(table.oid) || (!partitions.is_empty() && partitions.iter().all(|it| self.sends(it.oid)))
+    }
+
+    pub fn sends(&self, oid: u32) -> bool {
+        self.all_tables || self.members.contains_key(&oid) || self.sent.contains(&oid)
     }
 
     /// What to add to a publication for it to cover this table.

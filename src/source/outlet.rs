@@ -63,6 +63,11 @@ pub trait Outlet<P>: Send {
     /// When the next checkpoint is due.
     fn checkpoint_due(&self) -> Instant;
 
+    /// Leaves out the checkpoint that is due, unless a sink has something to commit. Returns whether it did.
+    fn put_off_checkpoint(&mut self) -> bool {
+        false
+    }
+
     /// Makes the sinks in `scope` durable, and then their progress.
     async fn checkpoint(&mut self, scope: Scope, progress: &[P]) -> Result<()>;
 }

@@ -47,6 +47,8 @@ pub struct DatabaseSource {
     pub discovery_interval: Duration,
     /// `schema-changes.enabled`.
     pub follows_schema: bool,
+    /// `skip-marked-writes`: leave out the transactions that a sink has marked.
+    pub skips_marked: bool,
     /// `slot.standby`: wait for the slot to come free instead of failing.
     pub standby: bool,
     /// `require-standbys`: how many of the URL's other hosts must have a change before it is delivered.

@@ -56,6 +56,10 @@ impl DatabaseSource {
                 setting.ignored("only pgoutput has publications");
             }
         }
+        let skips_marked = options.get("skip-marked-writes");
+        if startup == StartupMode::SnapshotOnly {
+            skips_marked.ignored_if(true, "a snapshot has every row, whoever wrote it");
+        }
         let default_slot = if form == Form::File { "seatunnel" } else { "gauss_cdc" };
         options_without_effect(options);
         refuse_debezium_filters(options);
@@ -97,6 +101,7 @@ impl DatabaseSource {
                 .millis(1)
                 .unwrap_or(Duration::from_secs(2)),
             follows_schema: options.get("schema-changes.enabled").boolean().unwrap_or(false),
+            skips_marked: skips_marked.boolean() == Some(true) && startup != StartupMode::SnapshotOnly,
             transforms: Vec::new(),
             standby: options.get("slot.standby").boolean().unwrap_or(false),
             required_standbys: required_standbys(options, endpoint.as_ref()),

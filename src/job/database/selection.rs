@@ -24,6 +24,7 @@ impl TableSelection {
     /// Whether the job captures this table.
     pub fn matches(&self, table: &TableName) -> Result<bool> {
         match &self.pattern {
+            _ if self.named.is_empty() && is_bookkeeping(&table.table) => Ok(false),
             Some(pattern) => Ok(self.allows_schema(table) && pattern.matches(&table.to_string())?),
             None if self.named.is_empty() => Ok(self.schemas.is_some() && self.allows_schema(table)),
             None => Ok(self.placed.contains(table)),
@@ -94,6 +95,18 @@ impl TableSelection {
 
     fn allows_schema(&self, table: &TableName) -> bool {
         self.schemas.as_ref().is_none_or(|schemas| schemas.contains(&table.schema))
+    }
+}
+
+/// Whether it is one of the tables that a `Jdbc` sink keeps for itself. They mean nothing in another database, and
+/// a copy would take the place of the sink's own there.
+fn is_bookkeeping(table: &str) -> bool {
+    let Some(rest) = table.strip_prefix("gauss_cdc_") else { return false };
+    let is_digest = |part: &str| part.len() == 16 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match Vec::from_iter(rest.split('_'))[..] {
+        ["checkpoint" | "tables" | "marks"] => true,
+        [area, reload, "rows" | "log"] => (area == "queue" || is_digest(area)) && is_digest(reload),
+        _ => false,
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::jdbc_address::Naming;
-use crate::job::{Endpoint, Feed, Inherited, JdbcAddress, Options, SourceSpec, Template};
+use crate::job::{DatabaseSource, Endpoint, Feed, Inherited, JdbcAddress, Options, SourceSpec, Template};
 use crate::model::TableName;
 
 /// The `Jdbc` sink.
@@ -43,6 +43,8 @@ pub struct JdbcSink {
     pub empty_as_null: bool,
     /// `None` silences the target's triggers only along with its foreign keys.
     pub fire_triggers: Option<bool>,
+    /// `mark_writes`: whether a job that reads the target can tell the sink's transactions from others.
+    pub marks_writes: bool,
     /// Whether a column that the source drops stays in the target.
     pub keep_dropped_columns: bool,
     pub schema_save_mode: SchemaSaveMode,
@@ -172,6 +174,7 @@ impl JdbcSink {
             exactly_once: exactly_once(options, inherited),
             empty_as_null: flag("empty_as_null", false),
             fire_triggers: options.get("fire_triggers").boolean(),
+            marks_writes: marks_writes(options, address.as_ref(), source),
             keep_dropped_columns: flag("keep_dropped_columns", false) && follows_schema,
             schema_save_mode: (options.get("schema_save_mode").choice(&SCHEMA_SAVE_MODES))
                 .unwrap_or(SchemaSaveMode::Create),
@@ -216,6 +219,17 @@ fn exactly_once(options: &Options, inherited: &Inherited) -> bool {
         setting.ignored_if(false, "the source's `exactly_once` turns it on");
     }
     inherited.exactly_once || setting.boolean() == Some(true)
+}
+
+/// A job that skips marked writes is one of two, so the other needs its marks.
+fn marks_writes(options: &Options, address: Option<&JdbcAddress>, source: Option<&DatabaseSource>) -> bool {
+    let setting = options.get("mark_writes");
+    let is_mysql = matches!(address, Some(JdbcAddress::MySql(_)));
+    let given = setting.boolean();
+    if is_mysql && given == Some(true) {
+        setting.error("is for PostgreSQL and openGauss: no job can read from MySQL");
+    }
+    given.unwrap_or(!is_mysql && source.is_some_and(|source| source.skips_marked))
 }
 
 fn query(options: &Options) -> Option<Template> {

@@ -116,7 +116,7 @@ impl Writer<'_> {
                 self.target.execute(&format!("DELETE FROM {} WHERE {own_rows}", mapping.own)).await?;
                 self.held.push((shard.clone(), Held::new(mapping, Vec::new())?));
             }
-            ChangeKind::Truncate => self.target.clear(&mapping.own, mapping.target.can_truncate).await?,
+            ChangeKind::Truncate => _ = self.target.execute(&mapping.target.clearing(&mapping.own)).await?,
             ChangeKind::Schema => {
                 waiting.expect_none(shard)?;
                 if let Some(previous) = change.previous_table()

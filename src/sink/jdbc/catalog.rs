@@ -77,6 +77,11 @@ impl TargetTable {
         self.columns.iter().find(|column| column.name == name)
     }
 
+    /// The statement that removes every row as part of a transaction, given the table's quoted name.
+    pub fn clearing(&self, table: &str) -> String {
+        format!("{} {table}", if self.can_truncate { "TRUNCATE TABLE" } else { "DELETE FROM" })
+    }
+
     pub fn is_in_primary_key(&self, column: &str) -> bool {
         self.primary_key.as_ref().is_some_and(|key| key.columns.contains(column))
     }

@@ -14,7 +14,7 @@ use super::tables::{
     without_foreign_keys,
 };
 use super::target::Target;
-use super::{query, shard, triggers};
+use super::{marks, query, shard, triggers};
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Error, Result, Table};
 use crate::sink::SinkContext;
@@ -23,7 +23,7 @@ use crate::sink::SinkContext;
 pub async fn check(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<()> {
     let mut link = Link::open(options).await?;
     let mut checkpoint = CheckpointRow::new(options, link.target(), context.id())?;
-    let mut problems = Vec::new();
+    let mut problems = Vec::from_iter(marks::check(options, link.target()).await.err());
     let has_row = checkpoint.load(link.target()).await.map_err(|error| problems.push(error));
     let first_run = context.is_first_run() && has_row.is_ok() && checkpoint.stored().is_none();
     let needs_checkpoint = has_row == Ok(true) || checkpoint::is_required(options);

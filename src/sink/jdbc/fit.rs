@@ -97,8 +97,13 @@ pub enum Step {
     Retype(TargetColumn, Declared),
     /// With the source column whose backfill the rows get, if they do.
     Add(String, Declared, Option<Column>),
-    /// Gives the rows their backfill in a column that was there before the source had it.
-    Fill(TargetColumn, Column),
+    /// Gives the rows their backfill in a column that was there before the source had it. If that may have
+    /// come from here, through a job in the other direction, it is filled only while it has no value.
+    Fill {
+        column: TargetColumn,
+        source: Column,
+        may_be_origin: bool,
+    },
     Loosen(TargetColumn),
 }
 
@@ -127,11 +132,13 @@ impl Step {
                     undo.unwrap_or_default()
                 )
             }
-            Self::Fill(column, source) => {
+            Self::Fill { column, source, may_be_origin } => {
                 let value = source.backfill.as_ref().map_or(Datum::Null, |text| Datum::Text(text.as_bytes()));
                 let value = Codec::new(dialect.values(), &source.ty, &column.ty).literal(value)?;
                 let (table, name) = (dialect.own_rows(target), dialect.identifier(&column.name));
-                return Ok(format!("UPDATE {table} SET {name} = {value}"));
+                let if_blank = format!(" WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {name} IS NOT NULL)");
+                let condition = if *may_be_origin { &if_blank } else { "" };
+                return Ok(format!("UPDATE {table} SET {name} = {value}{condition}"));
             }
             Self::Loosen(column) => dialect.loosen(column),
         };
@@ -358,7 +365,8 @@ impl Fit<'_> {
             plan.steps.push(Step::Loosen(written.clone()));
         }
         if self.previous.is_some() && before.is_none() && known.is_none() && column.backfill.is_some() {
-            plan.steps.push(Step::Fill(written, column.clone()));
+            let may_be_origin = self.options.marks_writes;
+            plan.steps.push(Step::Fill { column: written, source: column.clone(), may_be_origin });
         }
     }
 }

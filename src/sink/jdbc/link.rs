@@ -4,11 +4,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::catalog::TargetName;
 use super::connect::connect;
 use super::dialect::Dialect;
+use super::marks;
 use super::target::Target;
 use crate::job::JdbcSink;
 use crate::model::{Error, Result};
+use crate::server::{Feed, Marks};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 const LOCK_POLL: Duration = Duration::from_millis(20);
@@ -23,6 +26,8 @@ pub struct Link {
     suspended: Option<bool>,
     /// Whether [`lock_tables`](Self::lock_tables) has been given up.
     has_no_locks: bool,
+    /// `None` until the first write, and unless the sink marks its writes.
+    marks: Option<Marks>,
 }
 
 impl Link {
@@ -35,12 +40,17 @@ impl Link {
             written: None,
             suspended: None,
             has_no_locks: false,
+            marks: None,
         };
         if options.fire_triggers == Some(false) && !link.ddl_commits() && !link.become_replica().await? {
             return Err(Error::invalid_job(
                 "fire_triggers is false, but the sink's user may not silence triggers. As an administrator, run \
                  ALTER ROLE … SET session_replication_role = replica for that user",
             ));
+        }
+        // What a trigger writes would be marked too, and so would never reach the other side.
+        if options.marks_writes {
+            link.become_replica().await?;
         }
         Ok(link)
     }
@@ -101,10 +111,58 @@ impl Link {
     /// The connection, inside the transaction.
     pub async fn transaction(&mut self) -> Result<&mut dyn Target> {
         if self.written.is_none() {
-            self.main.execute(self.main.dialect().syntax().begin).await?;
+            let begin = self.begin().await?;
+            self.main.execute(&begin).await?;
             self.written = Some(HashSet::new());
         }
         Ok(self.target())
+    }
+
+    /// The statements that begin a transaction.
+    async fn begin(&mut self) -> Result<String> {
+        let begin = self.main.dialect().syntax().begin;
+        Ok(self.marks().await?.map_or_else(|| begin.to_owned(), |marks| format!("{begin}; {}", marks.mark())))
+    }
+
+    async fn marks(&mut self) -> Result<Option<&Marks>> {
+        if self.options.marks_writes && self.marks.is_none() {
+            let options = Arc::clone(&self.options);
+            self.marks = Some(marks::find_or_create(&options, self.outside().await?).await?);
+        }
+        Ok(self.marks.as_ref())
+    }
+
+    /// Tells a job that reads the target, and skips marked writes, that this sink is about to write to the table.
+    pub async fn announce(&mut self, name: &TargetName) -> Result<()> {
+        let (writer, alters) = (self.options.source_id.clone(), self.options.alters_tables());
+        let feed = Feed { writer, schema: name.schema.clone(), table: name.table.clone(), alters };
+        let Some(marks) = self.marks().await?.filter(|marks| !marks.feeds.contains(&feed)) else {
+            return Ok(());
+        };
+        let sql = marks.addition(&feed);
+        self.write_outside(&sql).await
+    }
+
+    /// Changes rows [outside](Self::outside) the transaction.
+    pub async fn write_outside(&mut self, sql: &str) -> Result<()> {
+        if !self.options.marks_writes {
+            return self.outside().await?.execute(sql).await.map(drop);
+        }
+        let (begin, is_replica) = (self.begin().await?, self.is_replica());
+        let role = if is_replica { "; SET LOCAL session_replication_role = replica" } else { "" };
+        let target = self.outside().await?;
+        for statements in [&format!("{begin}{role}"), sql, "COMMIT"] {
+            target.execute(statements).await?;
+        }
+        Ok(())
+    }
+
+    /// Changes rows in the open transaction, or else in one of their own. Where DDL commits, that is always so.
+    pub async fn write_beside_ddl(&mut self, sql: &str) -> Result<()> {
+        match self.in_transaction() && !self.ddl_commits() {
+            true => self.main.execute(sql).await.map(drop),
+            false => self.write_outside(sql).await,
+        }
     }
 
     /// Notes that the open transaction holds a lock on this table.
@@ -188,7 +246,7 @@ impl Link {
         let attempt = "DO $$ BEGIN SET session_replication_role = replica; \
                        EXCEPTION WHEN insufficient_privilege THEN NULL; END $$; SHOW session_replication_role";
         let suspended = self.main.query(attempt).await? == [["replica"]];
-        if suspended && self.options.fire_triggers.is_none() {
+        if suspended && self.options.fire_triggers.is_none() && !self.options.marks_writes {
             tracing::info!(
                 "the target has foreign keys, so the sink writes with session_replication_role = replica"
             );
@@ -199,7 +257,7 @@ impl Link {
     /// Creates or alters a table without committing any data.
     pub async fn alter(&mut self, table: &str, sql: &str) -> Result<()> {
         if !self.main.dialect().syntax().ddl_commits {
-            return self.main.execute(sql).await.map(drop);
+            return self.write_beside_ddl(sql).await;
         }
         if !self.written.as_ref().is_some_and(|written| written.contains(table)) {
             return self.outside().await?.execute(sql).await.map(drop);

@@ -30,6 +30,7 @@ mod fold;
 mod form;
 mod link;
 mod mapping;
+mod marks;
 mod query;
 mod reading;
 mod records;
@@ -205,6 +206,7 @@ impl Sink for Jdbc {
         let checkpoint = CheckpointRow::new(&self.options, target, context.id())?;
         reload::forget(target, &checkpoint).await?;
         Records::forget(&self.options, target, &checkpoint, context.id()).await?;
+        marks::forget(&self.options, target).await?;
         checkpoint.remove(target).await
     }
 }

@@ -16,6 +16,12 @@ pub fn report(options: &JdbcSink, link: &Link, table: &TargetTable) -> Result<()
                     "fire_triggers is false, but MySQL cannot silence {subject}. Drop the trigger, or the option"
                 )));
             }
+            (None, true) if options.marks_writes => {
+                return Err(Error::invalid_job(format!(
+                    "{subject} would fire on the sink's marked writes, and what it writes would never go back to the \
+                     source. Set fire_triggers = false, or to true if the trigger leaves the copied tables alone"
+                )));
+            }
             (None, true) => {
                 tracing::warn!("{subject} will fire on the sink's writes. To choose, set fire_triggers")
             }

@@ -13,7 +13,7 @@ use super::requests::{Request, Requests};
 use super::snapshot::{self, Assignment, ExportedSnapshot};
 use super::stream::{Dispatcher, Feed, Follower, Proof};
 use super::survey::Survey;
-use super::{continuity, generated, preflight, slot};
+use super::{continuity, generated, marks, preflight, slot};
 use crate::coordinator::{Coordinator, Event, Owner};
 use crate::decode::{Charset, Decoder, Plugin};
 use crate::fail_point;
@@ -115,6 +115,9 @@ impl Attempt<'_> {
         }
 
         let connection = &mut self.driver.connection;
+        if source.skips_marked {
+            marks::set_up(connection, &mut survey).await?;
+        }
         let mut created = None;
         if let Some(replication) = replication.as_mut().filter(|_| survey.slot.is_none()) {
             let new = slot::create(connection, replication, source, SlotKind::Permanent).await?;

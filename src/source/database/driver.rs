@@ -7,7 +7,7 @@ use super::anchors::Anchors;
 use super::overlooked::Blindness;
 use super::requests::Request;
 use super::survey::Survey;
-use super::{Memory, split};
+use super::{Memory, marks, split};
 use crate::coordinator::{
     Catalog, Coordinator, Decision, Destination, Event, Owner, Policy, Progress, TableFacts,
 };
@@ -143,6 +143,7 @@ impl<'a> Driver<'a> {
             tables,
             deselected,
             gone,
+            fed: marks::fed_tables(survey),
             requests: requests.iter().map(|request| request.table.clone()).collect(),
             policy: Policy {
                 reads_tables: self.source.startup.reads_tables(),

@@ -21,6 +21,7 @@ mod evidence;
 mod gauges;
 mod generated;
 mod inspection;
+mod marks;
 mod monitor;
 mod origins;
 mod overlooked;

@@ -17,7 +17,7 @@ use super::{capture, generated, preflight};
 use crate::job::{DatabaseSource, Endpoint, StartupMode};
 use crate::model::Result;
 use crate::server::catalog::{self, Stamps, TypeCatalog};
-use crate::server::{Connection, Publication};
+use crate::server::{Connection, Marks, Publication};
 use crate::source::{Control, Finding};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -167,6 +167,9 @@ impl Watch {
         // The server is silent about a table that someone takes out of the publication.
         if let Some(name) = &last.publication_name {
             has_news |= Publication::find(connection, name).await? != last.publication;
+        }
+        if self.source.skips_marked {
+            has_news |= Marks::find(connection).await? != last.marking.marks;
         }
         if !has_news && last.tables.len() == last.selected.len() {
             return Ok(());

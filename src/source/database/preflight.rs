@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::capture::Captured;
 use super::survey::Survey;
-use super::{generated, origins, read_only};
+use super::{generated, marks, origins, read_only};
 use crate::coordinator::Progress;
 use crate::decode::{Charset, Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
@@ -89,6 +89,7 @@ fn inspect_with(
         findings.extend(publication(source, connection.dialect(), survey));
         findings.extend(generated::of_other_tables(source, survey));
         findings.extend(origins::of_server(source, survey));
+        findings.extend(marks::findings(source, survey, known.is_none()));
     }
     findings.extend(read_only::findings(source, connection.dialect(), survey));
     findings.extend(of_tables);

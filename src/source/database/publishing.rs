@@ -40,8 +40,9 @@ impl Publishing {
         let selected =
             survey.selected.iter().flat_map(|table| table.partitions.iter().chain([&table.listed]));
         let followed = sinks.iter().flat_map(Progress::tables).filter(|(_, entry)| !entry.is_unread());
-        let used: HashSet<_> =
+        let mut used: HashSet<_> =
             selected.map(|table| table.oid).chain(followed.map(|(_, entry)| entry.oid)).collect();
+        used.extend(survey.marking.marks.as_ref().map(|marks| marks.oid));
         let is_member = |table: &Listed| {
             survey.publication.as_ref().is_some_and(|it| it.members.contains_key(&table.oid))
         };
@@ -89,16 +90,7 @@ impl Publishing {
         let missing: Vec<_> =
             members.filter(|member| !existing.as_ref().is_some_and(|it| it.covers(member, &[]))).collect();
         for table in missing {
-            let reason = format!(
-                "publishing {} is waiting for the transactions that write to it to end",
-                table.readable()
-            );
-            let mut wait = None;
-            while !try_add(connection, name, table).await? {
-                tracing::info!("{reason}");
-                wait.get_or_insert_with(|| self.activity.wait(&reason));
-                tokio::time::sleep(LOCK_PAUSE).await;
-            }
+            add(connection, name, table).await?;
         }
         for table in &self.unused {
             match Publication::remove_table(connection, name, table).await {
@@ -111,6 +103,19 @@ impl Publishing {
         }
         Publication::find(connection, name).await
     }
+}
+
+/// Adds a table to the publication, however long its writers take.
+pub async fn add(connection: &mut Connection, name: &str, table: &Listed) -> Result<()> {
+    let reason =
+        format!("publishing {} is waiting for the transactions that write to it to end", table.readable());
+    let mut wait = None;
+    while !try_add(connection, name, table).await? {
+        tracing::info!("{reason}");
+        wait.get_or_insert_with(|| Activity::current().wait(&reason));
+        tokio::time::sleep(LOCK_PAUSE).await;
+    }
+    Ok(())
 }
 
 async fn try_add(connection: &mut Connection, name: &str, table: &Listed) -> Result<bool> {

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::capture::{self, Captured, Selected};
 use super::evidence::{self, Labels};
+use super::marks::Marking;
 use crate::coordinator::{Evidence, TableFacts};
 use crate::decode::{Identity, Plugin};
 use crate::job::{DatabaseSource, PublicationMode, StartupMode};
@@ -38,6 +39,8 @@ pub struct Survey {
     pub publication: Option<Publication>,
     /// Those whose changes the plugin leaves out.
     pub origins: Origins,
+    /// Empty unless the job skips marked writes.
+    pub marking: Marking,
     /// If all tables are about to be published, those whose updates would then fail.
     pub without_identity: Vec<String>,
     /// `None` unless the job decodes in parallel.
@@ -66,6 +69,7 @@ impl Survey {
             publication_name: None,
             publication: None,
             origins: Origins::default(),
+            marking: Marking::default(),
             without_identity: Vec::new(),
             parallel_display: None,
         };
@@ -98,6 +102,9 @@ impl Survey {
             if self.publication.is_none() && source.publication_mode == PublicationMode::AllTables {
                 self.without_identity = without_identity(connection, types, &self.listed).await?;
             }
+        }
+        if source.skips_marked {
+            self.marking = Marking::read(connection, self).await?;
         }
         self.evidence = evidence::gather(connection, source, self).await?;
         let relations = self

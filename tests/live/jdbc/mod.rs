@@ -18,6 +18,7 @@ mod shards;
 mod tables;
 mod values;
 mod verify;
+mod way_back;
 
 use crate::support::*;
 
@@ -34,6 +35,7 @@ pub fn cases() -> Vec<Case> {
         tables::cases,
         values::cases,
         verify::cases,
+        way_back::cases,
     ];
     files.into_iter().flat_map(|cases| cases()).collect()
 }

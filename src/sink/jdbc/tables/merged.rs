@@ -173,7 +173,7 @@ impl Tables {
         if *schema_save_mode == SchemaSaveMode::Recreate || *data_save_mode == DataSaveMode::Drop {
             let sql =
                 format!("DELETE FROM {} WHERE {}", link.dialect().own_rows(target), shard::owned_by(&label));
-            link.outside_if_ddl_commits().await?.execute(&sql).await?;
+            link.write_beside_ddl(&sql).await?;
         } else if *data_save_mode == DataSaveMode::RequireEmpty
             && Self::has_rows_of(link, target, std::slice::from_ref(&label)).await?
         {

@@ -44,6 +44,7 @@ impl Tables {
             if record.token.is_empty() {
                 refuse_sibling_source(&self.options, name).await?;
             }
+            link.announce(name).await?;
             let (destination, is_created) = self.find_or_create(link, name, table, key).await?;
             self.targets.insert(name.clone(), destination);
             before = (!is_created).then_some(record);
@@ -172,8 +173,7 @@ impl Tables {
         };
         match self.options.data_save_mode {
             DataSaveMode::Drop if is_first => {
-                let own = link.target().dialect().own_rows(&existing);
-                link.outside().await?.clear(&own, existing.can_truncate).await?;
+                link.write_outside(&existing.clearing(&link.dialect().own_rows(&existing))).await?;
             }
             DataSaveMode::RequireEmpty if is_first => require_empty(link.outside().await?, &existing).await?,
             _ => {}
@@ -209,11 +209,7 @@ impl Tables {
             if !self.custom_sql_done.contains(&sql)
                 && !self.records.has_run(&self.options, &name, &self.own_shards(&name, table), &sql)
             {
-                link.outside()
-                    .await?
-                    .execute(&sql)
-                    .await
-                    .map_err(|error| error.context("custom_sql failed"))?;
+                link.write_outside(&sql).await.map_err(|error| error.context("custom_sql failed"))?;
                 self.custom_sql_done.insert(sql);
             }
         }

@@ -76,12 +76,6 @@ pub trait Target: Send + Sync {
     /// Fails if the user may not create the table. Changes nothing.
     async fn check_create(&mut self, name: &TargetName) -> Result<()>;
 
-    /// Removes every row of the table with this quoted name, as part of the transaction.
-    async fn clear(&mut self, table: &str, can_truncate: bool) -> Result<()> {
-        let verb = if can_truncate { "TRUNCATE TABLE" } else { "DELETE FROM" };
-        self.execute(&format!("{verb} {table}")).await.map(drop)
-    }
-
     async fn savepoint(&mut self) -> Result<()> {
         self.execute("SAVEPOINT gauss_cdc").await.map(drop)
     }

@@ -37,6 +37,8 @@ struct Client {
     profile: Profile,
     table_query: String,
     columns_query: String,
+    /// A truncate also shows in the catalog, where no mark says whose it is.
+    may_truncate: bool,
 }
 
 pub async fn connect(endpoint: &Endpoint, options: &JdbcSink) -> Result<Box<dyn Target>> {
@@ -82,7 +84,13 @@ pub async fn connect(endpoint: &Endpoint, options: &JdbcSink) -> Result<Box<dyn 
         include_str!("../../../../sql/target/table.sql").replace("{may_get_heirs}", &may_get_heirs);
     let is_source = source.is_some_and(|source| source.identity == own.identity);
     let profile = Profile { dialect, is_source, default_schema: own.schema };
-    Ok(Box::new(Client { connection, profile, table_query, columns_query }))
+    Ok(Box::new(Client {
+        connection,
+        profile,
+        table_query,
+        columns_query,
+        may_truncate: !options.marks_writes,
+    }))
 }
 
 /// The same on a physical standby, and different in any other cluster or database.
@@ -157,7 +165,7 @@ impl Target for Client {
             name: name.clone(),
             stamp: oid.to_owned(),
             needs_only: record.flag(5)?,
-            can_truncate: record.flag(1)? && !is_referenced,
+            can_truncate: record.flag(1)? && !is_referenced && self.may_truncate,
             is_referenced,
             is_linked: is_referenced || record.flag(3)?,
             cascades: record.flag(4)?,

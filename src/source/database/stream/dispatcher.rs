@@ -7,6 +7,7 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::mapping::Route;
 use super::proof::Proof;
+use super::rest::Rest;
 use super::router::Router;
 use super::transaction::TransactionBuilder;
 use crate::coordinator::{Decision, Event, Harm, LastCommit, Owner, Progress};
@@ -14,14 +15,14 @@ use crate::decode::{Commit, Relation, RowChange};
 use crate::job::TruncateMode;
 use crate::model::{Batch, ChangeKind, Error, Lsn, Result, TableName};
 use crate::server::catalog::{self, Listed, Stamps};
-use crate::server::{Connection, CutShort};
+use crate::server::{Connection, CutShort, Marks};
 use crate::source::database::capture::Captured;
 use crate::source::database::driver::Driver;
 use crate::source::database::monitor::{Monitor, News};
 use crate::source::database::publishing::Publishing;
 use crate::source::database::reread::Rereads;
 use crate::source::database::survey::Survey;
-use crate::source::database::{continuity, slot};
+use crate::source::database::{continuity, marks, slot};
 
 pub struct Dispatcher<'a, 'b> {
     pub driver: &'b mut Driver<'a>,
@@ -39,6 +40,9 @@ pub struct Dispatcher<'a, 'b> {
     pub is_torn: bool,
     /// Whether the open transaction has sent a DDL statement.
     pub has_ddl: bool,
+    pub rest: Rest,
+    /// Whether the open transaction is a sink's, and the job skips those.
+    is_marked: bool,
     /// Of the transactions that have yet to commit.
     cut_short: VecDeque<CutShort>,
     survey: Arc<Survey>,
@@ -69,6 +73,8 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             confirmable: None,
             is_torn: false,
             has_ddl: false,
+            rest: Rest::new(driver.source),
+            is_marked: false,
             cut_short: VecDeque::new(),
             driver,
             survey,
@@ -80,6 +86,9 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
     }
 
     pub async fn handle(&mut self, event: Event) -> Result<()> {
+        if !matches!(event, Event::Changes { batch: None, .. }) {
+            self.rest.end();
+        }
         let decisions = self.driver.handle(event).await?;
         self.carry_out(decisions)
     }
@@ -107,6 +116,9 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         self.driver.memory.heed(&findings)?;
         if let Some(name) = self.survey.publication_name.as_ref().filter(|_| survey.publication.is_none()) {
             return Err(Error::transient(format!("publication {name} was dropped")));
+        }
+        if self.driver.source.skips_marked {
+            marks::check_streamed(&survey)?;
         }
         let horizon = slot::horizon(&mut self.driver.connection, self.driver.source).await?;
         let is_open = self.transaction.is_open();
@@ -202,9 +214,11 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
     #[inline]
     pub async fn commit(&mut self, end: Lsn) -> Result<()> {
         while let Some(missing) = self.cut_short.pop_front_if(|it| it.is_before(end)) {
-            Box::pin(self.mend_cut_short(missing)).await?;
+            if !self.is_marked {
+                Box::pin(self.mend_cut_short(missing)).await?;
+            }
         }
-        self.has_ddl = false;
+        (self.has_ddl, self.is_marked) = (false, false);
         let had_changes = self.transaction.commit()?;
         if !self.gaps.is_empty() {
             Box::pin(self.report_gaps()).await?;
@@ -221,6 +235,15 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
     #[inline]
     pub async fn row(&mut self, change: &RowChange<'_>) -> Result<()> {
         let ordinal = self.transaction.count()?;
+        if self.driver.source.skips_marked && change.relation.name == Marks::NAME {
+            self.is_marked = true;
+            if change.kind == ChangeKind::Update {
+                self.rest.end();
+            }
+        }
+        if self.is_marked {
+            return Ok(());
+        }
         let is_new = |route: &Route| change.new.is_some_and(|row| route.has_unknown_label(row));
         let is_in_doubt = self.router.known(change.relation).is_none_or(|route| route.is_some_and(is_new));
         if is_in_doubt {
@@ -329,7 +352,7 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
             let name = table.name();
             self.handle(Event::Truncated { table: name.clone(), xid: self.transaction.origin().xid }).await?;
             match self.driver.source.truncates {
-                _ if self.transaction.has_just_truncated(name) => {}
+                _ if self.is_marked || self.transaction.has_just_truncated(name) => {}
                 TruncateMode::Include if self.router.empties(name, relations) => {
                     self.transaction.truncate(&table, ordinal)
                 }

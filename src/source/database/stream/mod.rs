@@ -16,6 +16,7 @@ mod gate;
 mod mapping;
 mod proof;
 mod read_back;
+mod rest;
 mod router;
 mod spool;
 mod transaction;
@@ -116,8 +117,10 @@ impl<'a, 'b> Follower<'a, 'b> {
                 gate.check(&mut self.to.driver.connection).await?;
             }
             if self.is_checkpoint_due() {
-                self.renew_anchor().await?;
-                self.checkpoint().await?;
+                if !(self.may_rest() && self.to.driver.outlet.put_off_checkpoint()) {
+                    self.renew_anchor().await?;
+                    self.checkpoint().await?;
+                }
                 self.feed.request_keepalive();
             } else if self.to.driver.coordinator.wants_review() {
                 self.to.handle(Event::ReviewDue).await?;
@@ -145,6 +148,7 @@ impl<'a, 'b> Follower<'a, 'b> {
 
     async fn checkpoint(&mut self) -> Result<()> {
         self.to.handle(Event::CheckpointDue).await?;
+        self.to.rest.begin(self.to.position);
         self.confirm();
         self.to.driver.ask_for_destinations(false).await
     }
@@ -159,6 +163,11 @@ impl<'a, 'b> Follower<'a, 'b> {
 
     fn is_checkpoint_due(&self) -> bool {
         Instant::now() >= self.to.driver.outlet.checkpoint_due()
+    }
+
+    fn may_rest(&self) -> bool {
+        let to = &self.to;
+        to.rest.goes_on(to.position) && to.driver.coordinator.is_caught_up() && to.proof.start().is_none()
     }
 
     fn is_finished(&self) -> bool {
