@@ -26,7 +26,9 @@ pub struct Cluster {
 
 /// Stands for a number of partitions or replicas that the broker chooses.
 const BROKER_DEFAULT: i32 = -1;
-/// A broker that cannot describe topics never answers, and the answer is only advice.
+/// A broker that cannot describe topics never answers, and the answer is only advice. So it gets this share of
+/// `request.timeout.ms`, and at least this long.
+const SETTING_SHARE: u32 = 15;
 const SETTING_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Cluster {
@@ -127,7 +129,8 @@ impl Cluster {
         let any = self.ask("list the brokers", &[], move |client, timeout| {
             Ok(client.fetch_metadata(Some(&asked), timeout)?.brokers().first().map(|broker| broker.id()))
         });
-        let limits = limits.broker_id(any.await.ok()?).request_timeout(Some(SETTING_TIMEOUT));
+        let timeout = SETTING_TIMEOUT.max(self.options.timeout / SETTING_SHARE);
+        let limits = limits.broker_id(any.await.ok()?).request_timeout(Some(timeout));
         let described = admin.describe_configs([&ResourceSpecifier::Topic(topic)], &limits).await.ok()?;
         described.first()?.as_ref().ok()?.get(name)?.value.clone()
     }

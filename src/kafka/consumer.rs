@@ -33,6 +33,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("fetch.wait.max.ms", "100"),
     ("check.crcs", "true"),
 ];
+const COORDINATOR_PAUSE: Duration = Duration::from_millis(100);
 
 impl Consumer {
     /// `arrival` is notified when there is something to poll again.
@@ -92,6 +93,15 @@ impl Consumer {
                     )) => return Err(refusal),
                     Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) => return Ok(()),
                     _ if Instant::now() >= deadline => return Ok(()),
+                    // librdkafka gives up on the partition if the group's coordinator is not ready, or has moved.
+                    Some(Err(KafkaError::MessageConsumption(
+                        Code::NotCoordinator
+                        | Code::CoordinatorNotAvailable
+                        | Code::CoordinatorLoadInProgress,
+                    ))) => {
+                        std::thread::sleep(COORDINATOR_PAUSE);
+                        spare.assign(&first)?;
+                    }
                     _ => {}
                 }
             }

@@ -304,8 +304,11 @@ async fn a_snapshot_waits_for_a_required_standby(server: Server, mode: &str) {
     let job =
         on_hosts(&db, [server.port, standby.port]).source("require-standbys", 1).source("startup.mode", mode);
     db.wait_until_replayed(&standby).await;
-    job.command("check").run().await.succeeded();
+    // The primary learns a moment later that the standby has come, or gone.
+    let passes = async || job.command("check").run().await.status.success();
+    eventually("the standby to count", passes).await;
     standby.cluster().stop("fast");
+    eventually("the standby to be missed", async || !passes().await).await;
     let check = job.command("check").run().await.exited(2);
     assert!((check.stdout + &check.stderr).contains("require-standbys is 1"));
 

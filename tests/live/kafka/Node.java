@@ -49,6 +49,8 @@ public final class Node {
         new Thread(() -> kafka.Kafka.main(new String[] {arguments[0]})).start();
         try (Admin admin = Admin.create(Map.of("bootstrap.servers", arguments[1], "default.api.timeout.ms", 180_000))) {
             admin.describeCluster().nodes().get();
+            // The groups' coordinator starts with the first question about one, and refuses until it is ready.
+            admin.listConsumerGroupOffsets("no-such-group").partitionsToOffsetAndMetadata().get();
             while (true) {
                 System.out.println("ready");
                 obey(admin, commands.take().split(" "));

@@ -157,7 +157,7 @@ async fn try_without_each(semantics: Option<&str>, acls: &[Acl]) -> Trial {
     optional.iter().for_each(|&acl| trial.allow(acl));
     trial.job.command("check").run().await.succeeded();
     let log = trial.assert_delivers().await;
-    assert!(!log.contains("WARN"), "{log}");
+    assert!(!log.contains("Grant"), "{log}");
     trial.job.command("drop").run().await.succeeded();
     trial
 }

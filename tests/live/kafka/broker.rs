@@ -86,6 +86,13 @@ impl Broker {
         eventually("a transaction to begin or end", async || is_open() == Some(open)).await;
     }
 
+    /// Waits until the first transaction in a topic of one partition has ended, however briefly it was open.
+    pub async fn wait_for_first_outcome(&self, topic: &str) {
+        let reader: BaseConsumer = self.config().set("isolation.level", "read_committed").create().unwrap();
+        let has_ended = async || reader.fetch_watermarks(topic, 0, TIMEOUT).is_ok_and(|(_, end)| end > 0);
+        eventually("a transaction to end", has_ended).await;
+    }
+
     /// A topic's committed Ogg messages in the order of their `pos`, one a line. Demands that each key keeps
     /// to one partition, and that `pos` rises along each.
     pub async fn ordered_lines(&self, topic: &str) -> String {

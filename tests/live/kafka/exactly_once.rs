@@ -184,8 +184,7 @@ async fn a_transaction_that_times_out_stops_the_job_and_loses_nothing() {
     let mut running = job.start();
     running.wait_for_log("reading Kafka").await;
     relay.send();
-    relay.broker.wait_for_transaction(&relay.to, true).await;
-    relay.broker.wait_for_transaction(&relay.to, false).await;
+    relay.broker.wait_for_first_outcome(&relay.to).await;
     running.signal(Signal::Terminate);
     running.finish().await.exited(1).logged(&["outlived `transaction.timeout.ms`"]);
     relay.catch_up().await;
@@ -195,7 +194,8 @@ async fn a_checkpoint_outlasts_compaction_and_a_topic_that_deletes_is_refused() 
     let mut relay = Relay::new().await;
     let broker = relay.broker;
     relay.checkpoints = broker.topic(1).await;
-    relay.job(100, "").try_catch_up().await.exited(2).logged(&["Set cleanup.policy=compact"]);
+    let patient = relay.job(100, "kafka.config.request.timeout.ms = 600000");
+    patient.try_catch_up().await.exited(2).logged(&["Set cleanup.policy=compact"]);
 
     let eager =
         ["segment.ms", "delete.retention.ms", "min.cleanable.dirty.ratio"].into_iter().zip(["1", "0", "0"]);
