@@ -8,6 +8,7 @@ use super::catalog::TargetName;
 use super::connect::connect;
 use super::dialect::Dialect;
 use super::marks;
+use super::sqlstate::{DUPLICATE_COLUMN, retry_if};
 use super::target::Target;
 use crate::job::JdbcSink;
 use crate::model::{Error, Result};
@@ -26,6 +27,8 @@ pub struct Link {
     suspended: Option<bool>,
     /// Whether [`lock_tables`](Self::lock_tables) has been given up.
     has_no_locks: bool,
+    /// The keys of the locks that stand for [reserved](Self::reserve) tables.
+    reserved: Vec<u32>,
     /// `None` until the first write, and unless the sink marks its writes.
     marks: Option<Marks>,
 }
@@ -40,6 +43,7 @@ impl Link {
             written: None,
             suspended: None,
             has_no_locks: false,
+            reserved: Vec::new(),
             marks: None,
         };
         if options.fire_triggers == Some(false) && !link.ddl_commits() && !link.become_replica().await? {
@@ -177,6 +181,34 @@ impl Link {
         if self.written.take().is_some() {
             self.main.execute("COMMIT").await?;
         }
+        for key in std::mem::take(&mut self.reserved) {
+            self.main.unlock(key).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps other sinks from altering a table until the next commit, so that DDL which is planned from now on
+    /// still fits when it runs.
+    pub async fn reserve(&mut self, table: &str) -> Result<()> {
+        if !self.ddl_commits() {
+            let lock = format!("LOCK TABLE {table} IN ACCESS EXCLUSIVE MODE");
+            return self.transaction().await?.execute(&lock).await.map(drop);
+        }
+        let key = crc32fast::hash(table.as_bytes());
+        if self.has_no_locks || self.reserved.contains(&key) {
+            return Ok(());
+        }
+        let mut has_waited = false;
+        while !self.main.try_lock(key).await? {
+            // The other sink may be waiting for this one, and the server would not see the deadlock.
+            if self.in_transaction() || !self.reserved.is_empty() {
+                return Err(Error::transient(format!("another sink is altering {table}")));
+            } else if !std::mem::replace(&mut has_waited, true) {
+                tracing::info!("waiting for another sink to alter {table}");
+            }
+            tokio::time::sleep(LOCK_POLL).await;
+        }
+        self.reserved.push(key);
         Ok(())
     }
 
@@ -254,11 +286,17 @@ impl Link {
         Ok(*self.suspended.insert(suspended))
     }
 
-    /// Creates or alters a table without committing any data.
+    /// Alters a table without committing any data.
     pub async fn alter(&mut self, table: &str, sql: &str) -> Result<()> {
-        if !self.main.dialect().syntax().ddl_commits {
-            return self.write_beside_ddl(sql).await;
-        }
+        let altered = match self.ddl_commits() {
+            true => self.alter_outside(table, sql).await,
+            false => self.write_beside_ddl(sql).await,
+        };
+        altered.map_err(|error| retry_if(&DUPLICATE_COLUMN, error))
+    }
+
+    async fn alter_outside(&mut self, table: &str, sql: &str) -> Result<()> {
+        self.reserve(table).await?;
         if !self.written.as_ref().is_some_and(|written| written.contains(table)) {
             return self.outside().await?.execute(sql).await.map(drop);
         }

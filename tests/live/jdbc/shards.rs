@@ -7,7 +7,7 @@ use crate::support::*;
 const COLUMNS: &str = "id int PRIMARY KEY, v text";
 
 pub fn cases() -> Vec<Case> {
-    on_each_target![
+    let mut cases = on_each_target![
         tables_of_one_source_start_over_alone,
         keyless_shards_keep_their_equal_rows,
         text_is_not_read_as_another_shards_number,
@@ -17,8 +17,11 @@ pub fn cases() -> Vec<Case> {
         shards_may_share_keys_if_the_label_is_part_of_them,
         rows_move_between_sources_across_crashes,
         each_shard_migrates_in_its_own_time,
+        shards_that_migrate_at_once_leave_the_wider_type,
         rows_that_were_there_before_are_taken_over_or_left,
-    ]
+    ];
+    cases.push(case!(a_table_is_not_misread_while_mariadb_alters_it).needs(MySql::PEER));
+    cases
 }
 
 /// Two source tables, and a job that merges them into the target's `t`.
@@ -237,6 +240,56 @@ async fn each_shard_migrates_in_its_own_time(server: Server, to: To) {
     shards.on(0, "ALTER TABLE @ ALTER n TYPE text USING 'n' || n").await;
     obey(&shards.target, &shards.job).await;
     shards.expect("id, n", &["1|n7", "2|5000000000", "3|n9"]).await;
+}
+
+async fn shards_that_migrate_at_once_leave_the_wider_type(server: Server, to: To) {
+    let mut shards = Shards::of_two_sources(&server, to, true, "").await;
+    shards.job = shards.job.env("job.retry.interval.seconds", 0);
+    for shard in [0, 1] {
+        shards
+            .on(shard, &format!("ALTER TABLE @ ADD n varchar(4); INSERT INTO @ VALUES ({shard}, 'v', 'n')"))
+            .await;
+    }
+    shards.job.catch_up().await;
+    let mut running = shards.job.start();
+    running.wait_until("both to stream", async |it| it.stderr().matches("streaming from").count() >= 2).await;
+    let migrations = async {
+        for (shard, ty) in [(0, "varchar(30)"), (1, "varchar(20)")] {
+            shards.on(shard, &format!("ALTER TABLE @ ALTER n TYPE {ty}")).await;
+            let waits = async |it: &Running| {
+                shards.target.blocked().await > shard || it.stderr().contains("waiting for another sink")
+            };
+            running.wait_until("the shard's DDL to wait", waits).await;
+        }
+    };
+    shards.target.while_reading("t", migrations).await;
+    for shard in [1, 0] {
+        let (db, value) = (&shards.databases[shard], "x".repeat(30 - 10 * shard));
+        shards.on(shard, &format!("UPDATE @ SET n = '{value}'")).await;
+        running.wait_until_confirmed(db, &db.slots().await[0]).await;
+    }
+    running.stop().await;
+    assert_eq!(shards.rows("id, length(n)").await, ["0|30", "1|20"]);
+}
+
+async fn a_table_is_not_misread_while_mariadb_alters_it(server: Server) {
+    let shards = Shards::of_one_source(&server, To::MySql, COLUMNS, "").await;
+    let Target::MySql(mysql) = &shards.target else { unreachable!() };
+    shards.on(0, "INSERT INTO a VALUES (1, 'a'); INSERT INTO b VALUES (2, 'b')").await;
+    shards.job.catch_up().await;
+    shards.target.execute("CREATE TABLE u (id int)").await;
+    let start = async {
+        // It takes its locks in the order of the names, so it holds that of `t` while it waits.
+        let ddl = mysql.client("RENAME TABLE t TO t2, t2 TO t, u TO u2").start();
+        eventually("the DDL to wait", async || shards.target.blocked().await == 1).await;
+        let mut running = shards.job.command("run").args(&["--until-caught-up"]).start();
+        running.wait_for_log("waiting for the target's catalog").await;
+        [ddl, running]
+    };
+    for process in shards.target.while_reading("u", start).await {
+        process.finish().await.succeeded();
+    }
+    shards.expect("id, v", &["1|a", "2|b"]).await;
 }
 
 async fn rows_that_were_there_before_are_taken_over_or_left(server: Server, to: To) {

@@ -75,17 +75,26 @@ impl MySql {
         Self { port, name, user, password }
     }
 
-    /// Runs statements, in which `"` quotes names. Gives each row with `|` between its values.
-    pub async fn query(&self, sql: &str) -> Vec<String> {
-        let finished = Invocation::of(program("mariadb"))
+    /// The client, set to run statements in which `"` quotes names.
+    pub fn client(&self, sql: &str) -> Invocation {
+        Invocation::of(program("mariadb"))
             .args(&["--no-defaults", "--batch", "--skip-column-names", "--default-character-set=utf8mb4"])
             .args(&["--host=127.0.0.1", "--port", &self.port.to_string(), "--user", self.user, &self.name])
             .args(&["--execute", &format!("SET sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES'; {sql}")])
             .env("MYSQL_PWD", self.password)
-            .run()
-            .await;
+    }
+
+    /// Runs such statements. Gives each row with `|` between its values.
+    pub async fn query(&self, sql: &str) -> Vec<String> {
+        let finished = self.client(sql).run().await;
         let unescape = |part: &str| part.replace('\t', "|").replace("\\t", "\t").replace("\\n", "\n");
         let row = |line: &str| line.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\");
         finished.succeeded().stdout.lines().map(row).collect()
+    }
+
+    /// The ids of this database's sessions that are in this state.
+    pub async fn sessions(&self, state: &str) -> Vec<String> {
+        let list = "information_schema.PROCESSLIST";
+        self.query(&format!("SELECT id FROM {list} WHERE db = '{}' AND state = '{state}'", self.name)).await
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Database, Job, MySql, Server, Verdict};
+use super::{Database, Job, MySql, Server, Verdict, eventually};
 
 /// What kind of server a case's target is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +77,40 @@ impl Target {
         match self {
             Self::Postgres(db) => rows(db, sql).await,
             Self::MySql(db) => db.query(sql).await,
+        }
+    }
+
+    /// Keeps a transaction open that has read the table, so that DDL on it waits until `meanwhile` is done.
+    pub async fn while_reading<T>(&self, table: &str, meanwhile: impl Future<Output = T>) -> T {
+        let read = format!("START TRANSACTION; SELECT count(*) FROM {table}");
+        match self {
+            Self::Postgres(db) => {
+                let reader = db.session();
+                reader.execute(&read).await;
+                let outcome = meanwhile.await;
+                reader.execute("COMMIT").await;
+                outcome
+            }
+            Self::MySql(db) => {
+                let reader = db.client(&format!("{read}; SELECT sleep(3600)")).start();
+                eventually("the reader", async || !db.sessions("User sleep").await.is_empty()).await;
+                let outcome = meanwhile.await;
+                db.query(&format!("KILL {}", db.sessions("User sleep").await[0])).await;
+                reader.finish().await;
+                outcome
+            }
+        }
+    }
+
+    /// How many sessions wait for the lock of a table.
+    pub async fn blocked(&self) -> usize {
+        match self {
+            Self::Postgres(db) => {
+                let locks =
+                    "pg_locks JOIN pg_database d ON d.oid = database AND datname = current_database()";
+                db.value(&format!("SELECT count(*) FROM {locks} WHERE NOT granted")).await
+            }
+            Self::MySql(db) => db.sessions("Waiting for table metadata lock").await.len(),
         }
     }
 

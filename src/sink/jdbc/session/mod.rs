@@ -227,7 +227,11 @@ impl Session {
             let changes = Vec::from_iter(batch.changes());
             loop {
                 self.tables.add_owed_keys(&mut self.link).await?;
-                applied += self.write_stretch(changes.get(applied..).unwrap_or_default(), true).await?;
+                let rest = changes.get(applied..).unwrap_or_default();
+                if let Some(&first) = rest.first() {
+                    self.reserve_targets(first).await?;
+                }
+                applied += self.write_stretch(rest, true).await?;
                 self.queue.advance(&mut self.link, applied, changes.len()).await?;
                 self.commit_transaction(&checkpoint).await?;
                 if applied >= changes.len() {
@@ -235,6 +239,15 @@ impl Session {
                 }
             }
             self.tables.add_owed_keys(&mut self.link).await?;
+        }
+        Ok(())
+    }
+
+    /// DDL that takes a table for this sink's own could not be undone if another sink had just merged into it.
+    async fn reserve_targets(&mut self, change: Change<'_>) -> Result<()> {
+        for table in [change.previous_table().unwrap_or(change.table()), change.table()] {
+            let target = self.tables.target_of(&mut self.link, table)?;
+            self.link.reserve(&self.link.dialect().table(&target)).await?;
         }
         Ok(())
     }

@@ -3,6 +3,8 @@
 //! Sinks learn of each other from their records, which they read and write under one lock. The one that comes
 //! second adds the column. That waits for the first one's transaction, and each later one looks for the column
 //! before it commits. So no row is committed without its shard once a second shard may write.
+//!
+//! DDL rests on a look at the table, so the table is [reserved](Link::reserve) from that look on.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +19,6 @@ use crate::sink::jdbc::link::Link;
 use crate::sink::jdbc::mapping;
 use crate::sink::jdbc::records::{Record, Shards, shard_of};
 use crate::sink::jdbc::shard::{self, COLUMN, UNKNOWN};
-use crate::sink::jdbc::sqlstate::DUPLICATE_COLUMN;
 use crate::sink::jdbc::target::Target;
 use crate::sink::jdbc::types::holds;
 
@@ -195,6 +196,32 @@ impl Tables {
         evolution: &Evolution<'_>,
         previous: Option<&Table>,
     ) -> Result<Arc<TargetTable>> {
+        if let (target, None) = self.plan_widening(link, name, evolution, previous).await? {
+            return Ok(target);
+        }
+        // A plan from before another shard's DDL could narrow what that has widened.
+        let (table, was_idle) = (link.dialect().table(name), !link.in_transaction());
+        link.reserve(&table).await?;
+        let (mut target, sql) = self.plan_widening(link, name, evolution, previous).await?;
+        if let Some(sql) = sql {
+            tracing::info!("following table {}: {sql}", evolution.table.source_name());
+            link.alter(&table, &sql).await.map_err(|error| error.context(format_args!("running `{sql}`")))?;
+            target = self.look_again(link, name).await?;
+        }
+        if was_idle {
+            link.commit().await?;
+        }
+        Ok(target)
+    }
+
+    /// The table as it is now, and the DDL that it needs.
+    async fn plan_widening(
+        &mut self,
+        link: &mut Link,
+        name: &TargetName,
+        evolution: &Evolution<'_>,
+        previous: Option<&Table>,
+    ) -> Result<(Arc<TargetTable>, Option<String>)> {
         self.check_unreplaced(link, &[name]).await?;
         let target = self.look_again(link, name).await?;
         let (options, table, dialect) = (evolution.options, evolution.table, link.dialect());
@@ -257,18 +284,9 @@ impl Tables {
                 table.source_name(),
                 script(&refused)?
             )));
-        } else if steps.is_empty() {
-            return Ok(target);
         }
-        let sql = script(&steps)?;
-        tracing::info!("following table {}: {sql}", table.source_name());
-        match link.alter(&dialect.table(name), &sql).await {
-            Err(error) if error.sqlstate().is_some_and(|state| DUPLICATE_COLUMN.contains(&state)) => {
-                Err(Error::transient(format!("another shard has just altered {name}: {error}")))
-            }
-            Err(error) => Err(error.context(format_args!("running `{sql}`"))),
-            Ok(()) => self.look_again(link, name).await,
-        }
+        let sql = Some(script(&steps)?).filter(|_| !steps.is_empty());
+        Ok((target, sql))
     }
 
     /// Gives the rows of a shard its new name. Those of an earlier table of that name go.

@@ -13,6 +13,7 @@ use crate::sink::jdbc::form::join;
 use crate::sink::jdbc::link::Link;
 use crate::sink::jdbc::mapping::{self, key_may_repeat};
 use crate::sink::jdbc::records::{Record, digest};
+use crate::sink::jdbc::sqlstate::{DUPLICATE_TABLE, retry_if};
 use crate::sink::jdbc::target::Target;
 use crate::sink::jdbc::target::postgres::is_same_database;
 use crate::sink::jdbc::{query, shard};
@@ -89,10 +90,16 @@ impl Tables {
         table: &Table,
         key: &[usize],
     ) -> Result<(Destination, bool)> {
+        // The open transaction may have added a column.
+        let existing = link.target().describe(name).await?;
+        // Another sink's commit may have brought the table and its record since the records were read.
+        if existing.is_some() && self.records.get(name).token.is_empty() {
+            self.records.refresh(link.target(), name).await?;
+        }
         let is_first = self.applies_modes && !self.earlier_targets.includes(table, name);
         let spares_others = is_first && self.has_rivals(name, table);
         let (target, is_created) =
-            self.apply_save_modes(link, name, table, key, is_first && !spares_others).await?;
+            self.apply_save_modes(link, name, existing, table, key, is_first && !spares_others).await?;
         let is_merged = shard::has_column(&target) && !has_own_column(table);
         let Record { token, stamp, .. } = self.records.get(name);
         let is_restamped = !self.is_recovering && !token.is_empty() && stamp != target.stamp;
@@ -136,12 +143,11 @@ impl Tables {
         &mut self,
         link: &mut Link,
         name: &TargetName,
+        existing: Option<TargetTable>,
         table: &Table,
         key: &[usize],
         is_first: bool,
     ) -> Result<(TargetTable, bool)> {
-        // The open transaction may have added a column.
-        let existing = link.target().describe(name).await?;
         let recreates = is_first && self.options.schema_save_mode == SchemaSaveMode::Recreate;
         if existing.is_some()
             && (recreates || (is_first && matches!(self.options.data_save_mode, DataSaveMode::Drop)))
@@ -167,7 +173,10 @@ impl Tables {
                     (record.brought, record.token) = (brought, Record::new_token(name))
                 });
                 self.records.write(target, std::slice::from_ref(name)).await?;
-                target.create_table(name, &definition).await?;
+                target
+                    .create_table(name, &definition)
+                    .await
+                    .map_err(|error| retry_if(&DUPLICATE_TABLE, error))?;
                 return Ok((describe(target, name).await?, true));
             }
         };

@@ -1,6 +1,7 @@
 //! The connection to MySQL or MariaDB, and its catalog.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
@@ -30,6 +31,11 @@ const SETTINGS: &str = "SET NAMES utf8mb4; \
 const FACTS: &str = "SELECT @@max_allowed_packet, COLLATION_NAME FROM information_schema.COLLATIONS \
     WHERE COLLATION_NAME IN ('utf8mb4_0900_bin', 'utf8mb4_nopad_bin', 'utf8mb4_bin') \
     ORDER BY COLLATION_NAME = 'utf8mb4_bin' LIMIT 1";
+
+/// The warning that `information_schema` has left a table out.
+const TABLE_SKIPPED: u16 = 1684;
+const DDL_POLL: Duration = Duration::from_millis(20);
+const DDL_POLLS: u32 = 1500;
 
 struct Client {
     connection: Conn,
@@ -100,6 +106,18 @@ fn ssl(tls: &TlsOptions) -> SslOpts {
         .with_danger_skip_domain_validation(tls.mode != SslMode::VerifyFull)
 }
 
+impl Client {
+    /// Why the last query passed over a table, if it did.
+    async fn skipped_table(&mut self) -> mysql_async::Result<Option<String>> {
+        if self.connection.get_warnings() == 0 {
+            return Ok(None);
+        }
+        let warnings: Vec<(Value, u16, Vec<u8>)> = self.connection.query("SHOW WARNINGS").await?;
+        let skipped = warnings.iter().find(|(_, code, _)| *code == TABLE_SKIPPED);
+        Ok(skipped.map(|(.., message)| String::from_utf8_lossy(message).into()))
+    }
+}
+
 #[async_trait]
 impl Target for Client {
     fn profile(&self) -> &Profile {
@@ -124,8 +142,18 @@ impl Target for Client {
         all.await.map_err(translate)
     }
 
+    /// To a session that holds any lock, the catalog shows nothing of a table while another session alters it.
     async fn query(&mut self, sql: &str) -> Result<Vec<Vec<String>>> {
-        Ok(self.connection.query::<Row, _>(sql).await.map_err(translate)?.iter().map(texts).collect())
+        for poll in 0..DDL_POLLS {
+            let rows = self.connection.query::<Row, _>(sql).await.map_err(translate)?;
+            match self.skipped_table().await.map_err(translate)? {
+                None => return Ok(rows.iter().map(texts).collect()),
+                Some(warning) if poll == 0 => tracing::info!("waiting for the target's catalog: {warning}"),
+                Some(_) => {}
+            }
+            tokio::time::sleep(DDL_POLL).await;
+        }
+        Err(Error::transient("another session is still altering a table of the target"))
     }
 
     async fn scan(&mut self, table: &str, columns: &[&TargetColumn], visit: Visitor<'_>) -> Result<()> {
