@@ -63,4 +63,4 @@ pub use pipeline::{
 pub use sink::{Capabilities, History, Sink, SinkContext};
 pub use source::database::{Assignment, ChunkPlan, Split, Strategy, TablePlan};
 pub use source::{Failure, Finding, Phase, Report, TableReport, Wait};
-pub use verify::{Comparison, Difference, DifferenceKind, verify};
+pub use verify::{Comparison, Difference, DifferenceKind, Verifier, verify};

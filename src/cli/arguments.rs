@@ -86,12 +86,18 @@ pub enum Command {
         #[command(flatten)]
         job: JobArguments,
     },
-    /// Compare the source's tables with a Jdbc sink's, and list the keys that differ; changes nothing
+    /// Compare the source's tables with a Jdbc sink's, and list the keys that differ or repair their rows
     #[command(after_help = "Example:\n  gauss-cdc verify orders.conf --limit 20")]
     Verify {
         /// The most keys to list for each table
         #[arg(long, value_name = "N", default_value_t = 1000)]
         limit: usize,
+        /// How long to wait for the job to pass a row that differs, and for a row to hold still
+        #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+        timeout: u32,
+        /// Make the target's rows as the source's are. A job that is stopped is first run until it has caught up
+        #[arg(long)]
+        repair: bool,
         #[command(flatten)]
         job: JobArguments,
     },

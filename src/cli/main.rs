@@ -46,7 +46,11 @@ async fn execute(command: Command, terminal: Option<Terminal>) -> Result<ExitCod
         Command::Check { job, offline } => return check::run(&job.read()?, offline).await,
         Command::Plan { job, json } => plan::run(&job.load()?, json).await?,
         Command::Status { job, json } => status::run(&job.load_for_its_slot()?, json).await?,
-        Command::Verify { job, limit } => return verify::run(&job.load()?, limit).await,
+        Command::Verify { job, limit, timeout, repair } => {
+            let (job, timeout) = (job.load()?, std::time::Duration::from_secs(timeout.into()));
+            return verify::run(gauss_cdc::Verifier::new(&job).limit(limit).timeout(timeout).repair(repair))
+                .await;
+        }
         Command::Resnapshot { job, name } => {
             let (job, table) = job.load_with_table(name)?;
             gauss_cdc::resnapshot(&job, &table).await?;

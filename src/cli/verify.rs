@@ -2,20 +2,29 @@
 
 use std::process::ExitCode;
 
-use gauss_cdc::{Job, Result};
+use gauss_cdc::{Result, Verifier};
 
 use crate::output::{counted, print};
 
-pub async fn run(job: &Job, limit: usize) -> Result<ExitCode> {
-    let comparisons = gauss_cdc::verify(job, limit).await?;
+pub async fn run(verifier: Verifier<'_>) -> Result<ExitCode> {
+    let comparisons = verifier.run().await?;
     for comparison in &comparisons {
         print(comparison)?;
+        for difference in comparison.repairs() {
+            print(format_args!("  repaired: {difference}"))?;
+        }
         for difference in comparison.differences() {
             print(format_args!("  {difference}"))?;
         }
     }
-    let unequal = comparisons.iter().filter(|comparison| !comparison.is_equal()).count();
-    let verdict = if unequal == 0 { "all equal".to_owned() } else { format!("{unequal} not equal") };
+    let undecided = comparisons.iter().filter(|comparison| comparison.is_undecided()).count();
+    let unequal = comparisons.iter().filter(|comparison| !comparison.is_equal()).count() - undecided;
+    let verdict = match (unequal, undecided) {
+        (0, 0) => "all equal".to_owned(),
+        (_, 0) => format!("{unequal} not equal"),
+        (0, _) => format!("{undecided} undecided"),
+        _ => format!("{unequal} not equal, {undecided} undecided"),
+    };
     print(format_args!("Compared {}: {verdict}.", counted(comparisons.len(), "table")))?;
-    Ok(if unequal == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if unequal + undecided == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -107,6 +107,11 @@ impl Progress {
         self.table(name).is_some_and(|table| !table.state.is_unread())
     }
 
+    /// Whether the sink has all of the table in place, and gets each of its changes.
+    pub fn follows(&self, name: &TableName) -> bool {
+        self.has_read(name) && self.table(name).is_some_and(|table| !table.is_staged && table.doubt.is_none())
+    }
+
     /// The tables whose staged reload goes on.
     pub fn reloading(&self) -> Vec<TableName> {
         self.tables()

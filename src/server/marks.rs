@@ -91,8 +91,8 @@ impl Marks {
         }
     }
 
-    pub fn feed_of(&self, schema: &str, table: &str) -> Option<&Feed> {
-        self.feeds.iter().find(|feed| feed.schema == schema && feed.table == table)
+    pub fn feeds_of(&self, schema: &str, table: &str) -> impl Iterator<Item = &Feed> {
+        self.feeds.iter().filter(move |feed| feed.schema == schema && feed.table == table)
     }
 
     /// The statements that mark the rest of their transaction. They wait for no other.
@@ -100,12 +100,16 @@ impl Marks {
         self.with_passing_row("")
     }
 
-    /// A transaction that has each job which skips marks make a checkpoint, even if it is resting. Only this
-    /// updates a row.
-    #[expect(dead_code, reason = "nothing waits for a resting job yet")]
-    pub fn nudge(&self) -> String {
-        let update = format!("UPDATE {} SET alters = true WHERE writer = {PASSING}; ", self.table);
-        format!("START TRANSACTION READ WRITE; {}; COMMIT", self.with_passing_row(&update))
+    /// Has each job that skips marks in this database make a checkpoint past all that is committed, even if it is
+    /// resting. Only this updates a row. Where the user cannot write, that is left to the job's heartbeat.
+    pub async fn nudge(connection: &mut Connection) -> Result<()> {
+        let marks = Self::find(connection).await?;
+        let Some(marks) = marks.filter(|marks| marks.may_use && !connection.is_standby()) else {
+            return Ok(());
+        };
+        let update = format!("UPDATE {} SET alters = true WHERE writer = {PASSING}; ", marks.table);
+        let statements = format!("START TRANSACTION READ WRITE; {}; COMMIT", marks.with_passing_row(&update));
+        connection.execute(&statements).await.map(drop)
     }
 
     fn with_passing_row(&self, statements: &str) -> String {

@@ -3,6 +3,9 @@
 use super::{Connection, Dialect, quote_literal};
 use crate::model::{Lsn, Result};
 
+/// The first key of the locks that stand for slots.
+const NAMESPACE: i32 = i32::from_be_bytes(*b"gcdc");
+
 /// A slot on the server.
 #[derive(Debug)]
 pub struct Slot {
@@ -87,8 +90,7 @@ impl Slot {
     /// Takes a lock that stands for the slot until this connection closes, if no one holds it.
     /// The slot itself is idle during a snapshot, so it cannot tell a standby instance to wait.
     pub async fn try_reserve(connection: &mut Connection, name: &str) -> Result<bool> {
-        const NAMESPACE: i32 = i32::from_be_bytes(*b"gcdc");
-        let key = crc32fast::hash(name.as_bytes()) >> 1;
+        let key = lock_key(name);
         // The keepalives free the lock soon after this machine dies.
         let query = format!(
             "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4; \
@@ -96,6 +98,20 @@ impl Slot {
         );
         connection.query_one(&query, &[]).await?.flag(0)
     }
+
+    /// Whether some connection to this database holds that lock.
+    pub async fn is_reserved(connection: &mut Connection, name: &str) -> Result<bool> {
+        let query = format!(
+            "SELECT 1 FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND classid = {NAMESPACE} AND objid = {} \
+             AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())",
+            lock_key(name),
+        );
+        Ok(!connection.query(&query, &[]).await?.is_empty())
+    }
+}
+
+fn lock_key(slot: &str) -> u32 {
+    crc32fast::hash(slot.as_bytes()) >> 1
 }
 
 /// Whether the server can load a decoding plugin; `None` if this user cannot find out.

@@ -204,6 +204,14 @@ impl Plan {
         self.source.listed_key().iter().map(|&index| places[index]).collect::<Option<_>>().unwrap_or_default()
     }
 
+    /// The source's column that a column of the output is, unless it is computed.
+    pub fn source_column(&self, place: usize) -> Option<&Column> {
+        match *self.slots.get(place)? {
+            Slot::Source(index) => self.source.columns().get(index),
+            Slot::Computed(_) => None,
+        }
+    }
+
     pub fn is_untouched(&self) -> bool {
         Arc::ptr_eq(&self.table, &self.source)
     }

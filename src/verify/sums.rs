@@ -1,10 +1,8 @@
 //! What is remembered of a side's rows: sums for every range, and keys for a few.
 
-use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
 use super::digest::Digest;
-use super::report::{Difference, DifferenceKind};
 use super::sides::ScannedRow;
 
 const RANGE_BITS: u32 = 18;
@@ -16,10 +14,10 @@ const MAX_HELD_ROWS: u64 = 200_000;
 pub type Ranges = HashSet<usize>;
 
 /// A bag of rows. Unlike an exclusive or, a sum tells two equal rows from none.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Sum {
-    rows: u64,
-    digests: u64,
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Sum {
+    pub rows: u64,
+    pub digests: u64,
 }
 
 impl Sum {
@@ -68,10 +66,36 @@ impl RangeSums {
     }
 }
 
+/// What names some rows.
+pub struct Key {
+    pub digest: u64,
+    /// As `(id=7)`.
+    pub shown: String,
+    /// The literals by which a server can find it, each with its column's place in the target.
+    pub handles: Vec<(usize, String)>,
+    /// Whether the table has no key.
+    pub is_whole_row: bool,
+}
+
+/// What one side has under a key.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct State {
+    pub sum: Sum,
+    /// The sum of the rows' versions.
+    pub versions: u64,
+}
+
+impl State {
+    pub fn add(&mut self, row: &ScannedRow<'_>) {
+        self.sum.add(row.digest);
+        self.versions = self.versions.wrapping_add(row.version);
+    }
+}
+
 /// Each key in some ranges, by its digest.
 pub struct KeySums<'a> {
     ranges: &'a Ranges,
-    keys: HashMap<u64, (String, Sum)>,
+    keys: HashMap<u64, (Key, State)>,
 }
 
 impl<'a> KeySums<'a> {
@@ -79,31 +103,19 @@ impl<'a> KeySums<'a> {
         Self { ranges, keys: HashMap::new() }
     }
 
-    pub fn add(&mut self, row: ScannedRow<'_>) {
+    pub fn add(&mut self, row: &ScannedRow<'_>) {
         if self.ranges.contains(&range_of(row.digest)) {
-            let entry =
-                self.keys.entry(row.digest.key).or_insert_with(|| (row.describe_key(), Sum::default()));
-            entry.1.add(row.digest);
+            self.keys.entry(row.digest.key).or_insert_with(|| (row.key(), State::default())).1.add(row);
         }
     }
 
-    /// How the target's rows differ from these.
-    pub fn differences(self, mut target: Self) -> Vec<Difference> {
-        let mut found = Vec::new();
-        for (digest, (key, own)) in self.keys {
-            let (_, other) = target.keys.remove(&digest).unwrap_or_default();
-            let kind = match own.rows.cmp(&other.rows) {
-                Ordering::Greater => DifferenceKind::Missing,
-                Ordering::Less => DifferenceKind::Extra,
-                Ordering::Equal if own == other => continue,
-                Ordering::Equal => DifferenceKind::Changed,
-            };
-            found.push(Difference { kind, key });
-        }
-        found.extend(
-            target.keys.into_values().map(|(key, _)| Difference { kind: DifferenceKind::Extra, key }),
-        );
-        found
+    /// The keys under which the target has other rows than these, with the state of each side.
+    pub fn unequal_keys(self, mut target: KeySums<'_>) -> impl Iterator<Item = (Key, State, State)> + use<> {
+        let mut other = |digest| target.keys.remove(&digest).map(|(_, state)| state).unwrap_or_default();
+        let both =
+            Vec::from_iter(self.keys.into_iter().map(|(digest, (key, own))| (key, own, other(digest))));
+        let extra = target.keys.into_values().map(|(key, other)| (key, State::default(), other));
+        both.into_iter().filter(|(_, own, other)| own.sum != other.sum).chain(extra)
     }
 }
 

@@ -56,12 +56,21 @@ impl CheckpointRow {
 
     /// Reads the row, and returns whether there is one.
     pub async fn load(&mut self, target: &mut dyn Target) -> Result<bool> {
+        // The lock waits for a commit that a lost connection may still have under way.
+        self.read(target, " FOR UPDATE").await
+    }
+
+    /// The same for a process that will not write.
+    pub async fn peek(&mut self, target: &mut dyn Target) -> Result<bool> {
+        self.read(target, "").await
+    }
+
+    async fn read(&mut self, target: &mut dyn Target, lock: &str) -> Result<bool> {
         if target.describe(&self.name).await?.is_none() {
             return Ok(false);
         }
         let Self { table, id, name, .. } = self;
-        // The lock waits for a commit that a lost connection may still have under way.
-        let sql = format!("SELECT version, commits, checkpoint FROM {table} WHERE sink_id = {id} FOR UPDATE");
+        let sql = format!("SELECT version, commits, checkpoint FROM {table} WHERE sink_id = {id}{lock}");
         let rows =
             target.query(&sql).await.map_err(|error| error.context(format_args!("cannot read {name}")))?;
         let Some([version, commits, checkpoint]) = rows.first().map(Vec::as_slice) else { return Ok(false) };

@@ -292,15 +292,44 @@ pub async fn foreign_shards(
     if !server.describe(target).await?.is_some_and(|table| shard::has_column(&table)) {
         return Ok(BTreeSet::new());
     }
-    let name = server.name(options.fixed_schema().unwrap_or_default(), TABLE)?;
-    let table = server.describe(&name).await?.map(|_| server.dialect().table(&name));
-    let mut records = Records { table, ..Records::default() };
-    records.refresh(server, target).await?;
+    let records = of_every_sink(options, server, target).await?;
     let (own, foreign): (Vec<_>, Vec<_>) =
         records.others(target).partition(|(writer, _)| sources.contains(&source_of(writer)));
     // If the rows came another way, as through Kafka, they may all be from these sources.
     let foreign = foreign.into_iter().filter(|_| !own.is_empty());
     Ok(foreign.flat_map(|(_, record)| record.shards.keys().cloned()).collect())
+}
+
+/// A sink of any other source than these that has written to the table, and the statement that removes its record.
+pub async fn other_writer(
+    options: &JdbcSink,
+    server: &mut dyn Target,
+    target: &TargetName,
+    sources: &[&str],
+) -> Result<Option<(String, String)>> {
+    let records = of_every_sink(options, server, target).await?;
+    let other = records.others(target).find(|(writer, _)| !sources.contains(&source_of(writer)));
+    Ok(other.map(|(writer, _)| (writer.clone(), records.removal(writer, target))))
+}
+
+/// Whether rows of this source wait for another shard's keys in the table.
+pub async fn has_waiting_rows(
+    options: &JdbcSink,
+    server: &mut dyn Target,
+    target: &TargetName,
+) -> Result<bool> {
+    let records = of_every_sink(options, server, target).await?;
+    Ok(records
+        .others(target)
+        .any(|(writer, it)| source_of(writer) == options.source_id && !it.waiting.is_empty()))
+}
+
+/// The records of a table, all as those of others.
+async fn of_every_sink(options: &JdbcSink, server: &mut dyn Target, target: &TargetName) -> Result<Records> {
+    let name = server.name(options.fixed_schema().unwrap_or_default(), TABLE)?;
+    let table = server.describe(&name).await?.map(|_| server.dialect().table(&name));
+    let mut records = Records { table, ..Records::default() };
+    records.refresh(server, target).await.map(|()| records)
 }
 
 fn sink_of(writer: &str) -> &str {

@@ -50,7 +50,7 @@ pub fn are_streamed(survey: &Survey) -> bool {
 fn feeds(survey: &Survey) -> impl Iterator<Item = (&TableName, &Feed)> {
     survey.tables.iter().filter_map(|table| {
         let name = table.name();
-        Some((name, survey.marking.marks.as_ref()?.feed_of(name.schema(), name.table())?))
+        Some((name, survey.marking.marks.as_ref()?.feeds_of(name.schema(), name.table()).next()?))
     })
 }
 

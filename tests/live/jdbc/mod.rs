@@ -14,6 +14,7 @@ mod examples;
 mod keys;
 mod migrations;
 mod reloads;
+mod repair;
 mod shards;
 mod tables;
 mod values;
@@ -31,6 +32,7 @@ pub fn cases() -> Vec<Case> {
         keys::cases,
         migrations::cases,
         reloads::cases,
+        repair::cases,
         shards::cases,
         tables::cases,
         values::cases,

@@ -6,6 +6,7 @@ use crate::support::*;
 pub fn cases() -> Vec<Case> {
     let mut cases = vec![
         case!(two_jobs_go_quiet).alone(),
+        case!(a_repair_is_marked_and_waits_for_both_jobs),
         case!(a_third_job_gets_the_marked_writes),
         case!(ddl_of_the_sink_has_nothing_read_back).alone(),
         case!(what_would_send_rows_back_is_refused),
@@ -97,6 +98,30 @@ async fn two_jobs_go_quiet(server: Server) {
     assert!(running.iter_mut().all(Running::is_running));
     let owners = "SELECT sink_id FROM gauss_cdc_checkpoint";
     assert_eq!(old.rows(owners).await, [format!("{}.jdbc", back.slot)]);
+}
+
+async fn a_repair_is_marked_and_waits_for_both_jobs(server: Server) {
+    let (old, new) = twins(&server, "n int").await;
+    let resting = |job: Job| job.source("heartbeat.interval.ms", 0);
+    let (forward, back) = (resting(one_way(&old, &new, "")), resting(way_back(&new, &old, "")));
+    old.execute("INSERT INTO t VALUES (1), (2)").await;
+    let _forward = forward.streaming().await;
+    new.execute("DELETE FROM t WHERE n = 1").await;
+    back.catch_up().await;
+    new.wait_until_released(&back.slot).await;
+    new.execute("INSERT INTO t VALUES (3)").await;
+    let repair = async || forward.command("verify").args(&["--repair"]).run().await;
+    repair().await.exited(2).logged(&["goes the other way"]);
+
+    let mut running = back.streaming().await;
+    assert!(repair().await.succeeded().stdout.contains("repaired: 1"));
+    new.execute("INSERT INTO t VALUES (4)").await;
+    running
+        .wait_until("the next row", async |_| !old.rows("SELECT 1 FROM t WHERE n = 4").await.is_empty())
+        .await;
+    for db in [&old, &new] {
+        assert_eq!(db.rows("SELECT n FROM t ORDER BY n").await, ["1", "2", "3", "4"]);
+    }
 }
 
 async fn a_third_job_gets_the_marked_writes(server: Server) {

@@ -413,6 +413,23 @@ pub async fn forget(target: &mut dyn Target, checkpoint: &CheckpointRow) -> Resu
     drop_tables(target, &tables).await
 }
 
+/// Whether the sink has changes in its queue, or rows for this table that are staged or wait for a merge.
+pub async fn holds_back(
+    target: &mut dyn Target,
+    checkpoint: &CheckpointRow,
+    table: &TargetName,
+) -> Result<bool> {
+    if !Queue::open(target, checkpoint).await?.is_empty() {
+        return Ok(true);
+    }
+    for mut journal in Area::new(checkpoint).tables(target).await?.iter().filter_map(Journal::named) {
+        if journal.open(target).await?.is_some_and(|(header, _)| header.target == *table) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// Runs the journal's merge on a connection of its own, unless that has been done.
 async fn merge_apart(options: Arc<JdbcSink>, journal: Journal, is_replica: bool) -> Result<()> {
     let link = &mut Link::open(&options).await?;

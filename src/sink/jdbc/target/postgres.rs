@@ -145,7 +145,7 @@ impl Target for Client {
     async fn scan(&mut self, table: &str, columns: &[&TargetColumn], visit: Visitor<'_>) -> Result<()> {
         let columns = columns.iter().map(|column| Column::new(&column.name, column.ty.clone()));
         let described = Arc::new(Table::new(TableName::new("", "", table), columns.collect(), Vec::new()));
-        let visit = |batch: Batch| {
+        let visit = |batch: Batch, _: &[u64]| {
             let mut values = Vec::new();
             for row in batch.changes().filter_map(|change| change.after()) {
                 values.clear();
@@ -154,7 +154,7 @@ impl Target for Client {
             }
             Ok(())
         };
-        scan_batches(&mut self.connection, table, &described, visit).await
+        scan_batches(&mut self.connection, table, &described, false, visit).await
     }
 
     async fn describe(&mut self, name: &TargetName) -> Result<Option<TargetTable>> {
@@ -326,28 +326,35 @@ fn amend_for_dolphin(column: &mut TargetColumn, traits: &[Record]) {
     });
 }
 
-/// Reads these columns of every row of `relation`, which is what follows `FROM`.
-/// Reads the relation's rows as inserts into `table`.
+/// Reads the rows of `relation`, which is what follows `FROM`, as inserts into `table`. A row's ordinal is its place
+/// in its batch, and with `has_versions` also in a list of the transactions that wrote the rows.
 pub async fn scan_batches(
     connection: &mut Connection,
     relation: &str,
     table: &Arc<Table>,
-    mut visit: impl FnMut(Batch) -> Result<()>,
+    has_versions: bool,
+    mut visit: impl FnMut(Batch, &[u64]) -> Result<()>,
 ) -> Result<()> {
     let selected = |column: &Column| match connection.dolphin() {
         Some(_) => server::Dolphin::in_full(quote_identifier(column.name()), &column.ty),
         None => quote_identifier(column.name()),
     };
     let names: Vec<_> = table.columns().iter().map(selected).collect();
-    let mut copy =
-        connection.copy_out(&format!("COPY (SELECT {} FROM {relation}) TO STDOUT", names.join(", "))).await?;
-    let mut builder = BatchBuilder::default();
+    let has_versions = has_versions && !names.is_empty();
+    let list = format!("{}{}", if has_versions { "xmin, " } else { "" }, names.join(", "));
+    let mut copy = connection.copy_out(&format!("COPY (SELECT {list} FROM {relation}) TO STDOUT")).await?;
+    let (mut builder, mut versions) = (BatchBuilder::default(), Vec::new());
     while copy.fill().await? {
-        while let Some(line) = copy.next_buffered()? {
+        while let Some(mut line) = copy.next_buffered()? {
+            if has_versions && let Some(tab) = memchr::memchr(b'\t', line) {
+                versions.push(str::from_utf8(&line[..tab]).ok().and_then(|it| it.parse().ok()).unwrap_or(0));
+                line = &line[tab + 1..];
+            }
             let row = copy_row(line, names.len(), &mut builder)?;
-            builder.push(ChangeKind::Insert, table, 0, None, Some(row));
+            builder.push(ChangeKind::Insert, table, builder.len() as u64, None, Some(row));
         }
-        visit(builder.finish()?)?;
+        visit(builder.finish()?, &versions)?;
+        versions.clear();
     }
     Ok(())
 }
