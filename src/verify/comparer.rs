@@ -11,7 +11,7 @@ use super::repair::Repair;
 use super::report::{Comparison, Outcome};
 use super::sides::Sides;
 use super::sums::{KeySums, RangeSums};
-use super::suspects::{Suspects, WINDOWS_WITHOUT_VERSIONS};
+use super::suspects::{Suspects, WINDOWS_WITHOUT_VERSIONS, describe};
 use crate::model::Result;
 use crate::sink::jdbc::TargetName;
 
@@ -85,13 +85,13 @@ impl<'a, 'b> Comparer<'a, 'b> {
         let (started, mut windows) = (Instant::now(), 0);
         while !suspects.is_empty() {
             if windows > WINDOWS_WITHOUT_VERSIONS && started.elapsed() > self.settings.timeout {
-                return Ok(Some(format!("rows that never held still: {}", suspects.describe())));
+                return Ok(Some(format!("rows that never held still: {}", describe(suspects.keys()))));
             }
             let lookup = Lookup::of(suspects.keys());
             // Most rows are settled by the first window. The rest are being written.
             let sampled = lookup.as_ref().filter(|_| windows > 0 && suspects.have_keys());
             if let Some(lag) = self.let_pass(sampled.map(|lookup| (lookup, &mut *suspects))).await? {
-                return Ok(Some(format!("{lag}; rows in doubt: {}", suspects.describe())));
+                return Ok(Some(format!("{lag}; rows in doubt: {}", describe(suspects.keys()))));
             }
             let (mut source, mut target) = (suspects.new_look(), suspects.new_look());
             self.sides.scan(lookup.as_ref(), |row| source.add(&row), |row| target.add(&row)).await?;

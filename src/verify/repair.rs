@@ -1,13 +1,13 @@
 //! Writes the source's rows over those that are proven to differ.
 //!
 //! ```text
-//!   keep the job from the table ─► read both sides ─► write ─► read the source again ─► commit
+//!   keep the job from the table ─► read both sides ─► write ─► read both again ─► commit
 //! ```
 //!
 //! A proven row held still while the job passed it. If it is still the same after it has been written, then every
 //! later change reaches the target after the repair, and finds just the row that it was made to. So the job neither
 //! loses a change nor meets a row too early, and needs to know nothing of the repair. If it is not, the transaction
-//! is rolled back.
+//! is rolled back. So it is if the target does not have the source's values afterwards.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use super::lookup::{self, Lookup};
 use super::report::DifferenceKind;
 use super::sides::{Input, ScannedRow, Sides};
-use super::suspects::{Look, Suspect};
+use super::suspects::{Look, Suspect, describe};
 use crate::model::{BatchBuilder, ChangeKind, Datum, Error, Origin, Result, Table};
 use crate::server::catalog::OpenWrites;
 use crate::sink::jdbc::{Mapping, Mender, TargetName};
@@ -28,6 +28,11 @@ const MOST_BYTES: usize = 64 << 20;
 const MOST_REFUSALS: usize = 20;
 /// How long the job is held up for the source's open transactions.
 const WRITERS_PATIENCE: Duration = Duration::from_secs(2);
+
+const STRAY: &str =
+    "no shard of this job owns them, so they may be another job's. If they are not, delete them";
+const ALTERED: &str =
+    "they differ even when written anew. Look for a trigger, or a column that cannot hold the value";
 
 pub struct Repair {
     mender: Mender,
@@ -50,8 +55,22 @@ enum Attempt {
     Committed { mended: HashSet<u64>, put_off: HashSet<u64> },
     /// Fewer rows may get through.
     RolledBack(Option<Error>),
-    /// Rolled back, since these sessions of the source did not end their transactions.
+    /// Rolled back for a reason that may pass.
     Blocked(String),
+    /// Rolled back, since these keys cannot be mended. The rest may get through.
+    Left { keys: HashSet<u64>, reason: &'static str },
+}
+
+impl Attempt {
+    /// A deadlock with the job is among the errors that pass.
+    fn failed(error: Error) -> Self {
+        if error.is_retryable() { Self::Blocked(error.to_string()) } else { Self::RolledBack(Some(error)) }
+    }
+
+    fn leaving(rows: &[&Suspect], reason: &'static str, is_left: impl Fn(&Suspect) -> bool) -> Option<Self> {
+        let keys = HashSet::from_iter(rows.iter().filter(|row| is_left(row)).map(|row| row.key.digest));
+        (!keys.is_empty()).then_some(Self::Left { keys, reason })
+    }
 }
 
 impl Repair {
@@ -79,24 +98,28 @@ impl Repair {
         // A row that goes may free a unique value.
         rows.sort_by_key(|row| row.kind() != DifferenceKind::Extra);
         let mut parts = Vec::from_iter(rows.chunks(lookup::MOST_KEYS).rev().map(Vec::from_iter));
-        let (mut done, started) = (HashSet::new(), Instant::now());
+        let (mut done, mut advanced) = (HashSet::new(), Instant::now());
         while let Some(mut part) = parts.pop().filter(|_| self.refusals < MOST_REFUSALS) {
             match self.attempt(sides, &part).await? {
                 Attempt::Committed { mended, put_off } => {
                     done.extend(mended);
+                    advanced = Instant::now();
                     part.retain(|row| put_off.contains(&row.key.digest));
                     parts.extend((!part.is_empty()).then_some(part));
                 }
-                Attempt::Blocked(_) if started.elapsed() < self.timeout => {
+                Attempt::Left { keys, reason } => {
+                    let left = Vec::from_iter(part.extract_if(.., |row| keys.contains(&row.key.digest)));
+                    let rows = describe(left.iter().map(|row| &row.key));
+                    tracing::warn!("cannot repair rows of {} ({rows}): {reason}", sides.name);
+                    parts.extend((!part.is_empty()).then_some(part));
+                }
+                Attempt::Blocked(_) if advanced.elapsed() < self.timeout => {
                     // It is the job's turn.
                     tokio::time::sleep(WRITERS_PATIENCE).await;
                     parts.push(part);
                 }
-                Attempt::Blocked(sessions) => {
-                    tracing::warn!(
-                        "cannot repair {} while a transaction that writes to its source stays open: {sessions}",
-                        sides.name
-                    );
+                Attempt::Blocked(reason) => {
+                    tracing::warn!("cannot repair {}: {reason}", sides.name);
                     self.refusals = MOST_REFUSALS;
                 }
                 Attempt::RolledBack(_) if part.len() > 1 => {
@@ -114,33 +137,50 @@ impl Repair {
     }
 
     async fn attempt(&mut self, sides: &mut Sides<'_, '_>, rows: &[&Suspect]) -> Result<Attempt> {
+        self.mender.begin(self.timeout).await?;
+        let outcome = self.in_transaction(sides, rows).await?;
+        self.mender.roll_back().await.map(|()| outcome)
+    }
+
+    async fn in_transaction(&mut self, sides: &mut Sides<'_, '_>, rows: &[&Suspect]) -> Result<Attempt> {
         let keys = || rows.iter().map(|row| &row.key);
         let (lookup, mut found) = (Lookup::of(keys()), Found::new(rows));
-        self.mender.begin(self.timeout).await?;
         let (mut source, mut target) = (Look::of(keys()), Look::of(keys()));
         sides.scan_source(lookup.as_ref(), |row| found.add(&mut source, &row)).await?;
-        sides.scan_target(lookup.as_ref(), |row| found.add(&mut target, &row)).await?;
+        sides.scan_target(self.mender.target(), lookup.as_ref(), |row| found.add(&mut target, &row)).await?;
         let is_as_proven = |row: &&Suspect| {
             (source.get(&row.key), target.get(&row.key)) == (row.source, row.target)
                 && !found.put_off.contains(&row.key.digest)
         };
         let still = Vec::from_iter(rows.iter().copied().filter(is_as_proven));
-        let outcome = match self.write(sides, &still, &found).await {
-            Err(error) if error.is_retryable() => return Err(error),
-            Err(error) => Attempt::RolledBack(Some(error)),
-            Ok(()) if let Some(sessions) = lasting_writers(sides).await? => Attempt::Blocked(sessions),
-            Ok(()) if !is_unchanged(sides, &still, lookup.as_ref()).await? => Attempt::RolledBack(None),
-            Ok(()) => match self.mender.commit().await {
-                Err(error) if error.is_retryable() => return Err(error),
-                // A deferred constraint.
-                Err(error) => Attempt::RolledBack(Some(error)),
-                Ok(()) => {
-                    let mended = still.iter().map(|row| row.key.digest).collect();
-                    Attempt::Committed { mended, put_off: found.put_off }
-                }
-            },
-        };
-        self.mender.roll_back().await.map(|()| outcome)
+        let is_merged = self.routes.iter().any(|route| route.deletes.shard.is_some());
+        if let Some(left) = Attempt::leaving(&still, STRAY, |row| is_merged && found.would_delete_stray(row))
+        {
+            return Ok(left);
+        }
+        if let Err(error) = self.write(sides, &still, &found).await {
+            return Ok(Attempt::failed(error));
+        }
+        if let Some(sessions) = lasting_writers(sides).await? {
+            return Ok(Attempt::Blocked(format!(
+                "a transaction that writes to its source stays open: {sessions}"
+            )));
+        }
+        let (mut source, mut target) = (Look::of(keys()), Look::of(keys()));
+        sides.scan_source(lookup.as_ref(), |row| source.add(&row)).await?;
+        if still.iter().any(|row| source.get(&row.key) != row.source) {
+            return Ok(Attempt::RolledBack(None));
+        }
+        sides.scan_target(self.mender.target(), lookup.as_ref(), |row| target.add(&row)).await?;
+        if let Some(left) =
+            Attempt::leaving(&still, ALTERED, |row| target.get(&row.key).sum != row.source.sum)
+        {
+            return Ok(left);
+        }
+        let mended = still.iter().map(|row| row.key.digest).collect();
+        // A deferred constraint may yet refuse it.
+        let committed = self.mender.commit().await;
+        Ok(committed.map_or_else(Attempt::failed, |()| Attempt::Committed { mended, put_off: found.put_off }))
     }
 
     async fn write(&mut self, sides: &Sides<'_, '_>, rows: &[&Suspect], found: &Found) -> Result<()> {
@@ -155,9 +195,7 @@ impl Repair {
             for (row, (wanted, held)) in
                 rows.iter().filter_map(|it| Some((it, found.rows.get(&it.key.digest)?)))
             {
-                // A row that is updated keeps the target's own columns, and what refers to it.
-                let is_update = !row.key.is_whole_row
-                    && matches!((&wanted[..], &held[..]), ([new], [old]) if new.input == old.input);
+                let is_update = is_update(row, wanted, held);
                 for old in held.iter().filter(|old| old.input == input && !is_update) {
                     old.push(ChangeKind::Delete, &route.deletes.source, &mut deleted);
                 }
@@ -184,6 +222,13 @@ impl Repair {
     }
 }
 
+/// A row that is updated keeps the target's own columns, and what refers to it. The sink's rules say whether a shard
+/// may take over a stray row.
+fn is_update(row: &Suspect, wanted: &[Kept], held: &[Kept]) -> bool {
+    !row.key.is_whole_row
+        && matches!((wanted, held), ([new], [old]) if new.input == old.input || old.is_stray)
+}
+
 /// Waits for the transactions that write to the source tables, since a commit reaches the job before it becomes
 /// visible. Returns those that take too long.
 async fn lasting_writers(sides: &mut Sides<'_, '_>) -> Result<Option<String>> {
@@ -197,12 +242,6 @@ async fn lasting_writers(sides: &mut Sides<'_, '_>) -> Result<Option<String>> {
     Ok(None)
 }
 
-async fn is_unchanged(sides: &mut Sides<'_, '_>, rows: &[&Suspect], lookup: Option<&Lookup>) -> Result<bool> {
-    let mut source = Look::of(rows.iter().map(|row| &row.key));
-    sides.scan_source(lookup, |row| source.add(&row)).await?;
-    Ok(rows.iter().all(|row| source.get(&row.key) == row.source))
-}
-
 /// The rows of some keys, as far as they fit in memory.
 struct Found {
     /// By the key's digest: those of the source, and those of the target.
@@ -214,6 +253,7 @@ struct Found {
 /// A whole row of the source, or what identifies one of the target.
 struct Kept {
     input: usize,
+    is_stray: bool,
     values: Vec<Option<Box<[u8]>>>,
 }
 
@@ -236,7 +276,13 @@ impl Found {
             None => (held, row.identity().map(|(_, datum)| own(datum)).collect()),
         };
         self.bytes += values.iter().flatten().map(|text| text.len()).sum::<usize>();
-        list.push(Kept { input: row.input, values });
+        list.push(Kept { input: row.input, is_stray: row.is_stray, values });
+    }
+
+    fn would_delete_stray(&self, row: &Suspect) -> bool {
+        self.rows.get(&row.key.digest).is_some_and(|(wanted, held)| {
+            !is_update(row, wanted, held) && held.iter().any(|old| old.is_stray)
+        })
     }
 }
 

@@ -64,6 +64,8 @@ pub struct ScannedRow<'a> {
     pub version: u64,
     /// Which of the source tables it is of, or is taken for.
     pub input: usize,
+    /// Whether it is in a merged table, and labelled as none of these shards'.
+    pub is_stray: bool,
     /// A row of the source, as it is before the transforms.
     pub original: Option<Row<'a>>,
     mapping: &'a Mapping,
@@ -196,12 +198,14 @@ impl<'a, 'b> Sides<'a, 'b> {
         scan_source(self.sources, self.tables, &self.mappings, &self.layout, lookup, &mut on_row).await
     }
 
+    /// Reads the target table on another connection, which may have written to it.
     pub async fn scan_target(
         &mut self,
+        target: &mut dyn Target,
         lookup: Option<&Lookup>,
         mut on_row: impl FnMut(ScannedRow<'_>) + Send,
     ) -> Result<()> {
-        scan_target(self.target, &self.mappings, &self.layout, lookup, &mut on_row).await
+        scan_target(target, &self.mappings, &self.layout, lookup, &mut on_row).await
     }
 }
 
@@ -241,7 +245,16 @@ async fn scan_source(
                 let (digest, version) =
                     (digester.of_source(&values), versions.get(index).copied().unwrap_or(0));
                 let original = originals.get(index).copied().flatten();
-                on_row(ScannedRow { digest, version, input, original, mapping, layout, values: &values });
+                on_row(ScannedRow {
+                    digest,
+                    version,
+                    input,
+                    is_stray: false,
+                    original,
+                    mapping,
+                    layout,
+                    values: &values,
+                });
             }
             Ok(())
         };
@@ -264,18 +277,18 @@ async fn scan_target(
     let relation = format!("{}{}", first.own, lookup.map(|it| it.clause(column)).unwrap_or_default());
     // It comes last, where no field looks.
     let xmin = layout.versions.target.then(|| TargetColumn::new("xmin", ColumnType::new("text", -1), "text"));
-    let mut emit = |input: usize, values: &[Datum<'_>], row: &[Datum<'_>]| {
+    let mut emit = |input: usize, is_stray: bool, values: &[Datum<'_>], row: &[Datum<'_>]| {
         let version = match row.last().filter(|_| layout.versions.target) {
             Some(Datum::Text(text)) => str::from_utf8(text).ok().and_then(|it| it.parse().ok()).unwrap_or(0),
             _ => 0,
         };
         let mapping = &mappings[input];
         let digest = Digester::new(mapping).of_target(values);
-        on_row(ScannedRow { digest, version, input, original: None, mapping, layout, values })
+        on_row(ScannedRow { digest, version, input, is_stray, original: None, mapping, layout, values })
     };
     let Some(marker) = all.iter().position(|column| column.name == shard::COLUMN) else {
         let columns = Vec::from_iter(first.fields.iter().map(|field| &field.column).chain(&xmin));
-        return target.scan(&relation, &columns, &mut |row: &[Datum<'_>]| emit(0, row, row)).await;
+        return target.scan(&relation, &columns, &mut |row: &[Datum<'_>]| emit(0, false, row, row)).await;
     };
     // Each row is compared in the columns of its shard. If it came through Kafka, only the table's name is known.
     let fed = mappings.iter().flat_map(|mapping| &mapping.fields).map(|field| field.target);
@@ -288,12 +301,13 @@ async fn scan_target(
         let label =
             if let Datum::Text(text) = value(marker) { str::from_utf8(text).unwrap_or("") } else { "" };
         let namesake = || mappings.iter().position(|mapping| table_of(&mapping.label) == table_of(label));
-        let input: usize = match by_label.get(label) {
-            Some(input) => *input,
+        let (input, is_stray): (usize, _) = match by_label.get(label) {
+            Some(input) => (*input, false),
             None if layout.foreign.contains(label) => return,
-            None => namesake().unwrap_or(0),
+            None => (namesake().unwrap_or(0), true),
         };
-        emit(input, &Vec::from_iter(mappings[input].fields.iter().map(|field| value(field.target))), row)
+        let values = Vec::from_iter(mappings[input].fields.iter().map(|field| value(field.target)));
+        emit(input, is_stray, &values, row)
     };
     target.scan(&relation, &columns, visit).await
 }

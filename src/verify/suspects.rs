@@ -83,14 +83,6 @@ impl Suspects {
         Look::of(self.keys())
     }
 
-    /// Their number, and a few of them.
-    pub fn describe(&self) -> String {
-        let mut keys = Vec::from_iter(self.keys().map(|key| key.shown.as_str()));
-        keys.sort_by_key(|key| (key.len(), *key));
-        keys.truncate(NAMED);
-        format!("{}, as {}", self.open.len(), keys.join(", "))
-    }
-
     /// Takes in a look within a window.
     pub fn note_source(&mut self, source: &Look) {
         self.open.values_mut().for_each(|suspect| suspect.note_source(source.get(&suspect.key)));
@@ -114,6 +106,13 @@ impl Suspects {
     pub fn into_proven(self) -> Vec<Suspect> {
         self.proven
     }
+}
+
+/// Their number, and a few of them.
+pub fn describe<'a>(keys: impl Iterator<Item = &'a Key>) -> String {
+    let mut keys = Vec::from_iter(keys.map(|key| key.shown.as_str()));
+    keys.sort_by_key(|key| (key.len(), *key));
+    format!("{}, as {}", keys.len(), keys[..keys.len().min(NAMED)].join(", "))
 }
 
 impl Suspect {

@@ -12,6 +12,7 @@ use super::records::other_writer;
 use super::runs::Runs;
 use super::shard::waiting::Waiting;
 use super::tables::{describe, has_own_column, without_foreign_keys};
+use super::target::Target;
 use super::{shard, triggers};
 use crate::job::JdbcSink;
 use crate::model::{Batch, Column, Error, Result, Table};
@@ -90,6 +91,11 @@ impl Mender {
                 .map_err(|_| Error::transient(format!("a writer has kept it locked for {patience:?}")))??;
         }
         Ok(())
+    }
+
+    /// The connection, inside the transaction.
+    pub fn target(&mut self) -> &mut dyn Target {
+        self.link.target()
     }
 
     pub async fn apply(&mut self, mapping: &Arc<Mapping>, changes: &Batch) -> Result<()> {

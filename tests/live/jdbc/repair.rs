@@ -9,9 +9,11 @@ pub fn cases() -> Vec<Case> {
         a_stopped_job_catches_up_first,
         shards_and_transforms_are_mended,
         rows_are_deleted_whatever_their_types,
+        rows_that_may_be_another_jobs_are_left,
     ];
     cases.push(case!(a_row_that_changes_meanwhile_is_left_to_the_job).alone());
     cases.push(case!(a_parent_row_may_come_after_its_child));
+    cases.push(case!(a_row_that_the_target_alters_is_left));
     cases
 }
 
@@ -85,6 +87,45 @@ async fn shards_and_transforms_are_mended(server: Server, to: To) {
         .await;
     assert!(repair(&job).run().await.succeeded().stdout.contains("repaired: 4"));
     assert_eq!(target.rows(all).await, right);
+}
+
+async fn rows_that_may_be_another_jobs_are_left(server: Server, to: To) {
+    let (db, target) = pair(&server, to, "id int PRIMARY KEY, v text").await;
+    let other = server.database().await;
+    other.create_table("t", "id int PRIMARY KEY, v text").await;
+    db.execute("INSERT INTO t VALUES (1, 'a'), (2, 'a')").await;
+    other.execute("INSERT INTO t VALUES (3, 'b')").await;
+    let [job, others] = [&db, &other].map(|db| target.job(db, &["t"], ""));
+    others.catch_up().await;
+    repair(&job).run().await.exited(2).logged(&["another job"]);
+    job.catch_up().await;
+    db.wait_until_released(&job.slot).await;
+    target
+        .execute(
+            "DELETE FROM t WHERE id = 1; UPDATE t SET v = 'x', gauss_cdc_shard = NULL WHERE id = 2;
+             INSERT INTO t VALUES (4, 'x', NULL), (5, 'x', '?'), (6, 'x', 'gone:d.public.t')",
+        )
+        .await;
+    let found = repair(&job).run().await.exited(1).logged(&["(3, as (id=4), (id=5), (id=6)): no shard"]);
+    assert!(found.stdout.contains("differences: 3;") && found.stdout.contains("; repaired: 2\n"), "{found}");
+    let rows = target.rows("SELECT id, v FROM t ORDER BY id").await;
+    assert_eq!(rows, ["1|a", "2|a", "3|b", "4|x", "5|x", "6|x"]);
+}
+
+async fn a_row_that_the_target_alters_is_left(server: Server) {
+    let (db, target) = pair(&server, To::Same, "v text").await;
+    db.execute("INSERT INTO t VALUES ('a'), ('B')").await;
+    target
+        .execute(
+            "CREATE TABLE t (v text);
+             CREATE FUNCTION shout() RETURNS trigger AS $$ BEGIN NEW.v := upper(NEW.v); RETURN NEW; END $$ LANGUAGE plpgsql;
+             CREATE TRIGGER shout BEFORE INSERT ON t FOR EACH ROW EXECUTE PROCEDURE shout()",
+        )
+        .await;
+    let job = target.job(&db, &["t"], "fire_triggers = true").source("startup.mode", "latest");
+    let found = repair(&job).run().await.exited(1).logged(&["even when written anew"]);
+    assert!(found.stdout.contains("; repaired: 1\n"), "{found}");
+    assert_eq!(target.rows("SELECT v FROM t").await, ["B"]);
 }
 
 async fn rows_are_deleted_whatever_their_types(server: Server, to: To) {
