@@ -39,8 +39,8 @@ use crate::sink::jdbc::{Target, TargetName, connect, target_name, unchecked_targ
 use crate::source::database::{Captured, find_tables};
 use crate::transform::Plan;
 
-/// A row may be refused until another table's, or another of its own, is repaired.
-const REPAIR_SWEEPS: usize = 3;
+/// A row may be refused until another is repaired, or be written between its proof and its repair.
+const REPAIR_SWEEPS: usize = 10;
 
 /// Compares each table that the job reads with its copy in each of the job's `Jdbc` sinks, and lists
 /// up to `limit` differing keys of each. Changes no row, and needs no slot or state.
