@@ -26,6 +26,7 @@
 
 mod convert;
 mod coordinator;
+mod cutover;
 mod decode;
 mod durable;
 mod fail_point;
@@ -50,6 +51,7 @@ pub mod internals;
 pub use async_trait::async_trait;
 
 pub use convert::{Converter, Reader, Skipped};
+pub use cutover::{Cutover, cutover};
 pub use format::Format;
 pub use job::{Job, JobBuilder, StartupMode};
 pub use model::{

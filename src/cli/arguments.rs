@@ -5,6 +5,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::convert::ConvertArguments;
+use crate::cutover::CutoverArguments;
 use crate::job_arguments::JobArguments;
 use crate::logging::LogArguments;
 use crate::run::RunArguments;
@@ -17,7 +18,7 @@ Examples:
 
 Exit codes:
   0  done, or stopped by SIGINT or SIGTERM
-  1  failed while running, or verify found a difference
+  1  failed while running, verify found a difference, or cutover said no
   2  bad usage, a bad job, or a failed check";
 
 const RUN_EXAMPLES: &str = "\
@@ -101,6 +102,9 @@ pub enum Command {
         #[command(flatten)]
         job: JobArguments,
     },
+    /// Finish a migration once the application has stopped, and say whether it can start on the target
+    #[command(after_help = "Example:\n  gauss-cdc cutover shop.conf && systemctl start shop")]
+    Cutover(CutoverArguments),
     /// Have the job read one table again, now or when it next runs
     // Beside --url, the table lands in the place of JOB.
     #[command(mut_arg("file", |file| file.index(1).conflicts_with(clap::builder::Resettable::Reset)))]

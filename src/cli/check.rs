@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use gauss_cdc::{Job, Result};
+use gauss_cdc::{Finding, Job, Result};
 
 use crate::EXIT_INVALID;
 use crate::output::{counted, print};
@@ -12,9 +12,7 @@ pub async fn run(job: &Job, offline: bool) -> Result<ExitCode> {
         print(format_args!("warning: {warning}"))?;
     }
     let findings = if offline { Vec::new() } else { gauss_cdc::check(job).await };
-    for finding in &findings {
-        print(format_args!("{}: {finding}", if finding.is_error() { "error" } else { "warning" }))?;
-    }
+    print_all(&findings)?;
 
     let errors = findings.iter().filter(|finding| finding.is_error()).count();
     let warnings = counted(job.warnings().len() + findings.len() - errors, "warning");
@@ -25,4 +23,11 @@ pub async fn run(job: &Job, offline: bool) -> Result<ExitCode> {
     };
     print(format_args!("{verdict}: {}, {warnings}.", counted(errors, "error")))?;
     Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::from(EXIT_INVALID) })
+}
+
+pub fn print_all(findings: &[Finding]) -> Result<()> {
+    for finding in findings {
+        print(format_args!("{}: {finding}", if finding.is_error() { "error" } else { "warning" }))?;
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod check;
 mod choices;
 mod convert;
+mod cutover;
 mod job_arguments;
 mod logging;
 mod metrics;
@@ -51,6 +52,7 @@ async fn execute(command: Command, terminal: Option<Terminal>) -> Result<ExitCod
             return verify::run(gauss_cdc::Verifier::new(&job).limit(limit).timeout(timeout).repair(repair))
                 .await;
         }
+        Command::Cutover(arguments) => return cutover::run(arguments).await,
         Command::Resnapshot { job, name } => {
             let (job, table) = job.load_with_table(name)?;
             gauss_cdc::resnapshot(&job, &table).await?;

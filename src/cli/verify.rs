@@ -2,21 +2,13 @@
 
 use std::process::ExitCode;
 
-use gauss_cdc::{Result, Verifier};
+use gauss_cdc::{Comparison, Result, Verifier};
 
 use crate::output::{counted, print};
 
 pub async fn run(verifier: Verifier<'_>) -> Result<ExitCode> {
     let comparisons = verifier.run().await?;
-    for comparison in &comparisons {
-        print(comparison)?;
-        for difference in comparison.repairs() {
-            print(format_args!("  repaired: {difference}"))?;
-        }
-        for difference in comparison.differences() {
-            print(format_args!("  {difference}"))?;
-        }
-    }
+    print_all(&comparisons)?;
     let undecided = comparisons.iter().filter(|comparison| comparison.is_undecided()).count();
     let unequal = comparisons.iter().filter(|comparison| !comparison.is_equal()).count() - undecided;
     let verdict = match (unequal, undecided) {
@@ -27,4 +19,17 @@ pub async fn run(verifier: Verifier<'_>) -> Result<ExitCode> {
     };
     print(format_args!("Compared {}: {verdict}.", counted(comparisons.len(), "table")))?;
     Ok(if unequal + undecided == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+pub fn print_all(comparisons: &[Comparison]) -> Result<()> {
+    for comparison in comparisons {
+        print(comparison)?;
+        for difference in comparison.repairs() {
+            print(format_args!("  repaired: {difference}"))?;
+        }
+        for difference in comparison.differences() {
+            print(format_args!("  {difference}"))?;
+        }
+    }
+    Ok(())
 }

@@ -253,6 +253,11 @@ impl SinkProgress for Progress {
         short
     }
 
+    fn settled_position(&self) -> Option<Lsn> {
+        let is_read = |(_, table): (_, &TableProgress)| !table.is_unread() && !table.is_staged;
+        self.position.filter(|_| self.partial.is_none() && !self.has_cuts() && self.tables().all(is_read))
+    }
+
     fn forget_destinations(&mut self) {
         self.tables_mut().for_each(|table| (table.destination, table.is_staged) = (Some(0), false));
     }

@@ -33,6 +33,11 @@ pub trait SinkProgress: Clone + Default + PartialEq + Send + Sync + Serialize + 
         self.clone()
     }
 
+    /// The position that all of the sink's rows are as of, unless some are still being read or are newer.
+    fn settled_position(&self) -> Option<super::Lsn> {
+        None
+    }
+
     /// Has every table count as going to a new destination.
     fn forget_destinations(&mut self) {}
 

@@ -177,6 +177,17 @@ impl Table {
         Self { is_key_in_doubt, ..self }
     }
 
+    /// The same table, with a serial of its own.
+    pub(crate) fn duplicate(&self) -> Self {
+        let Self { id, ref source, is_key_in_doubt, .. } = *self;
+        Self {
+            id,
+            source: source.clone(),
+            is_key_in_doubt,
+            ..Self::new(self.name.clone(), self.columns.clone(), self.key.clone())
+        }
+    }
+
     /// A table of which only the name is known.
     pub(crate) fn named(name: &TableName) -> Self {
         Self::new(name.clone(), Vec::new(), Vec::new())

@@ -5,8 +5,9 @@ use super::state::{CUSTOM_STORE, StateDirectory};
 use super::status::stale_tables;
 use super::{Pipeline, sinks};
 use crate::coordinator::Progress;
-use crate::job::{DatabaseSource, Job, Lane, SourceSpec};
+use crate::job::{DatabaseSource, Job, Lane, SinkKind, SourceSpec};
 use crate::model::{Error, Result};
+use crate::sink::jdbc::schema::rehearse;
 use crate::source::Finding;
 use crate::source::database::{self, Inspection, Requests};
 
@@ -80,10 +81,24 @@ impl Pipeline {
             }
         };
         let mut warnings = Vec::new();
-        for named in sinks {
+        for (place, named) in sinks.iter_mut().enumerate() {
             let context = named.context(lane, &tables, !ledger.sinks.contains_key(&named.id));
             warnings.extend(named.find_shards().await.map(Finding::warning));
-            if let Err(error) = async { named.sink.check(&context?).await }.await {
+            let checked = async {
+                let context = context?;
+                named.sink.check(&context).await?;
+                if let Some(SinkKind::Jdbc(sink)) =
+                    lane.sinks.get(place).filter(|_| !is_custom).map(|it| &it.kind)
+                    && sink.copies_schema
+                {
+                    let gaps = rehearse(sink, context.tables()).await?;
+                    warnings.extend(
+                        gaps.iter().map(|gap| Finding::warning(format!("sink {}: {}", named.id, gap.text))),
+                    );
+                }
+                Ok::<_, Error>(())
+            };
+            if let Err(error) = checked.await {
                 for problem in error.to_string().lines() {
                     note(Error::invalid_job(format!("sink {}: {problem}", named.id)));
                 }

@@ -23,4 +23,5 @@ pub use events::{Acknowledgement, ChangeStream, Event};
 pub use run::{Handle, Pipeline};
 pub use sink_state::SinkState;
 pub use state::CheckpointStore;
+pub(crate) use state::StateDirectory;
 pub use status::{Status, status};

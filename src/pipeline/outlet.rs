@@ -178,6 +178,16 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
         Ok(())
     }
 
+    /// A sink may take hours over this, so a request to stop ends it. All else is durable by then.
+    async fn settle(&mut self, index: usize, progress: &P) -> Result<()> {
+        let OpenSink { named, committed, .. } = &mut self.sinks[index];
+        let is_due = committed.is_some() && !self.control.stop.is_cancelled();
+        let Some(position) = progress.settled_position().filter(|_| is_due) else { return Ok(()) };
+        let settled =
+            self.control.stop.run_until_cancelled(patiently(&named.id, named.sink.settle(position))).await;
+        settled.unwrap_or_else(|| Err(Error::closed("stopped")))
+    }
+
     /// A sink that failed may have dropped what it accepted, so it commits nothing until it is reopened.
     fn blame<T>(&mut self, index: usize, outcome: Result<T>) -> Result<T> {
         if outcome.is_err() {
@@ -284,6 +294,10 @@ impl<P: SinkProgress> Outlet<P> for Sinks<'_, P> {
             fail_point::pass("after-checkpoint");
             self.is_stored = true;
             self.control.activity.update(|report| report.checkpoints += 1);
+        }
+        for (index, progress) in progress.iter().enumerate().filter(|_| scope == Scope::All) {
+            let outcome = self.settle(index, progress).await;
+            self.blame(index, outcome)?;
         }
         // Frequent checkpoints of some sinks must not put off that of the others.
         if scope == Scope::All || self.due <= Instant::now() {

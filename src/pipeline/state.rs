@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
@@ -136,6 +136,11 @@ impl StateDirectory {
 
     pub fn report(&self) -> Option<Report> {
         serde_json::from_slice(&fs::read(self.0.join(REPORT)).ok()?).ok()
+    }
+
+    /// When the report was last written.
+    pub fn reported(&self) -> Option<SystemTime> {
+        fs::metadata(self.0.join(REPORT)).and_then(|file| file.modified()).ok()
     }
 
     /// Removes the job's files, and the directory unless it holds others.

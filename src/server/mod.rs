@@ -15,6 +15,7 @@ mod pacing;
 mod protocol;
 mod publication;
 mod replication;
+pub mod schema;
 mod session;
 mod slot;
 mod socket;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::model::{Batch, Capabilities, Checkpoint, Result, Table, TableName};
+use crate::model::{Batch, Capabilities, Checkpoint, Lsn, Result, Table, TableName};
 
 /// A destination for changes.
 ///
@@ -68,6 +68,12 @@ pub trait Sink: Send {
     /// Waits for work that the sink does after a commit, because the job has caught up and is about to
     /// end. A job that is stopped or fails does not wait, so the next `open` must take such work up.
     async fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Follows each checkpoint at which the sink holds every table whole, and as of this one position.
+    #[doc(hidden)]
+    async fn settle(&mut self, _position: Lsn) -> Result<()> {
         Ok(())
     }
 

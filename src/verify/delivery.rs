@@ -14,7 +14,7 @@ use crate::pipeline::{Pipeline, SinkState};
 use crate::server::catalog;
 use crate::server::{Connection, Marks, Slot};
 use crate::sink::jdbc::{Standing, Target, TargetName};
-use crate::source::database::horizon;
+use crate::source::database::aim;
 
 /// What is remembered from table to table.
 #[derive(Default)]
@@ -174,10 +174,7 @@ impl<'a> Delivery<'a> {
                     let (connection, Some(source)) = (&mut sides.sources[source], lane.database()) else {
                         continue;
                     };
-                    writer.horizon = horizon(connection, source).await?;
-                    if source.skips_marked {
-                        Marks::nudge(connection).await?;
-                    }
+                    writer.horizon = aim(connection, source).await?;
                 }
                 Kind::Stopped(_) => {
                     tracing::info!("job {} is stopped, so it runs now until it has caught up", writer.slot);

@@ -179,6 +179,10 @@ async fn every_type_arrives_as_in_a_snapshot(server: Server, setup: Setup) {
     ];
     let mut expected = inserts(20);
     expected.extend(changes.into_iter().chain(["T Odd-名"]).map(str::to_owned));
+    // Another test's open transaction can have the truncated table read again.
+    if warns("under an older open transaction") {
+        expected.retain(|change| !change.contains("Odd-名 {"));
+    }
     assert_eq!(stream, expected);
 }
 

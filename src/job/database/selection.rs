@@ -104,7 +104,7 @@ fn is_bookkeeping(table: &str) -> bool {
     let Some(rest) = table.strip_prefix("gauss_cdc_") else { return false };
     let is_digest = |part: &str| part.len() == 16 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
     match Vec::from_iter(rest.split('_'))[..] {
-        ["checkpoint" | "tables" | "marks"] => true,
+        ["checkpoint" | "tables" | "marks" | "schema"] => true,
         [area, reload, "rows" | "log"] => (area == "queue" || is_digest(area)) && is_digest(reload),
         _ => false,
     }

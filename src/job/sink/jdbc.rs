@@ -47,6 +47,10 @@ pub struct JdbcSink {
     pub marks_writes: bool,
     /// Whether a column that the source drops stays in the target.
     pub keep_dropped_columns: bool,
+    /// `copy_schema`: whether the target also gets the source's types, defaults, indexes and constraints.
+    pub copies_schema: bool,
+    /// `copy_schema_exclude`: the names of the indexes and constraints that it does not get.
+    pub uncopied: Vec<String>,
     pub schema_save_mode: SchemaSaveMode,
     pub data_save_mode: DataSaveMode,
 }
@@ -95,7 +99,9 @@ const CASES: [(&str, NameCase); 3] =
     [("ORIGINAL", NameCase::Original), ("UPPERCASE", NameCase::Upper), ("LOWERCASE", NameCase::Lower)];
 
 /// The options that shape generated statements, and so mean nothing beside a `query`.
-const GENERATING: [&str; 13] = [
+const GENERATING: [&str; 15] = [
+    "copy_schema",
+    "copy_schema_exclude",
     "schema",
     "table",
     "tablePrefix",
@@ -148,6 +154,8 @@ impl JdbcSink {
                 .ignored_if(true, "the source's `schema-changes.enabled` is not true");
         }
         Some(Self {
+            copies_schema: query.is_none() && copies_schema(options, source.is_some(), feeds.len()),
+            uncopied: options.get("copy_schema_exclude").list().unwrap_or_default(),
             source: source.map(|source| source.endpoint.clone()),
             source_id,
             feeds: Arc::clone(feeds),
@@ -190,7 +198,7 @@ impl JdbcSink {
 
     /// Whether the sink cannot do without `gauss_cdc_tables`.
     pub fn needs_records(&self) -> bool {
-        self.follows_schema || self.has_siblings()
+        self.follows_schema || self.copies_schema || self.has_siblings()
     }
 
     /// The job's other sources that write through this block.
@@ -230,6 +238,21 @@ fn marks_writes(options: &Options, address: Option<&JdbcAddress>, source: Option
         setting.error("is for PostgreSQL and openGauss: no job can read from MySQL");
     }
     given.unwrap_or(!is_mysql && source.is_some_and(|source| source.skips_marked))
+}
+
+fn copies_schema(options: &Options, is_from_database: bool, sources: usize) -> bool {
+    let setting = options.get("copy_schema");
+    let copies = setting.boolean() == Some(true);
+    if copies && !is_from_database {
+        setting.error("needs a database as the source, since messages have no schema but their columns");
+    } else if copies && sources > 1 {
+        setting.error("takes the schema of one source. Give each source a Jdbc block of its own");
+    } else if copies
+        && options.get("schema_save_mode").text().is_some_and(|mode| mode.eq_ignore_ascii_case("IGNORE"))
+    {
+        setting.error("alters tables, which `schema_save_mode = IGNORE` forbids. Leave one of them out");
+    }
+    copies
 }
 
 fn query(options: &Options) -> Option<Template> {

@@ -100,6 +100,7 @@ fn what_cannot_be_honoured_is_refused_or_warned_of() {
         ("connection_check_timeout_sec = 1, connect.timeout.ms = 1", "are both given"),
         ("properties { currentSchema = a }", "name the schema"),
         ("properties { verifyServerCertificate = true }", "give TLS settings in `url`"),
+        ("copy_schema = true, schema_save_mode = ignore", "`schema_save_mode = IGNORE` forbids"),
         ("batch_size = -1", "must be a number from 0"),
         ("properties { sslmode = verify-full }", "give TLS settings in `url`"),
     ] {
@@ -108,6 +109,8 @@ fn what_cannot_be_honoured_is_refused_or_warned_of() {
     for (options, expected) in [
         ("query = \"SELECT 1\", table = t", "`table` has no effect: `query` is given"),
         ("query = \"SELECT 1\", generate_sink_sql = true", "`query` has no effect"),
+        ("query = \"SELECT 1\", copy_schema = true", "`copy_schema` has no effect"),
+        ("query = \"SELECT 1\", copy_schema_exclude = [i]", "`copy_schema_exclude` has no effect"),
         ("max_retries = 3", "job.retry.times"),
         ("is_primary_key_updated = false", "always followed"),
     ] {

@@ -32,6 +32,19 @@ enum Previous {
 /// The servers allow six dimensions.
 const MAX_DEPTH: usize = 16;
 
+/// The elements of an array of any dimensions, with `None` for NULL.
+pub fn elements(array: &[u8], delimiter: u8) -> Vec<Option<Vec<u8>>> {
+    let (mut reader, mut found) = (ArrayReader::new(array, delimiter), Vec::new());
+    loop {
+        match reader.token() {
+            Some(Token::Element(text)) => found.push(Some(text.to_vec())),
+            Some(Token::Null) => found.push(None),
+            Some(Token::End) | None => return found,
+            Some(_) => {}
+        }
+    }
+}
+
 impl<'a> ArrayReader<'a> {
     pub fn new(text: &'a [u8], delimiter: u8) -> Self {
         let rest = match text {

@@ -9,7 +9,7 @@ mod number;
 mod print;
 mod temporal;
 
-pub use array::{ArrayReader, Token};
+pub use array::{ArrayReader, Token, elements};
 pub use binary::{decode_hex, hex_digits};
 pub use interval::{Interval, interval};
 pub use mysql::{ZERO_DATE, elapsed, write_elapsed, zero_date, zero_date_of};

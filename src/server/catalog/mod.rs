@@ -27,7 +27,7 @@ pub use wal::{
 pub use writes::OpenWrites;
 
 /// Puts the server's own expressions into one of the queries in `sql/catalog`.
-fn fill(query: &str, expressions: &[(&str, &str)]) -> String {
+pub(super) fn fill(query: &str, expressions: &[(&str, &str)]) -> String {
     expressions.iter().fold(query.to_owned(), |query, (name, sql)| query.replace(&format!("{{{name}}}"), sql))
 }
 

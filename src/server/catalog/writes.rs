@@ -70,10 +70,14 @@ impl OpenWrites {
         table: &Listed,
         partitions: &[Listed],
     ) -> Result<Self> {
+        Self::to_tables(connection, Vec::from_iter(partitions.iter().chain([table]).map(|it| it.oid))).await
+    }
+
+    pub async fn to_tables(connection: &mut Connection, tables: Vec<u32>) -> Result<Self> {
         let condition = format!(
             "l.locktype = 'relation' AND l.relation = ANY ('{}'::oid[]) AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock') \
              AND l.database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())",
-            oid_array(partitions.iter().chain([table]).map(|it| it.oid)),
+            oid_array(tables),
         );
         Self::holding(connection, Locks { id: "l.virtualtransaction", condition }).await
     }

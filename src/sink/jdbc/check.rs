@@ -110,6 +110,7 @@ impl Probe<'_> {
             }
         };
         let existing = without_foreign_keys(&mut self.link, existing).await?;
+        triggers::silence_twins(options, &mut self.link, table, &existing).await?;
         self.found.push(existing.clone());
         self.needs_checkpoint |= forbids_replay(options, table, key, &existing);
         let target = self.link.target();

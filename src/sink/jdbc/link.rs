@@ -56,7 +56,16 @@ impl Link {
         if options.marks_writes {
             link.become_replica().await?;
         }
+        // The target is to get the source's foreign keys and triggers, whose work is in the changes already.
+        if options.copies_schema {
+            link.suspends_foreign_keys().await?;
+        }
         Ok(link)
+    }
+
+    /// Whether the sink can write in any order, whatever foreign keys the target has.
+    pub async fn suspends_foreign_keys(&mut self) -> Result<bool> {
+        Ok(self.ddl_commits() || self.become_replica().await?)
     }
 
     pub fn dialect(&self) -> Arc<dyn Dialect> {
@@ -85,18 +94,19 @@ impl Link {
 
     /// Runs DDL that may be refused. The outer error is one that the transaction does not survive.
     pub async fn attempt(&mut self, sql: &str) -> Result<Result<()>> {
+        let running = |error: Error| error.context(format_args!("running `{sql}`"));
+        Ok(self.try_ddl(sql).await.map_err(running)?.map_err(running))
+    }
+
+    /// The same, with the server's bare error.
+    pub async fn try_ddl(&mut self, sql: &str) -> Result<Result<()>> {
         let (needs_savepoint, target) = (!self.ddl_commits(), self.ddl().await?);
         if needs_savepoint {
             // A table with checks pending cannot be altered.
             target.execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED").await?;
             target.savepoint().await?;
         }
-        match target
-            .execute(sql)
-            .await
-            .map(drop)
-            .map_err(|error| error.context(format_args!("running `{sql}`")))
-        {
+        match target.execute(sql).await.map(drop) {
             outcome if needs_savepoint => target.end_savepoint(outcome).await,
             Err(error) if error.is_retryable() => Err(error),
             outcome => Ok(outcome),
@@ -278,9 +288,9 @@ impl Link {
         let attempt = "DO $$ BEGIN SET session_replication_role = replica; \
                        EXCEPTION WHEN insufficient_privilege THEN NULL; END $$; SHOW session_replication_role";
         let suspended = self.main.query(attempt).await? == [["replica"]];
-        if suspended && self.options.fire_triggers.is_none() && !self.options.marks_writes {
+        if suspended && self.options.fire_triggers.is_none() {
             tracing::info!(
-                "the target has foreign keys, so the sink writes with session_replication_role = replica"
+                "the sink writes with session_replication_role = replica, past foreign keys and triggers"
             );
         }
         Ok(*self.suspended.insert(suspended))

@@ -38,6 +38,7 @@ mod records;
 mod refusal;
 mod reload;
 mod runs;
+pub mod schema;
 mod session;
 pub mod shard;
 mod sql;
@@ -76,7 +77,7 @@ pub use self::target::postgres::scan_batches;
 pub use self::value::without_padding;
 use super::{Capabilities, History, Sink, SinkContext};
 use crate::job::JdbcSink;
-use crate::model::{Batch, Checkpoint, Error, Result, Table, TableName};
+use crate::model::{Batch, Checkpoint, Error, Lsn, Result, Table, TableName};
 
 /// Applies changes to a database.
 pub struct Jdbc {
@@ -93,6 +94,8 @@ pub struct Jdbc {
     is_transactional: bool,
     /// Whether some rows wait for another shard.
     is_waiting: bool,
+    /// Whether the target's indexes and constraints are still to be built.
+    owes_build: bool,
 }
 
 impl Jdbc {
@@ -105,6 +108,7 @@ impl Jdbc {
             interrupt: None,
             is_transactional: false,
             is_waiting: false,
+            owes_build: false,
         }
     }
 
@@ -118,7 +122,7 @@ impl Jdbc {
 
     /// An idle job may not call again for long, so a merge is seen through without it.
     fn put_back(&mut self, mut session: Session) {
-        self.is_waiting = session.awaits_other_shards();
+        (self.is_waiting, self.owes_build) = (session.awaits_other_shards(), session.owes_build());
         if !session.awaits_merge() {
             self.session = Some(session);
             return;
@@ -181,15 +185,21 @@ impl Sink for Jdbc {
         while self.backlog.is_full() {
             let mut session = self.take_session().await?;
             let portion = self.backlog.take_ready();
-            self.writing.spawn(async move { session.write(&portion.changes()).await.map(|()| session) });
+            self.writing.spawn(async move {
+                let written = session.write(&portion.changes()).await;
+                session.reconsider(written).await.map(|()| session)
+            });
         }
         Ok(())
     }
 
     async fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
         let mut session = self.take_session().await?;
-        session.write(&self.backlog.take_all().changes()).await?;
-        session.commit(checkpoint).await?;
+        let mut outcome = session.write(&self.backlog.take_all().changes()).await;
+        if outcome.is_ok() {
+            outcome = session.commit(checkpoint).await;
+        }
+        session.reconsider(outcome).await?;
         self.put_back(session);
         Ok(())
     }
@@ -200,8 +210,19 @@ impl Sink for Jdbc {
 
     async fn finish(&mut self) -> Result<()> {
         let mut session = self.take_session().await?;
-        session.finish().await?;
+        let finished = session.finish().await;
+        session.reconsider(finished).await?;
+        session.build(None).await?;
         self.put_back(session);
+        Ok(())
+    }
+
+    async fn settle(&mut self, position: Lsn) -> Result<()> {
+        if self.owes_build {
+            let mut session = self.take_session().await?;
+            session.build(Some(position)).await?;
+            self.put_back(session);
+        }
         Ok(())
     }
 
@@ -211,6 +232,7 @@ impl Sink for Jdbc {
         reload::forget(target, &checkpoint).await?;
         Records::forget(&self.options, target, &checkpoint, context.id()).await?;
         marks::forget(&self.options, target).await?;
+        schema::Carried::forget(&self.options, target).await?;
         checkpoint.remove(target).await
     }
 }

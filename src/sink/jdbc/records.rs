@@ -344,7 +344,7 @@ fn is_sibling(options: &JdbcSink, writer: &str) -> bool {
     options.siblings().any(|source| source.id() == source_of(writer))
 }
 
-async fn create_if_missing(target: &mut dyn Target, name: &TargetName) -> Result<()> {
+pub async fn create_if_missing(target: &mut dyn Target, name: &TargetName) -> Result<()> {
     let mut created = Ok(());
     if target.describe(name).await?.is_none() {
         target.check_create(name).await?;
@@ -366,7 +366,7 @@ fn id(writer: &str, target: &TargetName) -> String {
     format!("'{}{}'", digest(writer), digest(&format!("{}\0{}", target.schema, target.table)))
 }
 
-fn json(value: &impl Serialize) -> Result<String> {
+pub fn json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map(|json| quote_literal(&json)).map_err(Error::fatal)
 }
 

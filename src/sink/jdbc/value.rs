@@ -7,7 +7,7 @@ use super::admission::Admits;
 use super::reading::{DateTime, Digits};
 use super::types::{digits, holds, string_length};
 use crate::format::{Separator, write_array, write_json, write_plain, write_server_text};
-use crate::model::literal::{self, ArrayReader, Decimal, Token};
+use crate::model::literal::{self, Decimal};
 use crate::model::{ColumnType, Datum, Error, Result, Spelling, Time};
 
 /// How a database takes values.
@@ -180,7 +180,10 @@ impl Codec {
         let Some(delimiter) = self.to.array_delimiter else { return Ok(()) };
         let codec = Self::new(self.rules, &element(&self.from), &element(&self.to));
         let delimiter = self.from.array_delimiter.unwrap_or(delimiter);
-        elements(array, delimiter).iter().try_for_each(|text| codec.convert(text, &mut Vec::new()))
+        literal::elements(array, delimiter)
+            .iter()
+            .flatten()
+            .try_for_each(|text| codec.convert(text, &mut Vec::new()))
     }
 
     fn convert_any(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
@@ -383,18 +386,6 @@ impl Codec {
 
 fn element(ty: &ColumnType) -> ColumnType {
     ColumnType { array_delimiter: None, ..ty.clone() }
-}
-
-/// The elements of an array that are not NULL.
-pub fn elements(array: &[u8], delimiter: u8) -> Vec<Vec<u8>> {
-    let (mut reader, mut found) = (ArrayReader::new(array, delimiter), Vec::new());
-    loop {
-        match reader.token() {
-            Some(Token::Element(text)) => found.push(text.to_vec()),
-            Some(Token::End) | None => return found,
-            Some(_) => {}
-        }
-    }
 }
 
 fn json_numbers(json: &[u8]) -> impl Iterator<Item = &[u8]> {

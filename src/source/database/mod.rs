@@ -47,7 +47,7 @@ pub use capture::Captured;
 pub use inspection::{Inspection, SlotStatus, inspect, remove, slot_status, table_names};
 pub use plan::{ChunkPlan, TablePlan, find_tables, plan};
 pub use requests::Requests;
-pub use slot::horizon;
+pub use slot::aim;
 pub use snapshot::{Assignment, Joined, Split};
 pub use split::Strategy;
 use tokio::sync::mpsc;

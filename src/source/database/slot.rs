@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::job::{DatabaseSource, StartupMode};
 use crate::model::{Error, ErrorKind, Lsn, Result};
 use crate::server::catalog::{self, OpenWrites};
-use crate::server::{Connection, NewSlot, Replication, Slot, SlotKind};
+use crate::server::{Connection, Marks, NewSlot, Replication, Slot, SlotKind};
 use crate::source::{Activity, Phase, Waiting};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -119,6 +119,15 @@ pub async fn horizon(connection: &mut Connection, source: &DatabaseSource) -> Re
     let horizon = catalog::settled_wal_position(connection).await?;
     if !source.plugin.has_exact_keepalives() {
         catalog::mark_wal(connection).await?;
+    }
+    Ok(horizon)
+}
+
+/// The same for a job in another process, which is made to checkpoint there even if it is at rest.
+pub async fn aim(connection: &mut Connection, source: &DatabaseSource) -> Result<Lsn> {
+    let horizon = horizon(connection, source).await?;
+    if source.skips_marked {
+        Marks::nudge(connection).await?;
     }
     Ok(horizon)
 }

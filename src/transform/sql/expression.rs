@@ -184,7 +184,7 @@ fn chain<'a>(mut expression: &'a ast::Expr, operator: &BinaryOperator) -> Vec<&'
 }
 
 /// `None` unless the call is a plain one.
-fn arguments(function: &ast::Function) -> Option<Vec<&ast::Expr>> {
+pub fn arguments(function: &ast::Function) -> Option<Vec<&ast::Expr>> {
     let is_plain = function.parameters == FunctionArguments::None
         && function.within_group.is_empty()
         && (&function.filter, &function.null_treatment, &function.over) == (&None, &None, &None);

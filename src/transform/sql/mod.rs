@@ -33,6 +33,8 @@ use std::sync::{Mutex, PoisonError};
 use chrono_tz::Tz;
 
 use self::bind::{Binder, Mistake};
+#[cfg(feature = "mysql")]
+pub use self::expression::arguments;
 use self::functions::Call;
 use self::memory::Memory;
 use self::node::{Input, Node, Stop};

@@ -10,6 +10,7 @@ pub fn cases() -> Vec<Case> {
         case!(the_example_runs, "postgres-to-opengauss").opengauss_only(),
         case!(the_example_runs, "opengauss-to-postgres").opengauss_only(),
         case!(the_example_runs, "opengauss-to-mysql").needs(MySql::PEER),
+        case!(the_migration_of_the_example_is_made_and_undone),
         case!(the_manuals_job_runs),
         case!(the_shards_of_the_example_are_merged),
     ]
@@ -47,6 +48,39 @@ async fn the_example_runs(server: Server, name: &str) {
     }
     let table = if let Target::MySql(_) = target { "orders" } else { "shop.orders" };
     assert_eq!(target.rows(&format!("SELECT count(*) FROM {table}")).await, ["2"]);
+}
+
+/// The steps of docs/migration.md.
+async fn the_migration_of_the_example_is_made_and_undone(server: Server) {
+    let from = if server.is_opengauss() { Server::own_postgres() } else { server.clone() };
+    let (old, new, folder) = (from.database().await, server.database().await, tempfile::tempdir().unwrap());
+    old.execute("CREATE SCHEMA shop; CREATE TABLE shop.t (id serial PRIMARY KEY, v text DEFAULT 'a')").await;
+    let place = |side: &str, db: &Database| {
+        let Server { host, port, user, password, .. } = &db.server;
+        format!("{side}={host}:{port}/{},{side}_user={user},{side}_password={password}", db.name)
+    };
+    let variables = format!("{},{},slot={}", place("old", &old), place("new", &new), old.name);
+    let command = |words, name: &str| {
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("examples/{name}.conf"));
+        gauss_cdc(words).args(&[&file]).args(&["-i", &variables]).in_folder(folder.path())
+    };
+    let (insert, cutover) =
+        ("INSERT INTO shop.t DEFAULT VALUES RETURNING id, v", &["cutover", "--quiet-for", "0"]);
+    command(&["check"], "migration").run().await.succeeded();
+    let mut forth = command(&["run"], "migration").start();
+    forth.wait_for_log("streaming from").await;
+    assert_eq!(old.rows(insert).await, ["1|a"]);
+    command(cutover, "migration").run().await.succeeded();
+    let mut back = command(&["run"], "migration-back").start();
+    back.wait_for_log("streaming from").await;
+    assert_eq!(new.rows(insert).await, ["2|a"]);
+    command(cutover, "migration-back").run().await.succeeded();
+    assert_eq!(old.rows(insert).await, ["3|a"]);
+    for (running, name) in [(forth, "migration"), (back, "migration-back")] {
+        let finished = running.stop().await.succeeded();
+        assert!(!finished.stderr.contains(".conf:"), "{finished}");
+        command(&["drop"], name).run().await.succeeded();
+    }
 }
 
 async fn the_shards_of_the_example_are_merged(server: Server) {

@@ -15,7 +15,10 @@ mod keys;
 mod migrations;
 mod reloads;
 mod repair;
+mod schema;
 mod shards;
+mod shop;
+mod switching;
 mod tables;
 mod values;
 mod verify;
@@ -33,7 +36,9 @@ pub fn cases() -> Vec<Case> {
         migrations::cases,
         reloads::cases,
         repair::cases,
+        schema::cases,
         shards::cases,
+        switching::cases,
         tables::cases,
         values::cases,
         verify::cases,
@@ -71,4 +76,8 @@ async fn obey(target: &Target, job: &Job) -> String {
 
 async fn verify(job: &Job) -> Finished {
     job.command("verify").run().await
+}
+
+async fn cutover(job: &Job) -> Finished {
+    job.command("cutover").args(&["--quiet-for", "0"]).run().await
 }

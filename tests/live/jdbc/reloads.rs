@@ -386,7 +386,8 @@ async fn other_tables_do_not_wait_for_a_merge(server: Server, to: To) {
         "UPDATE t SET id = 0 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO other VALUES (2, 'b')",
     )
     .await;
-    db.execute("ALTER TABLE t ADD COLUMN w int; UPDATE t SET w = 1 WHERE id = 3").await;
+    db.execute("ALTER TABLE t ADD COLUMN w int").await;
+    db.execute("UPDATE t SET w = 1 WHERE id = 3").await;
     running.wait_until_confirmed(&db, &job.slot).await;
     target.assert_matches(&db, &["other"]).await;
     assert!(is_spoilt(&target).await);

@@ -88,6 +88,11 @@ impl Installation {
     }
 }
 
+/// One of PostgreSQL's programs, of the release that the tests start.
+pub fn postgres_program(name: &str) -> PathBuf {
+    Installation::find().expect("PostgreSQL is not installed").bin.join(name)
+}
+
 fn first_line(program: &Path, option: &str) -> Option<String> {
     let output = Command::new(program).arg(option).output().ok()?;
     Some(String::from_utf8(output.stdout).ok()?.lines().next()?.to_owned())

@@ -34,6 +34,7 @@ mod wait;
 
 pub(crate) use case::case;
 pub use case::{Case, run};
+pub use cluster::postgres_program;
 pub use database::{Database, Session};
 pub use job::{Job, read_files};
 pub use mysql::MySql;

@@ -72,6 +72,16 @@ impl Target {
         self.rows(sql).await;
     }
 
+    pub async fn refuses(&self, sql: &str) -> bool {
+        match self {
+            Self::Postgres(db) => db.try_execute(sql).await.is_err(),
+            Self::MySql(db) => {
+                let strict = "SET sql_mode = concat(@@sql_mode, ',STRICT_ALL_TABLES')";
+                !db.client(&format!("{strict}; {sql}")).run().await.status.success()
+            }
+        }
+    }
+
     /// Each row of a query, with `|` between its values and `NULL` for a null.
     pub async fn rows(&self, sql: &str) -> Vec<String> {
         match self {

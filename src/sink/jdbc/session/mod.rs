@@ -15,7 +15,7 @@ use super::shard::waiting::Waiting;
 use super::tables::Tables;
 use crate::fail_point;
 use crate::job::JdbcSink;
-use crate::model::{BatchBuilder, Change, ChangeKind, Checkpoint, Result, Table, TableName};
+use crate::model::{BatchBuilder, Change, ChangeKind, Checkpoint, Lsn, Result, Table, TableName};
 use crate::sink::{History, SinkContext};
 
 /// How often a job that has caught up tries the rows again that wait for another shard.
@@ -98,6 +98,7 @@ impl Session {
                 tables.give_up(&mut link, &Table::named(table), "its staged rows are gone")?;
             }
         }
+        tables.follow_schema(&mut link, None).await?;
         Ok(Self {
             options: Arc::clone(options),
             link,
@@ -151,6 +152,23 @@ impl Session {
                 self.try_waiting_rows().await?;
                 self.write_changes(changes).await
             }
+        }
+    }
+
+    pub async fn reconsider(&mut self, outcome: Result<()>) -> Result<()> {
+        let Err(error) = outcome else { return Ok(()) };
+        Err(self.tables.reconsider(&mut self.link, error).await)
+    }
+
+    pub fn owes_build(&self) -> bool {
+        self.tables.owes_build
+    }
+
+    /// See [`Tables::build`]. It waits for a later call while some rows are still on their way into their tables.
+    pub async fn build(&mut self, position: Option<Lsn>) -> Result<()> {
+        match self.link.in_transaction() || self.reloads.has_merges() || !self.queue.is_empty() {
+            true => Ok(()),
+            false => self.tables.build(&mut self.link, position).await,
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::{Tables, describe, has_own_column};
 use crate::fail_point;
+use crate::model::literal::elements;
 use crate::model::{Change, Datum, Error, Result, Table, TableName};
 use crate::sink::jdbc::catalog::{TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::fit::{self, Extent, Fit, Plan, Step};
@@ -16,7 +17,6 @@ use crate::sink::jdbc::link::Link;
 use crate::sink::jdbc::mapping::{self, Mapping};
 use crate::sink::jdbc::shard;
 use crate::sink::jdbc::sqlstate::is_about_rows;
-use crate::sink::jdbc::value::elements;
 
 impl Tables {
     /// A target that others write to as well would have to fit them all.
@@ -154,6 +154,8 @@ impl Tables {
         change: Change<'_>,
         staging: Option<&TargetName>,
     ) -> Result<()> {
+        // That puts a label in its place, and not at the end.
+        self.follow_schema(link, None).await?;
         for field in &mapping.fields {
             let name = staging.unwrap_or(&mapping.target.name);
             grant(link, name, &field.column.name, wants(mapping, field, change)).await?;
@@ -381,9 +383,10 @@ fn wants(mapping: &Mapping, field: &Field, change: Change<'_>) -> Vec<Want> {
             Vec::from_iter((column.is_required && !is_bound).then_some(Want::Null))
         }
         Datum::Text(text) if !column.labels.is_empty() && ty.name == "enum" => {
-            let labels =
-                ty.array_delimiter.map_or_else(|| vec![text.to_vec()], |delimiter| elements(text, delimiter));
-            let labels = labels.into_iter().filter_map(|label| String::from_utf8(label).ok());
+            let labels = ty
+                .array_delimiter
+                .map_or_else(|| vec![Some(text.to_vec())], |delimiter| elements(text, delimiter));
+            let labels = labels.into_iter().flatten().filter_map(|label| String::from_utf8(label).ok());
             labels.filter(|label| lacks_label(column, label)).map(Want::Label).collect()
         }
         _ => Vec::new(),

@@ -3,6 +3,7 @@
 mod follow;
 mod merged;
 mod prepare;
+mod schema;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -10,12 +11,14 @@ use std::time::SystemTime;
 
 pub use self::follow::needs_ddl;
 pub use self::merged::{became_merged, has_own_column, marking};
+use self::prepare::refuse_cascades;
 pub use self::prepare::{definition_if_allowed, refuse_sibling_source, require_empty, without_foreign_keys};
 use super::catalog::{Stamp, TargetName, TargetTable};
 use super::evolution::Evolution;
 use super::link::Link;
 use super::mapping::{self, Mapping, Repeats, key_may_repeat, target_name};
 use super::records::Records;
+use super::schema::Carrier;
 use super::target::Target;
 use super::{shard, triggers};
 use crate::job::{DataSaveMode, JdbcSink};
@@ -55,6 +58,11 @@ pub struct Tables {
     custom_sql_done: HashSet<String>,
     forbid_replay: bool,
     has_repeating_keys: bool,
+    /// With `copy_schema`.
+    carrier: Option<Carrier>,
+    /// The tables that it has created since `opened`.
+    joined: Vec<Arc<Table>>,
+    pub owes_build: bool,
 }
 
 /// Tables by their names at the source, with their ids.
@@ -113,6 +121,9 @@ impl Tables {
             custom_sql_done: HashSet::new(),
             forbid_replay: false,
             has_repeating_keys: false,
+            carrier: None,
+            joined: Vec::new(),
+            owes_build: false,
         })
     }
 
@@ -207,6 +218,9 @@ impl Tables {
     /// Rows that went to a table which someone has made anew would make it pass for a whole copy.
     pub async fn check_written(&mut self, link: &mut Link) -> Result<()> {
         let written = std::mem::take(&mut self.written);
+        if !written.is_empty() {
+            self.check_foreign_keys(link).await?;
+        }
         self.check_unreplaced(link, &Vec::from_iter(&written)).await
     }
 
@@ -244,7 +258,7 @@ impl Tables {
     /// Reads the catalog after DDL.
     async fn look_again(&mut self, link: &mut Link, name: &TargetName) -> Result<Arc<TargetTable>> {
         let described = describe(link.target(), name).await?;
-        let target = Arc::new(without_foreign_keys(link, described).await?);
+        let target = Arc::new(self.as_written(link, described).await?);
         let lacked_column = |known: &Destination| !known.is_merged && !shard::has_column(&known.table);
         // With no other writer, the column is one that the source has got.
         if shard::has_column(&target) && self.targets.get(name).is_some_and(lacked_column) {
@@ -343,6 +357,8 @@ impl Tables {
         places: &[Option<usize>],
     ) -> Result<Mapping> {
         self.report_triggers(link)?;
+        refuse_cascades(target)
+            .map_err(|error| error.context(format_args!("cannot write to {}", target.name)))?;
         let key = mapping::key(&self.options, table)?;
         let repeats = match () {
             () if !key_may_repeat(&self.options, table, &key, target) => Repeats::Impossible,

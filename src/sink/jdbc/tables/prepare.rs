@@ -13,10 +13,10 @@ use crate::sink::jdbc::form::join;
 use crate::sink::jdbc::link::Link;
 use crate::sink::jdbc::mapping::{self, key_may_repeat};
 use crate::sink::jdbc::records::{Record, digest};
-use crate::sink::jdbc::sqlstate::{DUPLICATE_TABLE, retry_if};
+use crate::sink::jdbc::sqlstate::{DUPLICATE_TABLE, FOREIGN_KEY_VIOLATION, retry_if};
 use crate::sink::jdbc::target::Target;
 use crate::sink::jdbc::target::postgres::is_same_database;
-use crate::sink::jdbc::{query, shard};
+use crate::sink::jdbc::{query, shard, triggers};
 
 impl Tables {
     pub(super) async fn prepare(&mut self, link: &mut Link, table: &Table) -> Result<Arc<TargetTable>> {
@@ -47,6 +47,7 @@ impl Tables {
             }
             link.announce(name).await?;
             let (destination, is_created) = self.find_or_create(link, name, table, key).await?;
+            triggers::silence_twins(&self.options, link, table, &destination.table).await?;
             self.targets.insert(name.clone(), destination);
             before = (!is_created).then_some(record);
         }
@@ -75,11 +76,16 @@ impl Tables {
         self.run_custom_sql(link, table).await?;
         // A table that is created within the transaction has its record there, and no one can use it before that.
         let is_hidden =
-            self.options.follows_schema && self.records.get(name).brought.is_created && !link.ddl_commits();
+            self.creates_in_transaction() && self.records.get(name).brought.is_created && !link.ddl_commits();
         if is_unrecorded && !is_hidden && self.records.is_stored() {
             self.records.write(link.outside().await?, std::slice::from_ref(name)).await?;
         }
         link.unlock_tables().await
+    }
+
+    /// Whether a table is created within the open transaction, where DDL can be rolled back.
+    fn creates_in_transaction(&self) -> bool {
+        self.options.follows_schema || self.options.copies_schema
     }
 
     /// Also returns whether the table was created.
@@ -155,13 +161,11 @@ impl Tables {
             self.await_unrecorded_siblings().await?;
         }
         let existing = match existing {
-            Some(existing) if !recreates => without_foreign_keys(link, existing).await?,
+            Some(existing) if !recreates => self.as_written(link, existing).await?,
             _ => {
                 // The open transaction may have renamed a table of this name.
-                let target = match self.options.follows_schema {
-                    true => link.outside_if_ddl_commits().await?,
-                    false => link.outside().await?,
-                };
+                let is_inside = self.creates_in_transaction();
+                let target = creator(link, is_inside).await?;
                 let definition = definition_if_allowed(&self.options, target, name, table, key)?;
                 if existing.is_some() {
                     target.execute(&format!("DROP TABLE {}", target.dialect().table(name))).await?;
@@ -173,11 +177,12 @@ impl Tables {
                     (record.brought, record.token) = (brought, Record::new_token(name))
                 });
                 self.records.write(target, std::slice::from_ref(name)).await?;
-                target
-                    .create_table(name, &definition)
-                    .await
-                    .map_err(|error| retry_if(&DUPLICATE_TABLE, error))?;
-                return Ok((describe(target, name).await?, true));
+                let created = match self.create_with_schema(link, name, table).await {
+                    Ok(false) => creator(link, is_inside).await?.create_table(name, &definition).await,
+                    outcome => outcome.map(drop),
+                };
+                created.map_err(|error| retry_if(&DUPLICATE_TABLE, error))?;
+                return Ok((describe(creator(link, is_inside).await?, name).await?, true));
             }
         };
         match self.options.data_save_mode {
@@ -188,6 +193,14 @@ impl Tables {
             _ => {}
         }
         Ok((existing, false))
+    }
+
+    /// The foreign keys that a cutover has added are in the way only of a change, and there may be none.
+    pub(super) async fn as_written(&self, link: &mut Link, table: TargetTable) -> Result<TargetTable> {
+        match self.options.copies_schema && !link.is_replica() {
+            true => Ok(table),
+            false => without_foreign_keys(link, table).await,
+        }
     }
 
     /// Fails while another source of the job has run and has yet to record its tables, since its rows could be in any.
@@ -224,6 +237,10 @@ impl Tables {
         }
         Ok(())
     }
+}
+
+async fn creator(link: &mut Link, is_inside: bool) -> Result<&mut dyn Target> {
+    if is_inside { link.outside_if_ddl_commits().await } else { link.outside().await }
 }
 
 /// Fails if the table is one that another source of the sink reads.
@@ -291,12 +308,16 @@ pub async fn without_foreign_keys(link: &mut Link, table: TargetTable) -> Result
     if table.is_linked && link.become_replica().await? {
         return Ok(TargetTable { is_linked: false, is_referenced: false, cascades: false, ..table });
     }
+    refuse_cascades(&table).map(|()| table)
+}
+
+pub fn refuse_cascades(table: &TargetTable) -> Result<()> {
     if table.cascades {
         return Err(Error::invalid_job(
             "a foreign key to it has an ON DELETE action, which a change of key would set off on rows that the \
              source keeps. Drop that foreign key, or as an administrator run ALTER ROLE … SET \
              session_replication_role = replica for the sink's user, and leave fire_triggers = true out",
-        ));
+        ).with_sqlstate(FOREIGN_KEY_VIOLATION));
     }
-    Ok(table)
+    Ok(())
 }

@@ -99,4 +99,6 @@ pub struct Profile {
     pub default_schema: String,
     /// Whether this is the very database that the job reads.
     pub is_source: bool,
+    /// What follows the columns of a new table, from a space on.
+    pub table_options: String,
 }

@@ -41,7 +41,6 @@ struct Client {
     connection: Conn,
     profile: Profile,
     largest_statement: usize,
-    collation: String,
     address: String,
 }
 
@@ -60,11 +59,15 @@ pub async fn connect(endpoint: &Endpoint) -> Result<Box<dyn Target>> {
     let (connection, facts) =
         outcome.map_err(|error| error.context(format_args!("{}:{}", host.name, host.port)))?;
     let [packet, collation] = fields(&facts)?;
-    let profile =
-        Profile { dialect: Arc::new(MySql), default_schema: endpoint.database.clone(), is_source: false };
+    let profile = Profile {
+        dialect: Arc::new(MySql),
+        default_schema: endpoint.database.clone(),
+        is_source: false,
+        table_options: format!(" ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = {collation}"),
+    };
     let largest_statement = packet.parse::<usize>().map_err(Error::fatal)?.saturating_sub(2);
     let address = format!("{}:{}", host.name, host.port);
-    Ok(Box::new(Client { connection, profile, largest_statement, collation: collation.clone(), address }))
+    Ok(Box::new(Client { connection, profile, largest_statement, address }))
 }
 
 async fn log_in(endpoint: &Endpoint, host: &Host) -> mysql_async::Result<Conn> {
@@ -276,8 +279,8 @@ impl Target for Client {
         if self.query(&sql).await?.is_empty() {
             self.execute(&format!("CREATE DATABASE {}", MySql.identifier(&name.schema))).await?;
         }
-        let storage = format!("ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = {}", self.collation);
-        self.execute(&format!("CREATE TABLE {} ({definition}) {storage}", MySql.table(name))).await.map(drop)
+        let sql = format!("CREATE TABLE {} ({definition}){}", MySql.table(name), self.profile.table_options);
+        self.execute(&sql).await.map(drop)
     }
 
     async fn check_create(&mut self, name: &TargetName) -> Result<()> {

@@ -83,7 +83,7 @@ pub async fn connect(endpoint: &Endpoint, options: &JdbcSink) -> Result<Box<dyn 
     let table_query =
         include_str!("../../../../sql/target/table.sql").replace("{may_get_heirs}", &may_get_heirs);
     let is_source = source.is_some_and(|source| source.identity == own.identity);
-    let profile = Profile { dialect, is_source, default_schema: own.schema };
+    let profile = Profile { dialect, is_source, default_schema: own.schema, table_options: String::new() };
     Ok(Box::new(Client {
         connection,
         profile,
