@@ -46,6 +46,8 @@ impl fmt::Display for Name {
 /// Some tables, and all of the database's types and sequences.
 pub struct Schema {
     pub dialect: Dialect,
+    /// Whether an empty string is NULL, as in openGauss's mode A.
+    pub is_mode_a: bool,
     /// By OID, with their partitions where those are tables.
     pub tables: BTreeMap<u32, Relation>,
     pub types: Vec<UserType>,
@@ -65,8 +67,9 @@ impl Schema {
         let path = narrow_path(connection).await?;
         let (tables, types) = (tables::read(connection, tables).await?, types::read(connection).await?);
         let sequences = sequences::read(connection).await?;
+        let is_mode_a = connection.query_one("SELECT '' IS NULL", &[]).await?.flag(0)?;
         set_path(connection, &path).await?;
-        Ok(Self { dialect: connection.dialect(), tables, types, sequences })
+        Ok(Self { dialect: connection.dialect(), is_mode_a, tables, types, sequences })
     }
 
     /// Just the tables.
@@ -132,6 +135,9 @@ async fn ask(connection: &mut Connection, query: &str, lists: &[&[u32]]) -> Resu
             ("is_own", "true"),
             ("is_populated", "true"),
             ("policies", "pg_rlspolicy"),
+            ("has_row_security", "'enable_rowsecurity=true' = ANY (reloptions)"),
+            ("synonyms", "pg_synonym"),
+            ("locale", "d.datcollate::text"),
         ],
         Dialect::Postgres { .. } => [
             ("is_partition", "c.relispartition"),
@@ -143,6 +149,12 @@ async fn ask(connection: &mut Connection, query: &str, lists: &[&[u32]]) -> Resu
             ("is_own", since(11, "c.conparentid = 0", "true")),
             ("is_populated", "c.relispopulated"),
             ("policies", "pg_policy"),
+            ("has_row_security", "relrowsecurity"),
+            ("synonyms", "(SELECT 0::oid, ''::name WHERE false) s (synnamespace, synname)"),
+            (
+                "locale",
+                "coalesce(to_jsonb(d) ->> 'datlocale', to_jsonb(d) ->> 'daticulocale', d.datcollate::text)",
+            ),
         ],
     };
     let lists = Vec::from_iter(lists.iter().map(|list| oid_array(list.iter().copied())));

@@ -35,6 +35,7 @@ pub struct Partition {
     pub partitioning: Option<Partitioning>,
 }
 
+#[derive(Debug)]
 pub enum Bound {
     Range {
         from: Vec<Limit>,
@@ -49,7 +50,7 @@ pub enum Bound {
     Default,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Limit {
     Min,
     Value(String),

@@ -57,7 +57,7 @@ pub async fn read(connection: &mut Connection) -> Result<Vec<UserType>> {
                     type_oid: record.parse(7)?,
                     ty: bases.resolve(record.parse(7)?, record.parse(8)?),
                     sql_type: record.text(9)?.to_owned(),
-                    collation: None,
+                    collation: record.optional(12).map(str::to_owned),
                     is_required: record.flag(10)?,
                     comment: None,
                     computed: record.optional(11).map(|sql| Computed::Default { oid, sql: sql.to_owned() }),

@@ -129,7 +129,10 @@ impl Jdbc {
         }
         let (interrupt, interrupted) = oneshot::channel();
         self.interrupt = Some(interrupt);
-        self.writing.spawn(async move { session.finish_merges(interrupted).await.map(|()| session) });
+        self.writing.spawn(async move {
+            let merged = session.finish_merges(interrupted).await;
+            session.reconsider(merged).await.map(|()| session)
+        });
     }
 }
 

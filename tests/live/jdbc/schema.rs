@@ -5,13 +5,20 @@ use super::shop::Shop;
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
-    let mut cases = on_each_target![the_application_starts_on_the_copy, the_copy_follows_the_sources_schema];
+    let mut cases = on_each_target![
+        the_application_starts_on_the_copy,
+        the_copy_follows_the_sources_schema,
+        renames_and_new_types_are_followed
+    ];
     cases.extend([
         case!(the_schema_goes_to_postgres_and_back).opengauss_only(),
         case!(check_names_what_is_not_carried_and_changes_nothing),
         case!(names_follow_the_sinks_options_and_transforms),
         case!(a_table_that_joins_gets_its_schema),
         case!(each_kind_of_partitioning_is_kept).since_postgres(12),
+        case!(what_the_target_has_otherwise_is_named).postgres_only(),
+        case!(what_would_be_computed_otherwise_is_not_carried).opengauss_only(),
+        case!(an_oracle_style_schema_goes_to_postgres).opengauss_only(),
         case!(a_dumped_schema_works_as_it_is).postgres_only(),
         case!(a_trigger_that_the_source_has_too_does_not_fire_again),
     ]);
@@ -72,6 +79,111 @@ async fn the_copy_follows_the_sources_schema(server: Server, to: To) {
     for refused in ["n = 100", "n = NULL", "later = 'xl'"] {
         assert!(target.refuses(&format!("UPDATE t SET {refused}")).await, "{refused}");
     }
+}
+
+async fn renames_and_new_types_are_followed(server: Server, to: To) {
+    let (db, target) = (server.database().await, Target::new(&server, to).await);
+    db.execute("CREATE TYPE state AS ENUM ('new', 'paid')").await;
+    db.create_table("parent", "id int PRIMARY KEY, s state DEFAULT 'new'").await;
+    db.create_table("child", "id int PRIMARY KEY, up int CONSTRAINT of_parent REFERENCES parent").await;
+    db.create_table("gone", "id int PRIMARY KEY, up int REFERENCES parent").await;
+    db.create_table("t", "id serial PRIMARY KEY, v int UNIQUE").await;
+    db.create_table("keyless", "id serial, v int").await;
+    db.execute(
+        "INSERT INTO parent VALUES (1), (2); INSERT INTO child VALUES (1, 1); INSERT INTO gone VALUES (1, 2)",
+    )
+    .await;
+    db.execute("INSERT INTO t (v) VALUES (1)").await;
+    let job =
+        target.job(&db, &[], COPY).source("schema-names", "public").source("schema-changes.enabled", true);
+    let job = job.env("job.retry.interval.seconds", 0);
+    cutover(&job).await.succeeded();
+    db.execute("ALTER TABLE t RENAME TO u").await;
+    let mut running = job.streaming().await;
+    for sql in [
+        "ALTER TABLE parent ALTER id TYPE bigint; ALTER TABLE child ALTER up TYPE bigint",
+        "DROP TABLE gone",
+        "ALTER TYPE state RENAME VALUE 'new' TO 'fresh'",
+        "INSERT INTO parent VALUES (5000000000); INSERT INTO child VALUES (2, 5000000000)",
+    ] {
+        db.execute(sql).await;
+    }
+    running.wait_until_confirmed(&db, &job.slot).await;
+    cutover(&job).await.succeeded();
+    running.stop().await.succeeded();
+    target.execute("DELETE FROM parent WHERE id = 2; INSERT INTO parent (id) VALUES (3)").await;
+    target.execute("INSERT INTO u (v) VALUES (2); INSERT INTO keyless (v) VALUES (2)").await;
+    assert_eq!(
+        target.rows("SELECT s, u.id, k.id FROM parent p, u, keyless k WHERE p.id = 3 AND u.v = 2").await,
+        ["fresh|2|1"]
+    );
+    for refused in ["UPDATE u SET v = 1", "UPDATE child SET up = 9"] {
+        assert!(target.refuses(refused).await, "{refused}");
+    }
+    if let Target::Postgres(copy) = &target {
+        assert_eq!(copy.rows("SELECT relreplident FROM pg_class WHERE relname = 'keyless'").await, ["f"]);
+    }
+}
+
+async fn what_the_target_has_otherwise_is_named(server: Server) {
+    let (db, target) = (server.database().await, Target::new(&server, To::Same).await);
+    let schema = "CREATE DOMAIN size AS int DEFAULT 1; CREATE TYPE pair AS (a int);
+                  CREATE TABLE t (id int PRIMARY KEY, a int DEFAULT 1, b int CONSTRAINT small CHECK (b < 10),
+                                  c int CONSTRAINT once UNIQUE, up int CONSTRAINT above REFERENCES t, body oid)";
+    tokio::join!(db.execute(schema), target.execute(schema));
+    let job = target.job(&db, &["t"], COPY).source("require-replica-identity-full", false);
+    assert!(!cutover(&job).await.succeeded().stdout.contains("warning"));
+    db.execute(&format!(
+        "ALTER TABLE t ALTER a SET DEFAULT 2, DROP CONSTRAINT small, ADD CONSTRAINT small CHECK (b < 100), DROP CONSTRAINT once,
+             DROP CONSTRAINT above, ADD CONSTRAINT above FOREIGN KEY (up) REFERENCES t ON DELETE CASCADE, ENABLE ROW LEVEL SECURITY;
+         ALTER DOMAIN size SET DEFAULT 5; ALTER TYPE pair ADD ATTRIBUTE b int; ALTER DATABASE {} SET app.token = 'hush';
+         INSERT INTO t (id, body) VALUES (1, lo_from_bytea(0, 'text'))",
+        db.name
+    ))
+    .await;
+    let said = cutover(&job).await.exited(1).stdout;
+    let named = [
+        "for a of",
+        "for small",
+        "for once",
+        "for above",
+        "public.size",
+        "public.pair",
+        "row-level",
+        "app.token",
+    ];
+    assert!(named.iter().all(|name| said.contains(name)) && !said.contains("hush"), "{said}");
+    assert!(said.contains("error: not carried, of kind large objects: 1 in all"), "{said}");
+}
+
+async fn what_would_be_computed_otherwise_is_not_carried(server: Server) {
+    let (db, target) =
+        (Server::own_postgres().database().await, Target::from(server.database_with("A", "UTF8").await));
+    let columns = "id int PRIMARY KEY CONSTRAINT halved CHECK (id / 2 < 9), n numeric CONSTRAINT exact CHECK (n / 2 < 9.5 / n),
+                   v text NOT NULL DEFAULT '', w text CONSTRAINT joined CHECK (v || w <> 'x')";
+    db.create_table("t", columns).await;
+    let said = cutover(&target.job(&db, &["t"], COPY)).await.exited(1).stdout;
+    let named = [
+        "halved of public.t is not carried: it may divide",
+        "error: the default of public.t.v",
+        "check joined",
+    ];
+    assert!(named.iter().all(|name| said.contains(name)) && !said.contains("exact"), "{said}");
+}
+
+async fn an_oracle_style_schema_goes_to_postgres(server: Server) {
+    let (db, target) =
+        (server.database_with("A", "UTF8").await, Target::new(&Server::own_postgres(), To::Same).await);
+    db.execute(
+        "CREATE TABLE t (id int, at date DEFAULT sysdate NOT NULL, PRIMARY KEY (id, at))
+         PARTITION BY RANGE (at) INTERVAL ('1 month') (PARTITION p0 VALUES LESS THAN ('2020-01-01')); CREATE SYNONYM s FOR t",
+    )
+    .await;
+    let job = target.job(&db, &["t"], COPY).source("require-replica-identity-full", false);
+    job.catch_up().await;
+    db.execute("INSERT INTO t VALUES (1, '2020-01-15')").await;
+    assert!(cutover(&job).await.succeeded().stdout.contains("synonym: public.s"));
+    assert_eq!(target.rows("INSERT INTO t (id) VALUES (2) RETURNING at > '2024-01-01'").await, ["t"]);
 }
 
 async fn check_names_what_is_not_carried_and_changes_nothing(server: Server) {

@@ -3,7 +3,7 @@
 use super::index::ConstraintParts;
 use super::inventory::{Inventory, column_id};
 use super::object::{Id, Kind, Object, Origin, Ways};
-use super::plan::{Plan, computed_oid};
+use super::plan::Plan;
 use super::rewrite::column_names;
 use crate::model::{Result, Table};
 use crate::server::schema::{
@@ -49,8 +49,8 @@ pub trait Speller: Sync {
 
     fn constraint(&self, copy: &Copy<'_>, id: &Id, constraint: &Constraint) -> Ways;
 
-    /// What the server wants of a column's domain on the table itself.
-    fn of_domain(&self, _: &Copy<'_>, _: &Column<'_>) -> Vec<Object> {
+    /// What the server wants of a column's type on the table itself, or cannot give it.
+    fn of_type(&self, _: &Copy<'_>, _: &Column<'_>) -> Vec<Object> {
         Vec::new()
     }
 
@@ -158,7 +158,8 @@ impl<'a> Copy<'a> {
         let storage = if !is_stored && has_virtual { "VIRTUAL" } else { "STORED" };
         let (name, ty) = (self.plan.dialect.identifier(&column.name), self.best_type(column));
         let expression = self.plan.speller().expression(self, sql);
-        Some(expression.map(|sql| format!("{name} {ty} GENERATED ALWAYS AS ({sql}) {storage}")))
+        let required = if column.source.is_required && self.plan.server.is_some() { " NOT NULL" } else { "" };
+        Some(expression.map(|sql| format!("{name} {ty} GENERATED ALWAYS AS ({sql}) {storage}{required}")))
     }
 
     /// Whether a list of the source's columns is the key that the sink writes by.
@@ -230,7 +231,16 @@ impl<'a> Copy<'a> {
         }
         ways.push(define(true, false)?);
         ways.dedup();
-        Ok(ways)
+        Ok(ways.into_iter().map(|sql| sql + &self.logging(self.name)).collect())
+    }
+
+    /// What has the table or its partition log whole old rows if it has no key to log, as a way back needs.
+    pub fn logging(&self, table: &TargetName) -> String {
+        let is_key = |it: &Constraint| it.kind == ConstraintKind::Primary && !it.sql.contains(" DEFERRABLE");
+        match self.plan.server.is_none() || self.source.constraints.iter().any(is_key) {
+            true => String::new(),
+            false => format!("; ALTER TABLE {} REPLICA IDENTITY FULL", self.plan.dialect.table(table)),
+        }
     }
 
     /// With `is_own`, the job has created the table, and may change what its columns are.
@@ -293,12 +303,12 @@ impl<'a> Copy<'a> {
         let alter_own =
             |kind| if is_own { alter(kind) } else { Err("the job has not created that table".to_owned()) };
         let origin = |oid, text: &str| Some(Origin::new(self.source.oid, oid, text));
-        let mut objects = speller.of_domain(self, column);
+        let mut objects = speller.of_type(self, column);
         if let Some(text) = &source.comment {
             let comment = object(Kind::Comment, "the comment on", "", alter(Kind::Comment));
             objects.push(Object { origin: origin(source.number, text), ..comment });
         }
-        let made_after = source.computed.as_ref().and_then(|it| origin(computed_oid(it), &source.name));
+        let made_after = Origin::of_column(self.source.oid, source);
         if let Some(definition) = self.generated(column) {
             let ways =
                 definition.map(|it| vec![format!("ALTER TABLE {} ADD COLUMN {it}", self.quoted_table())]);
@@ -311,7 +321,7 @@ impl<'a> Copy<'a> {
             // A column that the sink adds may keep the default that filled its old rows.
             objects.push(Object {
                 origin: made_after,
-                is_vital: source.is_required,
+                is_vital: self.is_required(column),
                 overrides: is_own,
                 ..default
             });

@@ -58,10 +58,10 @@ impl Copy<'_> {
         |name| self.column(&name).map_or(name, |column| column.name.clone())
     }
 
-    fn guard(&self, place: Place<'_>, kind: Kind, what: &str, oid: u32, name: &str) -> Object {
+    fn guard(&self, place: Place<'_>, kind: Kind, what: &str, oid: u32, name: &str, sql: &str) -> Object {
         let id = Id::new(place.on, kind, self.plan.guard_name(place.table, name));
         Object {
-            origin: Some(Origin::new(place.table.oid, oid, name)),
+            origin: Some(Origin::with_sql(place.table.oid, oid, name, sql)),
             ..Object::new(id, format!("{what} {name} of {}", place.table.name), Ok(Vec::new()))
         }
     }
@@ -87,7 +87,7 @@ impl Copy<'_> {
     fn index_object(&self, place: Place<'_>, index: &Index) -> Object {
         let (kind, effect_kind) =
             if index.is_unique { (Kind::UniqueIndex, Kind::Key) } else { (Kind::Index, Kind::Index) };
-        let mut object = self.guard(place, kind, "index", index.oid, &index.name);
+        let mut object = self.guard(place, kind, "index", index.oid, &index.name, &index.sql);
         object.ways = self.plan.speller().index(self, &object.id, index);
         if let Some(parts) = IndexParts::of(index) {
             object.twins.push(Id::of_effect(place.on, effect_kind, &parts.effect(&self.renaming())));
@@ -105,7 +105,7 @@ impl Copy<'_> {
             ConstraintKind::Foreign(_) => (Kind::ForeignKey, "foreign key"),
             _ => (Kind::Key, "constraint"),
         };
-        let mut object = self.guard(place, kind, what, constraint.oid, &constraint.name);
+        let mut object = self.guard(place, kind, what, constraint.oid, &constraint.name, &constraint.sql);
         object.ways = self.plan.speller().constraint(self, &object.id, constraint);
         object.is_valid = constraint.is_valid;
         let Some(parts) = ConstraintParts::of(constraint) else { return object };

@@ -59,6 +59,27 @@ impl Inventory {
         inventory.add_tables(target, tables).await.map(|()| inventory)
     }
 
+    /// Each name that must be the only one in its schema, with its table: of an index, or on MySQL of a constraint.
+    pub async fn names_in_use(target: &mut dyn Target) -> Result<Vec<(TargetName, TargetName)>> {
+        let sql = match target.copier() {
+            Some(_) => {
+                "SELECT nspname, i.relname, t.relname FROM pg_catalog.pg_index \
+                 JOIN pg_catalog.pg_class i ON i.oid = indexrelid JOIN pg_catalog.pg_class t ON t.oid = indrelid \
+                 JOIN pg_catalog.pg_namespace n ON n.oid = t.relnamespace \
+                 WHERE t.oid >= 16384 AND t.oid NOT IN (SELECT inhrelid FROM pg_catalog.pg_inherits)"
+            }
+            None => {
+                "SELECT CONSTRAINT_SCHEMA, CONSTRAINT_NAME, TABLE_NAME FROM information_schema.TABLE_CONSTRAINTS \
+                 WHERE CONSTRAINT_TYPE IN ('FOREIGN KEY', 'CHECK')"
+            }
+        };
+        let pair = |row: Vec<String>| {
+            let [schema, name, table] = row.try_into().ok()?;
+            Some((TargetName { schema: String::clone(&schema), table: name }, TargetName { schema, table }))
+        };
+        Ok(target.query(sql).await?.into_iter().filter_map(pair).collect())
+    }
+
     /// Looks at these tables, or at them again.
     pub async fn add_tables(&mut self, target: &mut dyn Target, names: &[&TargetName]) -> Result<()> {
         if names.is_empty() {

@@ -13,9 +13,11 @@
 
 mod carried;
 mod copy;
+mod drift;
 mod guards;
 mod index;
 mod inventory;
+mod meaning;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod object;
@@ -54,6 +56,8 @@ pub struct Carrier {
     pub position: Lsn,
     /// Whether anything has been made or dropped.
     has_changed: bool,
+    /// Why the target lacks a partition, which rows may be refused for.
+    pub obstacle: Option<String>,
 }
 
 impl Carrier {
@@ -69,7 +73,8 @@ impl Carrier {
         let schema = Arc::new(schema.map_err(|error| error.context("cannot read the source's schema"))?);
         let position = catalog::flushed_wal_position(&mut source).await?;
         let target = link.outside_if_ddl_commits().await?;
-        let plan = Plan::new(options, target, schema, tables, false)?;
+        let occupied = Inventory::names_in_use(target).await?;
+        let plan = Plan::new(options, target, schema, tables, Some(&occupied))?;
         let inventory = Inventory::read(target, &plan.targets()).await?;
         Ok(Self {
             plan,
@@ -77,6 +82,7 @@ impl Carrier {
             carried: Carried::read(options, target).await?,
             position,
             has_changed: false,
+            obstacle: None,
         })
     }
 
@@ -89,7 +95,10 @@ impl Carrier {
         // A transaction in progress may hold locks on the other tables, and have rows pending for them.
         if !link.in_transaction() {
             objects = self.table_objects(records);
-            self.make(link, objects.iter().filter(|object| object.is_early)).await?;
+            let (partitions, rest): (Vec<_>, Vec<_>) =
+                objects.iter().filter(|it| it.is_early).partition(|it| it.id.kind == Kind::Partition);
+            self.make(link, rest).await?;
+            self.obstacle = self.make(link, partitions).await?.into_iter().next().map(|gap| gap.text);
         }
         Ok(std::mem::take(&mut self.has_changed))
     }
@@ -232,9 +241,10 @@ impl Carrier {
     async fn drop_obsolete(&mut self, link: &mut Link) -> Result<()> {
         let (origins, source) = (self.plan.origins(), &self.plan.source);
         let targets = std::collections::HashSet::<_>::from_iter(self.plan.targets());
-        // A table that has left the job, or the source, keeps what it has.
+        // A table that has left the job, or the source, keeps what does not bind the others.
         let is_followed = |id: &Id, owner: u32| {
-            source.tables.contains_key(&owner)
+            id.kind == Kind::ForeignKey
+                || source.tables.contains_key(&owner)
                 || source.user_type(owner).is_some()
                 || targets.contains(&id.on)
         };

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::server::schema::tokens::{self, Token};
+use crate::server::schema::{Attribute, Computed};
 use crate::sink::jdbc::catalog::TargetName;
 
 /// In the order in which things are made. [`Carried`](super::carried::Carried) stores the names.
@@ -60,6 +62,22 @@ pub struct Origin {
 impl Origin {
     pub fn new(owner: u32, oid: u32, name: &str) -> Self {
         Self { owner, version: format!("{oid} {:08x}", crc32fast::hash(name.as_bytes())) }
+    }
+
+    /// The same for a thing with SQL, whose strings change under it when a label or a sequence is renamed.
+    pub fn with_sql(owner: u32, oid: u32, name: &str, sql: &str) -> Self {
+        let strings = tokens::split(sql).into_iter().filter_map(Token::string);
+        Self::new(owner, oid, &String::from_iter([name.to_owned()].into_iter().chain(strings)))
+    }
+
+    /// Of a column's default, expression or identity.
+    pub fn of_column(table: u32, column: &Attribute) -> Option<Self> {
+        Some(match column.computed.as_ref()? {
+            Computed::Default { oid, sql } => Self::with_sql(table, *oid, &column.name, sql),
+            // It must be out of the way of whatever becomes of the columns that it names.
+            Computed::Generated { oid, sql, .. } => Self::new(table, *oid, &format!("{} {sql}", column.name)),
+            Computed::Identity { is_always } => Self::new(table, (*is_always).into(), &column.name),
+        })
     }
 }
 

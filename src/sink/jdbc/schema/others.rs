@@ -18,6 +18,16 @@ fn way_over(kind: &str) -> &'static str {
         "materialized rows" => "Run REFRESH MATERIALIZED VIEW on the target for each, after the cutover",
         "table" => "Add them to the job, if the application needs them",
         "function" => "Run on the target what `\\sf NAME` prints for each, in psql or gsql",
+        "synonym" => "Create each on the target, or else a view of that name",
+        "setting" => {
+            "Run ALTER DATABASE … SET on the target, with the values that `\\drds` prints at the source"
+        }
+        "collation" => {
+            "Text sorts otherwise on the target. If that matters, create its database with this LC_COLLATE"
+        }
+        "large objects" => {
+            "Once the application has stopped, run on the target what `pg_dump --data-only --blobs --exclude-table='*.*'` prints"
+        }
         "extension" => "Run CREATE EXTENSION on the target, before the job's first run",
         "trigger" => {
             "Bring their functions over, then run on the target what `SELECT pg_get_triggerdef(oid) FROM pg_trigger \
@@ -41,15 +51,13 @@ pub async fn missing(plan: &Plan, inventory: &Inventory, target: &mut dyn Target
         }
         None => Vec::new(),
     };
-    // An extension counts in whichever schema.
-    let place = |other: &Other, schema: &str| {
-        if other.kind == "extension" { String::new() } else { schema.to_owned() }
-    };
     let present = HashSet::<_>::from_iter(
-        present.iter().map(|it| (&it.kind, it.table, place(it, &it.name.schema), &it.name.name)),
+        present.iter().map(|it| (&it.kind, it.table, &*it.name.schema, &it.name.name)),
     );
     let mut by_kind = BTreeMap::<_, Vec<_>>::new();
-    for other in &wanted {
+    // The sink's tables on MySQL sort by bytes.
+    let is_kept = |it: &&Other| plan.server.is_none() && it.kind == "collation" && it.name.name == "C";
+    for other in wanted.iter().filter(|it| !is_kept(it)) {
         let table = other.table.and_then(|oid| plan.source.tables.get(&oid));
         let copy = table.and_then(|table| plan.name(&table.name));
         // A partition has its table's triggers and rights.
@@ -58,15 +66,24 @@ pub async fn missing(plan: &Plan, inventory: &Inventory, target: &mut dyn Target
         }
         let schema = copy.map_or(plan.target_schema(&other.name.schema), |copy| &copy.schema);
         let oid = copy.map(|copy| inventory.tables.get(copy).copied().unwrap_or(0));
-        if !present.contains(&(&other.kind, oid, place(other, schema), &other.name.name)) {
+        if !present.contains(&(&other.kind, oid, schema, &other.name.name)) {
             by_kind.entry(&other.kind).or_default().push(match table {
                 Some(table) => format!("{} on {}", other.name.name, table.name),
+                None if other.name.schema.is_empty() => other.name.name.clone(),
                 None => named(&other.name).to_string(),
             });
         }
     }
     let gaps = by_kind.into_iter().map(|(kind, names)| {
-        Gap::warning(format!("not carried, of kind {kind}: {}. {}", names.join(", "), way_over(kind)))
+        let way = match plan.server {
+            None if kind != "table" => "If the application needs that, make the like of it on MySQL",
+            _ => way_over(kind),
+        };
+        // Those are the application's data.
+        Gap {
+            text: format!("not carried, of kind {kind}: {}. {way}", names.join(", ")),
+            is_blocking: kind == "large objects" && plan.server.is_some(),
+        }
     });
     let merged = plan.merged.iter().map(|name| {
         Gap::warning(format!(

@@ -118,8 +118,9 @@ fn add_tables(copy: &Copy<'_>, parent: &TargetName, level: &Partitioning, tables
             key(copy, below).map(|key| format!(" PARTITION BY {} ({key})", below.method.keyword()))
         });
         let (own, parent) = (copy.plan.dialect.table(&name), copy.plan.dialect.table(parent));
-        let ways =
-            below.map(|below| vec![format!("CREATE TABLE {own} PARTITION OF {parent} {bound}{below}")]);
+        let ways = below.map(|below| {
+            vec![format!("CREATE TABLE {own} PARTITION OF {parent} {bound}{below}{}", copy.logging(&name))]
+        });
         tables.push((name.table.clone(), ways));
         partition.partitioning.iter().for_each(|below| add_tables(copy, &name, below, tables));
     }

@@ -10,7 +10,7 @@ use super::postgres::Postgres;
 use crate::job::JdbcSink;
 use crate::model::{Result, Table, TableName};
 use crate::server;
-use crate::server::schema::{Computed, ConstraintKind, Name, Relation, Schema, Sequence, TypeKind, UserType};
+use crate::server::schema::{ConstraintKind, Name, Relation, Schema, Sequence, TypeKind, UserType};
 use crate::sink::jdbc::catalog::TargetName;
 use crate::sink::jdbc::dialect::Dialect;
 use crate::sink::jdbc::mapping::unchecked_target_name;
@@ -38,13 +38,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// In a trial, all that is made for a table gets a name that nothing has.
+    /// `occupied` has the target's [names in use](Inventory::names_in_use). Without it the plan is a trial, in which
+    /// all that is made for a table gets a name that nothing has.
     pub fn new(
         options: &Arc<JdbcSink>,
         target: &mut dyn Target,
         source: Arc<Schema>,
         tables: &[Arc<Table>],
-        is_trial: bool,
+        occupied: Option<&[(TargetName, TargetName)]>,
     ) -> Result<Self> {
         let mut plan = Self {
             options: Arc::clone(options),
@@ -58,7 +59,7 @@ impl Plan {
             guard_names: HashMap::new(),
             taken: HashSet::new(),
             schemas: HashMap::new(),
-            is_trial,
+            is_trial: occupied.is_none(),
         };
         let mut by_target = BTreeMap::<_, Vec<_>>::new();
         for table in tables {
@@ -75,6 +76,10 @@ impl Plan {
             plan.names.insert(relation.name.clone(), name);
             plan.tables.insert(relation.oid, Arc::clone(table));
         }
+        let targets = HashSet::<_>::from_iter(plan.targets());
+        let foreign = occupied.into_iter().flatten().filter(|(_, table)| !targets.contains(table));
+        let foreign = Vec::from_iter(foreign.map(|(name, _)| (name.clone(), plan.server.is_some())));
+        plan.taken.extend(foreign);
         for root in Vec::from_iter(plan.tables.keys().map(|oid| &source.tables[oid])) {
             plan.name_parts(root);
         }
@@ -283,13 +288,17 @@ impl Plan {
             origins.extend(checks(ty).iter().map(|(oid, name)| Origin::new(ty.oid, *oid, name)));
         }
         for table in self.source.tables.values() {
+            origins.extend(
+                table.constraints.iter().map(|it| Origin::with_sql(table.oid, it.oid, &it.name, &it.sql)),
+            );
+            origins.extend(
+                table.indexes.iter().map(|it| Origin::with_sql(table.oid, it.oid, &it.name, &it.sql)),
+            );
+            origins.extend(table.columns.iter().filter_map(|it| Origin::of_column(table.oid, it)));
             let mut add = |oid, name: &str| _ = origins.insert(Origin::new(table.oid, oid, name));
-            table.constraints.iter().for_each(|it| add(it.oid, &it.name));
-            table.indexes.iter().for_each(|it| add(it.oid, &it.name));
             table.comment.iter().for_each(|text| add(0, text));
             for column in &table.columns {
                 column.comment.iter().for_each(|text| add(column.number, text));
-                column.computed.iter().for_each(|computed| add(computed_oid(computed), &column.name));
                 for domain in self.domains(column.type_oid) {
                     add(domain.oid, &column.name);
                     checks(domain).iter().for_each(|(oid, _)| add(*oid, &column.name));
@@ -306,12 +315,5 @@ impl Plan {
         };
         std::iter::successors(domain(oid), move |ty| domain(*ty.parts().first()?))
             .take(self.source.types.len())
-    }
-}
-
-pub fn computed_oid(computed: &Computed) -> u32 {
-    match *computed {
-        Computed::Default { oid, .. } | Computed::Generated { oid, .. } => oid,
-        Computed::Identity { is_always } => is_always.into(),
     }
 }

@@ -3,6 +3,7 @@
 use super::copy::{Column, ColumnType, Copy, Speller};
 use super::index::{ConstraintParts, IndexParts};
 use super::inventory::Inventory;
+use super::meaning;
 use super::object::{Id, Kind, Object, Origin, Ways};
 use super::partitions;
 use super::plan::Plan;
@@ -83,6 +84,11 @@ pub fn unreadable(sequence: &Sequence) -> String {
     )
 }
 
+/// An expression with the target's names, if it means the same there.
+fn translate(plan: &Plan, copy: Option<&Copy<'_>>, all: &[Token<'_>]) -> Result<String, String> {
+    meaning::check(plan, copy.map(|copy| copy.source), all).and_then(|()| rewrite(plan, copy, all))
+}
+
 fn has_identities(plan: &Plan) -> bool {
     matches!(plan.server, Some(Dialect::Postgres { .. }))
 }
@@ -90,7 +96,11 @@ fn has_identities(plan: &Plan) -> bool {
 impl Speller for Postgres {
     fn user_type(&self, plan: &Plan, inventory: &Inventory, ty: &UserType, name: &TargetName) -> Vec<Object> {
         let (table, id) = (plan.dialect.table(name), Id::new(name, Kind::Type, ""));
-        let part = |column| type_of(plan, column, |_| true).0;
+        let part = |column: &Attribute| {
+            let collation =
+                column.collation.as_deref().map(|it| format!(" COLLATE {}", quote_identifier(it)));
+            type_of(plan, column, |_| true).0 + &collation.unwrap_or_default()
+        };
         let (mut parts, is_there) = (Vec::new(), inventory.contains(&id));
         let sql = match &ty.kind {
             TypeKind::Enum(labels) => {
@@ -118,7 +128,7 @@ impl Speller for Postgres {
                     let alter =
                         format!("ALTER DOMAIN {table} ADD CONSTRAINT {}", quote_identifier(&check.name));
                     let validity = if check.is_valid { "" } else { " NOT VALID" };
-                    let ways = rewrite(plan, None, &tokens::split(&check.sql))
+                    let ways = translate(plan, None, &tokens::split(&check.sql))
                         .map(|it| vec![format!("{alter} {it}{validity}")]);
                     parts.push(Object {
                         origin: Some(Origin::new(ty.oid, check.oid, &check.name)),
@@ -133,7 +143,7 @@ impl Speller for Postgres {
                 }
                 let default = match &base.computed {
                     Some(Computed::Default { sql, .. }) => {
-                        rewrite(plan, None, &tokens::split(sql)).map(|it| format!(" DEFAULT ({it})"))
+                        translate(plan, None, &tokens::split(sql)).map(|it| format!(" DEFAULT ({it})"))
                     }
                     _ => Ok(String::new()),
                 };
@@ -197,7 +207,7 @@ impl Speller for Postgres {
     }
 
     fn expression(&self, copy: &Copy<'_>, sql: &str) -> Result<String, String> {
-        rewrite(copy.plan, Some(copy), &tokens::split(sql))
+        translate(copy.plan, Some(copy), &tokens::split(sql))
     }
 
     fn alter_column(&self, copy: &Copy<'_>, column: &Column<'_>, kind: Kind) -> Ways {
@@ -237,7 +247,14 @@ impl Speller for Postgres {
                     _ => format!("nextval({})", quote_literal(own.as_ref().ok_or(UNREADABLE)?)),
                 };
                 let set = format!("{alter} SET DEFAULT {default}");
-                let owned = own.map(|own| format!("{set}; ALTER SEQUENCE {own} OWNED BY {table}.{name}"));
+                // A table of an earlier name may own it still.
+                let is_owned = |own: &String| {
+                    let mut all = copy.inventory.sequences.iter();
+                    all.any(|it| it.owner.is_some() && it.name.quoted() == *own)
+                };
+                let owned = own
+                    .filter(|own| !is_owned(own))
+                    .map(|own| format!("{set}; ALTER SEQUENCE {own} OWNED BY {table}.{name}"));
                 return Ok(owned.into_iter().chain([set]).collect());
             }
         };
@@ -257,6 +274,8 @@ impl Speller for Postgres {
 
     fn partitions(&self, copy: &Copy<'_>, partitioning: &Partitioning) -> Vec<(String, Ways)> {
         match has_identities(copy.plan) {
+            // The default partition takes the ranges that openGauss adds by itself.
+            true if partitioning.interval.is_some() => Vec::new(),
             true => partitions::each_table(copy, partitioning),
             false => partitions::each_inline(copy, partitioning),
         }
@@ -264,7 +283,9 @@ impl Speller for Postgres {
 
     fn index(&self, copy: &Copy<'_>, id: &Id, index: &Index) -> Ways {
         let parts = IndexParts::of(index).ok_or(UNREADABLE)?;
-        let text = |tokens: &[Token<'_>]| rewrite(copy.plan, Some(copy), tokens);
+        // Any other index only serves the queries that have its text.
+        let spell = if index.is_unique { translate } else { rewrite };
+        let text = |tokens: &[Token<'_>]| spell(copy.plan, Some(copy), tokens);
         let (unique, name) = (if index.is_unique { "UNIQUE " } else { "" }, quote_identifier(&id.name));
         let (table, keys) = (copy.plan.dialect.table(&id.on), text(&parts.keys)?);
         let head = format!("CREATE {unique}INDEX {name} ON {table} USING {} ({keys})", parts.method);
@@ -289,7 +310,7 @@ impl Speller for Postgres {
 
     fn constraint(&self, copy: &Copy<'_>, id: &Id, constraint: &Constraint) -> Ways {
         let parts = ConstraintParts::of(constraint).ok_or(UNREADABLE)?;
-        let text = |tokens: &[Token<'_>]| rewrite(copy.plan, Some(copy), tokens);
+        let text = |tokens: &[Token<'_>]| translate(copy.plan, Some(copy), tokens);
         let (head, columns, rest) = (&parts.head, text(&parts.columns)?, text(&parts.rest)?);
         let whole = format!("{head} ({columns}) {rest}");
         let definitions = match constraint.kind {

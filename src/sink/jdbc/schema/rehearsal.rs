@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::inventory::Inventory;
 use super::object::{Gap, Kind, Object};
 use super::plan::Plan;
-use super::{Carrier, first_way, others};
+use super::{Carrier, drift, first_way, others};
 use crate::job::JdbcSink;
 use crate::model::{Result, Table};
 use crate::sink::jdbc::link::Link;
@@ -16,8 +16,10 @@ use crate::sink::jdbc::link::Link;
 pub async fn rehearse(options: &JdbcSink, tables: &[Arc<Table>]) -> Result<Vec<Gap>> {
     let options = &Arc::new(options.clone());
     let link = &mut Link::open(options).await?;
-    let Carrier { plan, inventory, .. } = Carrier::read(options, link, tables).await?;
-    let others = others::missing(&plan, &inventory, link.target()).await?;
+    let carrier = Carrier::read(options, link, tables).await?;
+    let mut others = drift::find(&carrier, link.target()).await?;
+    let Carrier { plan, inventory, .. } = carrier;
+    others.extend(others::missing(&plan, &inventory, link.target()).await?);
     let unreadable = plan.sequences().filter(|(it, _)| it.standing.is_none() && it.counting.is_some());
     let mut gaps = Vec::from_iter(unreadable.map(|(sequence, _)| {
         Gap::warning(format!(
@@ -66,7 +68,7 @@ async fn try_out(
     had: &HashSet<String>,
     gaps: &mut Vec<Gap>,
 ) -> Result<()> {
-    let trial = Plan::new(&plan.options, link.target(), Arc::clone(&plan.source), tables, true)?;
+    let trial = Plan::new(&plan.options, link.target(), Arc::clone(&plan.source), tables, None)?;
     let mut inventory = Inventory::read(link.target(), &[]).await?;
     link.transaction().await?;
     let (shared, real) = (trial.shared_objects(&inventory), plan.shared_objects(&inventory));

@@ -7,9 +7,10 @@ use crate::server::schema::tokens::{self, Token};
 use crate::server::schema::{Name, Relation};
 
 /// How openGauss prints what PostgreSQL has under another name.
-const OPENGAUSS_WORDS: [(&str, &str); 6] = [
+const OPENGAUSS_WORDS: [(&str, &str); 7] = [
     ("pg_systimestamp()", "CURRENT_TIMESTAMP"),
     ("text_date('now'::text)", "CURRENT_DATE"),
+    ("\"sysdate\"()", "LOCALTIMESTAMP(0)"),
     ("sysdate", "LOCALTIMESTAMP(0)"),
     ("::nvarchar2", "::varchar"),
     ("::tinyint", "::smallint"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::object::{Gap, Kind, Object};
-use super::{Carrier, first_way, others, sequences};
+use super::{Carrier, drift, first_way, others, sequences};
 use crate::job::JdbcSink;
 use crate::model::{Error, Result, Table};
 use crate::server::Connection;
@@ -82,6 +82,7 @@ impl Switch {
                 gaps.push(Gap::blocking(format!("sequence {} is not set: {why}", sequence.name)));
             }
         }
+        gaps.extend(drift::find(carrier, link.target()).await?);
         gaps.extend(others::missing(plan, &carrier.inventory, link.target()).await?);
         Carrier::unlock(options, link).await.map(|()| gaps)
     }

@@ -84,7 +84,10 @@ impl Tables {
             Ok(true) => {
                 Error::transient(format!("the target's schema has been brought up to date, after: {error}"))
             }
-            _ => error,
+            _ => match self.carrier.as_ref().and_then(|carrier| carrier.obstacle.as_ref()) {
+                Some(obstacle) => error.advise(format_args!("The cause may be that {obstacle}")),
+                None => error,
+            },
         }
     }
 

@@ -164,7 +164,13 @@ impl Speller for MySql {
         }
         now.comment = column.source.comment.clone().unwrap_or(now.comment);
         let bare = modify(copy.plan, copy.name, &now, &ty);
-        let default = default_clause(copy, column, &ty).map(|clause| format!("{bare}{clause}"));
+        let default = default_clause(copy, column, &ty).map(|clause| {
+            // A counter needs an index, and a table without a key may never get one.
+            let needs_index = clause == " AUTO_INCREMENT" && kind == Kind::Default && copy.key().is_empty();
+            let index =
+                needs_index.then(|| format!(", ADD INDEX ({})", copy.plan.dialect.identifier(&column.name)));
+            format!("{bare}{clause}{}", index.unwrap_or_default())
+        });
         // A new definition would drop a default that the user has given.
         match (default, kind == Kind::Default || now.is_computed) {
             (default, true) => Ok(vec![default?]),
@@ -238,7 +244,12 @@ impl Speller for MySql {
         let rest = tokens::text(&parts.rest);
         let definition = match constraint.kind {
             ConstraintKind::Exclusion => return Err("MySQL has no exclusion constraints".to_owned()),
-            _ if rest.contains("INITIALLY DEFERRED") => {
+            kind if rest.contains(if matches!(kind, ConstraintKind::Foreign(_)) {
+                "DEFERRED"
+            } else {
+                "DEFERRABLE"
+            }) =>
+            {
                 return Err(
                     "MySQL checks each row at once, so it could refuse what the application does".to_owned()
                 );
@@ -274,9 +285,24 @@ impl Speller for MySql {
         )])
     }
 
-    fn of_domain(&self, copy: &Copy<'_>, column: &Column<'_>) -> Vec<Object> {
+    fn of_type(&self, copy: &Copy<'_>, column: &Column<'_>) -> Vec<Object> {
         let (mut objects, title) = (Vec::new(), format!("{}.{}", copy.source.name, column.source.name));
         let origin = |oid| Some(Origin::new(copy.source.oid, oid, &column.source.name));
+        let bounded =
+            self.column_type(copy, column).filter(|it| it.mark.is_none()).and_then(|it| it.sql.ok());
+        let lacks = [
+            bounded
+                .map(|sql| ("the unlimited length", format!("MySQL needs a {sql} for a constraint on it"))),
+            (column.source.ty.name == "citext")
+                .then(|| ("the disregard for case", "the column has a binary collation".to_owned())),
+        ];
+        objects.extend(lacks.into_iter().flatten().map(|(what, why)| {
+            Object::new(
+                column_id(copy.name, Kind::ColumnType, &column.name, what),
+                format!("{what} of {title}"),
+                Err(why),
+            )
+        }));
         for ty in copy.plan.domains(column.source.type_oid) {
             let TypeKind::Domain(base, checks) = &ty.kind else { continue };
             if column.source.computed.is_none() && base.computed.is_some() {
