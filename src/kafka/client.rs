@@ -147,6 +147,8 @@ impl ClientContext for ErrorContext {
             // Each broker's own error has been reported, and says more.
             Some(Code::AllBrokersDown) => return,
             Some(Code::PartitionEOF) => return,
+            // A request that was under way when its connection was closed, by us or with an error of its own.
+            _ if reason.contains(" in state DOWN") => return,
             // A connection that breaks during the login is reported under this code too.
             Some(Code::Authentication) => !reason.contains("Local: "),
             Some(Code::SSL) if reason.contains("certificate") => true,

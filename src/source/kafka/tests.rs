@@ -165,6 +165,19 @@ async fn a_group_that_refuses_its_offsets_costs_nothing() {
 }
 
 #[tokio::test]
+async fn a_refusal_is_found_while_the_groups_coordinator_starts() {
+    let mock = Mock::with(&[("in", 1)]);
+    let answers = [
+        Refusal::RD_KAFKA_RESP_ERR_NOT_COORDINATOR,
+        Refusal::RD_KAFKA_RESP_ERR_COORDINATOR_NOT_AVAILABLE,
+        Refusal::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED,
+    ];
+    mock.cluster.request_errors(Api::OffsetFetch, &answers);
+    let error = check(&source(&format!("{}, topic = in", mock.option()))).await.unwrap_err();
+    assert!(error.to_string().contains("Describe on Group"), "{error}");
+}
+
+#[tokio::test]
 async fn sinks_at_different_offsets_each_get_what_they_lack() {
     const OPTIONS: &str = "topic = in, start_mode = earliest";
     let (mock, mut ahead) = (Mock::with(&[("in", 1)]), Sinks::new());
