@@ -13,6 +13,7 @@ impl Coordinator {
     /// checkpoint records that, before anything is created or published.
     pub(super) fn admit(&mut self, catalog: Catalog) -> Result<()> {
         self.guard_hidden_columns(&catalog)?;
+        self.guard_moved_rows(&catalog)?;
         self.guard_withheld_values(&catalog)?;
         let by_name = |facts: &TableFacts| (facts.table.name().clone(), facts.clone());
         self.tables = catalog.tables.iter().map(by_name).collect();
@@ -25,6 +26,7 @@ impl Coordinator {
         self.unsurveyed.clear();
         for sink in 0..self.progress.len() {
             let before = self.progress[sink].clone();
+            self.remember_restrictions(sink, &catalog);
             self.follow_renames(sink)?;
             self.admit_to(sink, &catalog, &were_unpublished);
             // A start that finds nothing new costs no sink a commit.

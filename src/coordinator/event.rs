@@ -201,6 +201,8 @@ pub struct Catalog {
     pub requests: Vec<TableName>,
     /// The sinks' tables that no longer exist, under any name, and whose names are not in use.
     pub gone: Vec<TableName>,
+    /// The OIDs of all the database's tables and partitions, the job's or not.
+    pub existing: BTreeSet<u32>,
     /// The tables that another job writes to, if this one skips those writes.
     pub fed: BTreeSet<TableName>,
     pub policy: Policy,

@@ -34,6 +34,7 @@ mod event;
 mod evidence;
 mod filter;
 mod keys;
+mod moves;
 mod output;
 mod progress;
 mod recipes;

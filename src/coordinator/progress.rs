@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::dropped::DroppedNames;
+use super::moves::Restrictions;
 use super::rules::Rule;
 use super::table::{TableProgress, TableState};
 use super::v1;
@@ -39,6 +40,9 @@ pub struct Progress {
     /// The sink may still hold rows of these.
     #[serde(default, skip_serializing_if = "DroppedNames::is_empty")]
     pub(super) dropped: DroppedNames,
+    /// What the sink was not to get of relations that are in none of its tables now.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) restricted: Restrictions,
 }
 
 /// What a server with the same history streams again, between `since` and the sink's position.
@@ -76,6 +80,8 @@ pub struct LastCommit {
 
 /// Past this many columns in all, what is known of them stays out of a sink's own checkpoint.
 const MAX_COLUMNS_IN_SINK: usize = 1000;
+/// The same for relations that the sink does not get.
+const MAX_RESTRICTIONS_IN_SINK: usize = 100;
 
 /// The server and slot that a checkpoint's positions refer to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -250,6 +256,9 @@ impl SinkProgress for Progress {
                 table.recipe.iter_mut().for_each(|recipe| recipe.columns = None);
             }
         }
+        if short.restricted.len() > MAX_RESTRICTIONS_IN_SINK {
+            short.restricted.clear();
+        }
         short
     }
 
@@ -263,6 +272,9 @@ impl SinkProgress for Progress {
     }
 
     fn complete_from(&mut self, stored: &Self) {
+        if self.restricted.is_empty() {
+            self.restricted.clone_from(&stored.restricted);
+        }
         for (name, known) in stored.tables() {
             let Some(table) = self.table_mut(&name).filter(|table| table.oid == known.oid) else { continue };
             if table.columns.is_none() && table.shape == known.shape {

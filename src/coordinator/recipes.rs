@@ -8,7 +8,7 @@ use super::{Catalog, Coordinator, TableFacts};
 use crate::model::{Error, Recipe, Result};
 
 impl Coordinator {
-    /// Rules go by names, so a rename of a column or its table would let out what they hold back.
+    /// Rules go by names, so a rename of a column would let out what they hold back.
     pub(super) fn guard_withheld_values(&self, catalog: &Catalog) -> Result<()> {
         let unrequested =
             catalog.tables.iter().filter(|facts| !catalog.requests.contains(facts.table.name()));
@@ -21,24 +21,16 @@ impl Coordinator {
                 let revealed =
                     facts.table.columns().iter().find(|column| column.id().is_some_and(is_revealed));
                 let is_renamed = progress.table(name).is_none_or(|it| it.oid != entry.oid);
-                let cause = match revealed {
-                    _ if is_renamed
-                        && old.rules != new.rules
-                        && (old.filters || !old.withheld.is_empty()) =>
-                    {
-                        format!(
-                            "{old_name} is now called {name}, so the transforms that filter or mask it no longer apply"
-                        )
-                    }
-                    Some(column) if old.rules == new.rules && (is_renamed || old_name == *name) => format!(
-                        "a column of {old_name} that the transforms drop or mask is now called {}, and would be delivered",
+                if let Some(column) =
+                    revealed.filter(|_| old.rules == new.rules && (is_renamed || old_name == *name))
+                {
+                    return Err(Error::fatal(format!(
+                        "a column of {old_name} that the transforms drop or mask is now called {}, and would be \
+                         delivered. Give the transforms the new name. To go on as they are, run `gauss-cdc \
+                         resnapshot` for {name}",
                         column.name()
-                    ),
-                    _ => continue,
-                };
-                return Err(Error::fatal(format!(
-                    "{cause}. Give the transforms the new name. To go on as they are, run `gauss-cdc resnapshot` for {name}"
-                )));
+                    )));
+                }
             }
         }
         Ok(())

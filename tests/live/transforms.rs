@@ -11,6 +11,9 @@ pub fn cases() -> Vec<Case> {
         case!(a_new_name_does_not_replace_the_rows_of_another_table),
         case!(schema_changes_pass_through),
         case!(a_rename_does_not_get_a_value_past_its_mask),
+        case!(a_partition_does_not_take_a_value_past_its_mask).postgres_only().since_postgres(11),
+        case!(an_exchange_does_not_take_a_value_past_its_mask).opengauss_only(),
+        case!(a_table_stays_held_back_under_each_new_name),
         case!(older_changes_meet_the_rules_for_todays_columns),
         case!(a_copy_without_old_images_may_have_a_key_of_its_own),
         case!(a_masked_key_is_nowhere_and_its_snapshot_survives_a_crash),
@@ -190,6 +193,90 @@ async fn a_rename_does_not_get_a_value_past_its_mask(server: Server) {
         seen += &(stopped.to_string() + &new.catch_up().await.stdout);
     }
     assert!(!seen.contains("secret") && seen.contains(r#"public.u","row":{"id":2,"tenant":5"#), "{seen}");
+}
+
+/// Makes this a job for all of `public`, that hides the emails of the tables which match in one of three ways.
+fn hiding(job: &Job, way: &str, tables: &str) -> Job {
+    let all = job.clone().source("schema-names", "public").source("schema-changes.enabled", true);
+    match way {
+        "mask" => all.transform(MASK.replace('}', &format!(r#", table_match_regex = ".*[.]({tables})" }}"#))),
+        "list" => all.source("column.exclude.list", format!("public[.]({tables})[.]email")),
+        _ => {
+            all.transform(format!(r#"TableFilter {{ table_pattern = "{tables}", pattern_mode = EXCLUDE }}"#))
+        }
+    }
+}
+
+/// Expects a lasting stop, with rows of `from` in `to` as its cause.
+async fn assert_held_back(job: &Job, db: &Database, from: &str, to: &str) {
+    for _ in 0..2 {
+        let stopped = job.try_catch_up().await.exited(1).logged(&[&db.qualify(from), &db.qualify(to)]);
+        assert!(!stopped.to_string().contains("secret"), "{stopped}");
+    }
+}
+
+async fn a_partition_does_not_take_a_value_past_its_mask(server: Server) {
+    for way in ["mask", "list", "filter"] {
+        let db = server.database().await;
+        for root in ["t", "u"] {
+            let table =
+                format!("CREATE TABLE {root} (id int PRIMARY KEY, email text) PARTITION BY LIST (id)");
+            db.execute(&format!("{table}; ALTER TABLE {root} REPLICA IDENTITY FULL")).await;
+        }
+        db.create_table("p", "id int PRIMARY KEY, email text").await;
+        db.execute("ALTER TABLE t ATTACH PARTITION p DEFAULT; INSERT INTO t VALUES (1, 'secret@a')").await;
+        let plain = db.job(&[]);
+        let job = hiding(&plain, way, "t");
+        let running = job.clone().source("table-discovery.interval.ms", 50).streaming().await;
+        db.execute("ALTER TABLE t DETACH PARTITION p; INSERT INTO p VALUES (2, 'secret@b')").await;
+        let mut seen = running.finish().await.exited(1).to_string();
+        assert_held_back(&job, &db, "t", "p").await;
+        let job = hiding(&plain, way, "t|p");
+        seen += &job.catch_up().await.stdout;
+        assert!(!seen.contains("secret") && seen.contains(r#""id":2"#) == (way != "filter"), "{way}: {seen}");
+
+        if way != "filter" {
+            db.execute("ALTER TABLE u ATTACH PARTITION p DEFAULT").await;
+            assert_held_back(&job, &db, "p", "u").await;
+            job.command("resnapshot").args(&["public.u"]).run().await.succeeded();
+            assert!(job.catch_up().await.stdout.contains("secret@b"));
+            assert_eq!(job.catch_up().await.stdout, "");
+        }
+    }
+}
+
+async fn an_exchange_does_not_take_a_value_past_its_mask(server: Server) {
+    let db = server.database().await;
+    let partitions = "PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (9))";
+    db.execute(&format!("CREATE TABLE t (id int, email text) {partitions}")).await;
+    db.execute("ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 'secret@a')").await;
+    db.create_table("u", "id int, email text").await;
+    let plain = db.job(&[]);
+    let job = hiding(&plain, "mask", "t");
+    job.catch_up().await;
+    db.execute("ALTER TABLE t EXCHANGE PARTITION (a) WITH TABLE u").await;
+    assert_held_back(&job, &db, "t", "u").await;
+    let changes = hiding(&plain, "mask", "t|u").catch_up().await.changes();
+    let rows = Vec::from_iter(changes.iter().filter(|change| !change.starts_with('T')));
+    assert_eq!(rows, [r#"+I u {"id":1,"email":"x@a"}"#]);
+}
+
+async fn a_table_stays_held_back_under_each_new_name(server: Server) {
+    for way in ["mask", "filter"] {
+        let db = server.database().await;
+        db.create_table("t", "id int PRIMARY KEY, email text").await;
+        db.execute("INSERT INTO t VALUES (1, 'secret@a')").await;
+        db.create_numbered("other", 1).await;
+        let job = hiding(&db.job(&[]), way, "t|aside");
+        job.catch_up().await;
+        // Out of the job's sight, and then into it under a name that no rule has.
+        db.execute("CREATE SCHEMA away; ALTER TABLE t SET SCHEMA away").await;
+        job.catch_up().await;
+        db.execute("ALTER TABLE away.t RENAME TO u; ALTER TABLE away.u SET SCHEMA public").await;
+        assert_held_back(&job, &db, "t", "u").await;
+        db.execute("ALTER TABLE u RENAME TO aside").await;
+        assert!(!job.catch_up().await.stdout.contains("secret"));
+    }
 }
 
 /// In a format without a truncate no table is read again, so the backlog is delivered whatever has happened.

@@ -153,6 +153,7 @@ impl Host {
                 .collect(),
             requests: self.requests.iter().copied().map(name).collect(),
             gone: Vec::new(),
+            existing: Default::default(),
             fed: Default::default(),
             policy: Policy { reads_tables: true, follows_schema: true },
             is_within_transaction,

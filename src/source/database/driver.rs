@@ -108,7 +108,7 @@ impl<'a> Driver<'a> {
         is_within_transaction: bool,
     ) -> Result<Vec<Decision>> {
         requests.retain(Request::is_pending);
-        let existing: HashSet<_> = survey.listed.iter().map(|table| table.oid).collect();
+        let existing: BTreeSet<_> = survey.listed.iter().map(|table| table.oid).collect();
         let names = || survey.tables.iter().map(|table| table.name());
         let surveyed: HashSet<_> = names().collect();
         let (mut deselected, mut gone) = (BTreeSet::new(), Vec::new());
@@ -143,6 +143,7 @@ impl<'a> Driver<'a> {
             tables,
             deselected,
             gone,
+            existing,
             fed: marks::fed_tables(survey),
             requests: requests.iter().map(|request| request.table.clone()).collect(),
             policy: Policy {
