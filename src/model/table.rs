@@ -121,6 +121,8 @@ pub struct Table {
     key: Vec<usize>,
     /// Whether `key` may be only a message's list of every column of a table that has none.
     is_key_in_doubt: bool,
+    /// Whether its rows are the changes of another table, whose key it lists.
+    is_log: bool,
     shape: u32,
     layout: u32,
     hindsight: Option<Hindsight>,
@@ -158,7 +160,19 @@ impl Table {
         let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
         let (shape, layout) = (shape.finalize(), layout.finalize());
         let (id, source, hindsight) = (None, None, None);
-        Self { serial, id, name, source, columns, key, is_key_in_doubt: false, shape, layout, hindsight }
+        Self {
+            serial,
+            id,
+            name,
+            source,
+            columns,
+            key,
+            is_key_in_doubt: false,
+            is_log: false,
+            shape,
+            layout,
+            hindsight,
+        }
     }
 
     pub(crate) fn with_hindsight(self, hindsight: Option<Hindsight>) -> Self {
@@ -177,13 +191,22 @@ impl Table {
         Self { is_key_in_doubt, ..self }
     }
 
+    pub(crate) fn with_log(self, is_log: bool) -> Self {
+        Self { is_log, ..self }
+    }
+
+    pub(crate) fn is_log(&self) -> bool {
+        self.is_log
+    }
+
     /// The same table, with a serial of its own.
     pub(crate) fn duplicate(&self) -> Self {
-        let Self { id, ref source, is_key_in_doubt, .. } = *self;
+        let Self { id, ref source, is_key_in_doubt, is_log, .. } = *self;
         Self {
             id,
             source: source.clone(),
             is_key_in_doubt,
+            is_log,
             ..Self::new(self.name.clone(), self.columns.clone(), self.key.clone())
         }
     }

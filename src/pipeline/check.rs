@@ -1,15 +1,19 @@
 //! `check`: everything that would keep a job from running.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::ledger::Ledger;
 use super::state::{CUSTOM_STORE, StateDirectory};
 use super::status::stale_tables;
 use super::{Pipeline, sinks};
 use crate::coordinator::Progress;
-use crate::job::{DatabaseSource, Job, Lane, SinkKind, SourceSpec};
-use crate::model::{Error, Result};
-use crate::sink::jdbc::schema::rehearse;
+use crate::job::{DatabaseSource, Job, Lane, SinkKind, SinkSpec, SourceSpec};
+use crate::model::{Error, Result, Table};
+use crate::sink::jdbc::{self, schema::rehearse};
 use crate::source::Finding;
-use crate::source::database::{self, Inspection, Requests};
+use crate::source::database::{self, Inspection, PartlyLogged, Requests};
+use crate::transform::Plan;
 
 /// Looks at the job's sources, state and sinks, and reports every problem at once. Changes nothing.
 pub async fn check(job: &Job) -> Vec<Finding> {
@@ -23,17 +27,19 @@ impl Pipeline {
             return vec![Finding::error(error)];
         }
         let (lanes, mut findings) = (self.job.lanes.clone(), Vec::new());
+        let mut sent = HashMap::new();
         for lane in &lanes {
             let place = |finding: Finding| match lanes.len() {
                 1 => finding,
                 _ => finding.context(format_args!("source {}", lane.id())),
             };
-            findings.extend(self.check_lane(lane).await.into_iter().map(place));
+            findings.extend(self.check_lane(lane, &mut sent).await.into_iter().map(place));
         }
         findings
     }
 
-    async fn check_lane(&mut self, lane: &Lane) -> Vec<Finding> {
+    /// `sent` gathers the tables that each sink gets from the lanes so far.
+    async fn check_lane(&mut self, lane: &Lane, sent: &mut HashMap<String, Vec<Arc<Table>>>) -> Vec<Finding> {
         let mut problems = Vec::new();
         let mut note = |error| problems.push(Finding::error(error));
         let stored = match &mut self.store {
@@ -61,7 +67,7 @@ impl Pipeline {
             sinks::check_same_transforms(lane).unwrap_or_else(&mut note);
         }
         let sinks = if is_custom { &mut self.sinks } else { &mut sinks::of_lane(lane) };
-        let Inspection { findings, tables } = match &lane.source {
+        let Inspection { findings, tables, partly_logged } = match &lane.source {
             SourceSpec::Database(source) => {
                 // The state of a standby instance is out of date by design.
                 let in_state = sinks.iter().map(|sink| &sink.id).filter(|_| !source.standby);
@@ -76,13 +82,18 @@ impl Pipeline {
                 let problems = crate::source::kafka::check(source).await.err();
                 Inspection {
                     findings: problems.into_iter().map(Finding::error).collect(),
-                    tables: Vec::new(),
+                    ..Inspection::default()
                 }
             }
         };
         let mut warnings = Vec::new();
         for (place, named) in sinks.iter_mut().enumerate() {
-            let context = named.context(lane, &tables, !ledger.sinks.contains_key(&named.id));
+            let mut context = named.context(lane, &tables, !ledger.sinks.contains_key(&named.id));
+            if let Ok(context) = &mut context {
+                let sent = sent.entry(named.id.clone()).or_default();
+                context.beside.clone_from(sent);
+                sent.extend_from_slice(context.tables());
+            }
             warnings.extend(named.find_shards().await.map(Finding::warning));
             let checked = async {
                 let context = context?;
@@ -104,11 +115,34 @@ impl Pipeline {
                 }
             }
         }
+        for sink in lane.sinks.iter().filter(|_| !is_custom) {
+            problems.extend(partly_logged.iter().filter_map(|table| unlogged_key(sink, table)));
+        }
         // A custom sink tells what it can do only once it is open.
         let plain = lane.sinks.iter().filter(|sink| !is_custom && !sink.kind.keeps_checkpoint());
         problems.extend(plain.flat_map(|sink| sinks::limits_of_plain(lane, &sink.id)).map(Finding::warning));
         findings.into_iter().chain(problems).chain(warnings).collect()
     }
+}
+
+/// The error if a delete would lack what the sink finds its row by. Other mistakes in the key are told elsewhere.
+fn unlogged_key(sink: &SinkSpec, PartlyLogged { table, logged, fix }: &PartlyLogged) -> Option<Finding> {
+    let SinkKind::Jdbc(options) = &sink.kind else { return None };
+    if options.primary_keys.is_empty() || options.query.is_some() {
+        return None;
+    }
+    let plan = Plan::new(&sink.transforms, table).ok()??;
+    let needed = plan.needs_of_deletes(&jdbc::key(options, &plan.table).ok()?);
+    let names = needed.iter().map(|&column| table.columns()[column].name());
+    let unlogged = Vec::from_iter(names.filter(|name| !logged.iter().any(|it| it == name))).join(", ");
+    (!unlogged.is_empty()).then(|| {
+        Finding::error(format!(
+            "sink {}: primary_keys needs the old values of {unlogged}, which the server does not log for {}. {fix} or \
+             name the table's own key",
+            sink.id,
+            table.name()
+        ))
+    })
 }
 
 /// What earlier runs have recorded as wrong, unless it has been `told` already.

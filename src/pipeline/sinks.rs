@@ -30,7 +30,10 @@ impl NamedSink {
         self.sources = tables.iter().map(|table| table.name().clone()).collect();
         let tables = self.transformed(tables)?.into_iter().flatten().collect();
         let follows_schema = lane.database().is_some_and(|source| source.follows_schema);
-        Ok(SinkContext { id: format!("{}.{}", lane.id(), self.id), tables, first_run, follows_schema })
+        Ok(SinkContext {
+            follows_schema,
+            ..SinkContext::new(format!("{}.{}", lane.id(), self.id), tables, first_run)
+        })
     }
 
     /// Each table as the sink sees it, if it does.

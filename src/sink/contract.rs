@@ -128,6 +128,8 @@ impl History {
 pub struct SinkContext {
     pub(crate) id: String,
     pub(crate) tables: Vec<Arc<Table>>,
+    /// In a check, the tables that the job's earlier sources send to this sink.
+    pub(crate) beside: Vec<Arc<Table>>,
     pub(crate) first_run: bool,
     pub(crate) follows_schema: bool,
 }
@@ -135,7 +137,7 @@ pub struct SinkContext {
 impl SinkContext {
     /// A context for the tests of a sink. See [`testing`](crate::testing) for its tables.
     pub fn new(id: impl Into<String>, tables: Vec<Arc<Table>>, is_first_run: bool) -> Self {
-        Self { id: id.into(), tables, first_run: is_first_run, follows_schema: false }
+        Self { id: id.into(), tables, beside: Vec::new(), first_run: is_first_run, follows_schema: false }
     }
 
     /// Names this sink of this job, the same in every run: a key to store the checkpoint under.

@@ -107,7 +107,7 @@ impl Plan {
             let key = plan.identify(&mut columns);
             // A log keeps the key only to put a row's entries in one partition.
             let is_key_in_doubt = plan.appends || source.key().is_empty();
-            let table = Table::new(route.name, columns, key).with_id(source.id());
+            let table = Table::new(route.name, columns, key).with_id(source.id()).with_log(plan.appends);
             plan.table = Arc::new(table.with_key_in_doubt(is_key_in_doubt).with_source(source.name()));
         }
         Ok(Some(plan))

@@ -66,6 +66,12 @@ impl Plan {
         needs
     }
 
+    /// The source columns that a delete must have for the sink to get these of its own.
+    pub fn needs_of_deletes(&self, columns: &[usize]) -> BTreeSet<usize> {
+        let columns = columns.iter().filter(|_| self.kinds.contains(RowKind::Delete));
+        columns.flat_map(|&place| self.lineage(self.slots[place]).sources).collect()
+    }
+
     pub(super) fn find_wavering(&self) -> Option<String> {
         let wavers = !self.appends && self.kinds.iter().any(|kind| kind != RowKind::Insert);
         self.operations.iter().filter(|_| wavers).find_map(|operation| match operation {

@@ -19,6 +19,8 @@ pub fn cases() -> Vec<Case> {
         case!(a_masked_key_is_nowhere_and_its_snapshot_survives_a_crash),
         case!(what_cannot_work_is_found_before_anything_runs),
         case!(a_log_keeps_its_entries),
+        case!(a_copy_that_becomes_a_log_must_lose_its_key, To::Same),
+        case!(a_copy_that_becomes_a_log_must_lose_its_key, To::MySql).needs(MySql::PEER),
         case!(the_example_copies_one_tenant),
     ]
 }
@@ -383,6 +385,26 @@ async fn a_log_keeps_its_entries(server: Server) {
     entries.sort();
     assert_eq!(entries, ["1|1|+I", "1|1|-U", "1|3|+I", "1|3|+U", "2|2|+I", "2|2|-D"]);
     verify(&job).await.exited(2).logged(&["nothing to compare"]);
+}
+
+async fn a_copy_that_becomes_a_log_must_lose_its_key(server: Server, to: To) {
+    for follows in [false, true] {
+        let (db, target) = (server.database().await, Target::new(&server, to).await);
+        db.create_table("t", "id int PRIMARY KEY, n int").await;
+        db.execute("INSERT INTO t VALUES (1, 1)").await;
+        let copy = target.job(&db, &["t"], "").source("schema-changes.enabled", follows);
+        copy.catch_up().await;
+        let log = copy.transform("RowKindExtractor {}");
+        assert!(log.command("check").run().await.exited(2).stdout.contains("would overwrite"));
+        let stopped = log.try_catch_up().await.exited(2).logged(&["would overwrite"]);
+        target.execute(stopped.stderr.rsplit_once("run the job again: ").unwrap().1).await;
+        log.catch_up().await;
+        db.execute("UPDATE t SET n = 2").await;
+        log.catch_up().await;
+        let mut entries = target.rows("SELECT n, row_kind FROM t").await;
+        entries.sort();
+        assert_eq!(entries, ["1|+I", "1|-U", "1|NULL", "2|+U"]);
+    }
 }
 
 async fn the_example_copies_one_tenant(server: Server) {

@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use super::catalog::{TargetName, TargetTable};
 use super::checkpoint::{self, CheckpointRow};
+use super::dialect::Dialect;
 use super::evolution::Evolution;
 use super::form::join;
 use super::link::Link;
 use super::mapping::{self, target_name};
 use super::records::{Records, shard_of};
+use super::shard::agreement;
 use super::tables::{
     definition_if_allowed, forbids_replay, has_own_column, marking, refuse_sibling_source, require_empty,
     without_foreign_keys,
 };
 use super::target::Target;
-use super::{marks, query, shard, triggers};
+use super::{marks, misfits, query, shard, triggers};
 use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Error, Result, Table};
 use crate::sink::SinkContext;
@@ -32,7 +34,8 @@ pub async fn check(options: &Arc<JdbcSink>, context: &SinkContext) -> Result<()>
     if options.query.is_none() && link.target().describe(&name).await.is_ok_and(|table| table.is_some()) {
         records = Records::read(options, link.target(), &name, context.id()).await.unwrap_or_default();
     }
-    let mut probe = Probe { options, link, records, first_run, needs_checkpoint, found: Vec::new() };
+    let beside = &context.beside;
+    let mut probe = Probe { options, link, records, beside, first_run, needs_checkpoint, found: Vec::new() };
     for table in context.tables() {
         problems.extend(probe.source(table, context.tables()).await.err());
     }
@@ -58,6 +61,8 @@ struct Probe<'a> {
     options: &'a JdbcSink,
     link: Link,
     records: Records,
+    /// See [`SinkContext::beside`].
+    beside: &'a [Arc<Table>],
     first_run: bool,
     needs_checkpoint: bool,
     found: Vec<TargetTable>,
@@ -85,12 +90,14 @@ impl Probe<'_> {
         let options = self.options;
         refuse_sibling_source(options, name).await?;
         let target = self.link.target();
-        let shards =
-            all.iter().filter(|it| target_name(options, target, it, &[]).is_ok_and(|it| it == *name));
-        let shards = shards.map(|table| shard_of(options, table.source_name())).collect();
+        let is_shard = |it: &&Table| target_name(options, target, it, &[]).is_ok_and(|it| it == *name);
+        let [own, beside] =
+            [all, self.beside].map(|it| Vec::from_iter(it.iter().map(|it| &**it).filter(is_shard)));
+        let shards = own.iter().map(|table| shard_of(options, table.source_name())).collect();
         self.records.refuse_namesakes(options, name, &shards)?;
         let has_rivals = self.records.rivals(options, name, &shards).next().is_some();
-        let (is_shared, first_run) = (has_rivals || shards.len() > 1, self.first_run && !has_rivals);
+        let (is_shared, first_run) =
+            (has_rivals || shards.len() + beside.len() > 1, self.first_run && !has_rivals);
         self.needs_checkpoint |= is_shared;
         let existing = match target.describe(name).await? {
             Some(existing) if !(first_run && options.schema_save_mode == SchemaSaveMode::Recreate) => {
@@ -98,6 +105,7 @@ impl Probe<'_> {
             }
             existing => {
                 definition_if_allowed(options, target, name, table, key)?;
+                check_new_shard(options, &**target.dialect(), table, &own, &beside)?;
                 if existing.as_ref().is_some_and(|existing| existing.is_referenced) {
                     return Err(Error::invalid_job(
                         "a foreign key leads to it, so RECREATE_SCHEMA cannot drop it. Drop that key, or choose another mode",
@@ -115,6 +123,12 @@ impl Probe<'_> {
         self.needs_checkpoint |= forbids_replay(options, table, key, &existing);
         let target = self.link.target();
         may_write(target, &existing).await?;
+        misfits::refuse(options, &**target.dialect(), table, key, &existing)?;
+        if is_shared {
+            let has_created =
+                self.records.is_created(name) && options.schema_save_mode != SchemaSaveMode::Ignore;
+            agreement::with_table(options, &**target.dialect(), table, &existing, has_created)?;
+        }
         if first_run && options.data_save_mode == DataSaveMode::RequireEmpty {
             require_empty(target, &existing).await?;
         }
@@ -162,6 +176,23 @@ impl Probe<'_> {
             None => target.check_create(name).await,
         }
     }
+}
+
+/// A source's own shards come to a new table in their order, and those of different sources in any.
+fn check_new_shard(
+    options: &JdbcSink,
+    dialect: &dyn Dialect,
+    table: &Table,
+    own: &[&Table],
+    beside: &[&Table],
+) -> Result<()> {
+    let place = own.iter().position(|it| it.source_name() == table.source_name()).unwrap_or(0);
+    agreement::with_shards(options, dialect, table, &own[..place])?;
+    agreement::with_shards(options, dialect, table, beside)?;
+    beside
+        .iter()
+        .take(1)
+        .try_for_each(|other| agreement::with_shards(options, dialect, other, &own[..=place]))
 }
 
 /// Every insert would fail on a column that must have a value and gets none, unless a trigger gives it one.

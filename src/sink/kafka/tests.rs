@@ -26,12 +26,7 @@ fn sink(mock: &Mock, options: &str) -> Kafka {
 }
 
 fn context(tables: &[&Arc<Table>]) -> SinkContext {
-    SinkContext {
-        id: "slot.kafka".into(),
-        tables: tables.iter().copied().cloned().collect(),
-        first_run: true,
-        follows_schema: false,
-    }
+    SinkContext::new("slot.kafka", tables.iter().copied().cloned().collect(), true)
 }
 
 async fn opened(mock: &Mock, options: &str) -> Kafka {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::survey::Survey;
-use super::{capture, continuity, preflight, read_only, slot, standbys};
+use super::{capture, continuity, generated, preflight, read_only, slot, standbys};
 use crate::coordinator::Progress;
+use crate::decode::{Identity, Plugin};
 use crate::job::{DatabaseSource, StartupMode};
 use crate::model::{Error, Lsn, Result, Table, TableName};
 use crate::server::catalog::{self, OpenWrites, TypeCatalog};
@@ -19,6 +20,15 @@ const LONG_TRANSACTION: Duration = Duration::from_secs(3);
 pub struct Inspection {
     pub findings: Vec<Finding>,
     pub tables: Vec<Arc<Table>>,
+    pub partly_logged: Vec<PartlyLogged>,
+}
+
+/// A streamed table of whose old rows the server logs only some columns.
+pub struct PartlyLogged {
+    pub table: Arc<Table>,
+    pub logged: Vec<String>,
+    /// The sentence that has it log all.
+    pub fix: String,
 }
 
 /// Finds all that would keep the source from running, given its checkpoints. Changes nothing.
@@ -47,6 +57,15 @@ impl Inspection {
             return Ok(());
         }
 
+        self.partly_logged.extend(survey.tables.iter().filter_map(|table| {
+            let store = table.stores().iter().find(|store| store.identity != Identity::Full)?;
+            let fix = generated::way_to_full_identity(store, source.plugin == Plugin::Pgoutput);
+            Some(PartlyLogged {
+                table: Arc::clone(&table.table),
+                logged: table.identity_columns.clone()?,
+                fix,
+            })
+        }));
         let (name, plugin) = (&source.slot, source.plugin.name());
         let is_active = survey.slot.as_ref().is_some_and(|slot| slot.active);
         // A running job has what it needs.

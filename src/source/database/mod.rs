@@ -44,7 +44,7 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 use attempt::Attempt;
 pub use capture::Captured;
-pub use inspection::{Inspection, SlotStatus, inspect, remove, slot_status, table_names};
+pub use inspection::{Inspection, PartlyLogged, SlotStatus, inspect, remove, slot_status, table_names};
 pub use plan::{ChunkPlan, TablePlan, find_tables, plan};
 pub use requests::Requests;
 pub use slot::aim;

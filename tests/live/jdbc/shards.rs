@@ -11,6 +11,7 @@ pub fn cases() -> Vec<Case> {
         tables_of_one_source_start_over_alone,
         keyless_shards_keep_their_equal_rows,
         text_is_not_read_as_another_shards_number,
+        check_finds_shards_that_differ,
         a_second_job_joins_one_that_is_running,
         a_new_source_spares_one_that_has_no_record,
         colliding_keys_stop_the_job_until_they_differ,
@@ -117,6 +118,29 @@ async fn text_is_not_read_as_another_shards_number(server: Server, to: To) {
     shards.on(1, "INSERT INTO @ VALUES (2, '007')").await;
     obey(&shards.target, &shards.job).await;
     shards.expect("id, v", &["1|7", "2|007"]).await;
+}
+
+async fn check_finds_shards_that_differ(server: Server, to: To) {
+    let of_one = Shards::of_one_source(&server, to, COLUMNS, "").await;
+    for shards in [of_one, Shards::of_two_sources(&server, to, false, "").await] {
+        let expect = async |columns: &str, problem: &str| {
+            let table = format!("CREATE TABLE @ ({columns}); ALTER TABLE @ REPLICA IDENTITY FULL");
+            shards.on(1, &format!("DROP TABLE @; {table}")).await;
+            let checked = shards.job.command("check").run().await;
+            assert!(checked.stdout.contains(problem), "{columns}: {checked}");
+            checked.exited(if problem.is_empty() { 0 } else { 2 });
+        };
+        shards.on(0, "ALTER TABLE @ ADD n int").await;
+        // Against the other shard, and then against the table that they have made.
+        for _ in 0..2 {
+            expect("id int, n int, PRIMARY KEY (id, n)", "the key (id, n)").await;
+            expect("id int, n int", "no key").await;
+            expect("code int PRIMARY KEY", "code").await;
+            expect("id int PRIMARY KEY, n date", "column n needs").await;
+            expect("id bigint PRIMARY KEY, n smallint, more date", "").await;
+            shards.job.catch_up().await;
+        }
+    }
 }
 
 async fn a_second_job_joins_one_that_is_running(server: Server, to: To) {

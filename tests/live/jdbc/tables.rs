@@ -17,10 +17,12 @@ pub fn cases() -> Vec<Case> {
         many_short_strings_fit_in_a_row,
         check_passes_a_required_column_only_if_it_is_written,
         primary_keys_gives_a_keyless_table_a_key,
+        columns_that_would_share_a_name_are_refused,
     ];
     cases.extend([
         case!(a_job_never_writes_to_a_table_that_it_reads),
         case!(check_names_each_missing_right),
+        case!(check_finds_a_key_that_old_rows_lack),
         case!(check_foresees_foreign_keys_and_alterations),
         case!(an_identity_column_outside_the_key_is_written).postgres_only(),
         case!(check_knows_which_sinks_hold_a_checkpoint),
@@ -273,4 +275,39 @@ async fn check_knows_which_sinks_hold_a_checkpoint(server: Server) {
     let job = db.job(&["t"]).sink(target.sink_as(&server.create_user("").await.user));
     let report = job.command("check").run().await.exited(2).stdout;
     assert!(report.contains("gauss_cdc_checkpoint") && report.contains("cannot write"), "{report}");
+}
+
+async fn columns_that_would_share_a_name_are_refused(server: Server, to: To) {
+    let options = if to == To::Same { "field_ide = LOWERCASE" } else { "" };
+    for (is_late, follows) in [(false, false), (true, false), (true, true)] {
+        let (db, target) = pair(&server, to, "id int PRIMARY KEY, s text").await;
+        let job = target.job(&db, &["t"], options).source("schema-changes.enabled", follows);
+        if is_late {
+            job.catch_up().await;
+        }
+        db.execute(r#"ALTER TABLE t ADD "S" text"#).await;
+        db.execute("INSERT INTO t VALUES (1, 'small', 'big')").await;
+        assert!(job.command("check").run().await.exited(2).stdout.contains("columns s and S"));
+        let stopped = job.try_catch_up().await.exited(2).logged(&["columns s and S"]);
+        let fix = stopped.stderr.split_once("such as ").and_then(|(_, rest)| rest.split_once(", or a"));
+        job.transform(fix.unwrap().0).catch_up().await;
+        assert_eq!(target.rows("SELECT s, s_2 FROM t").await, ["small|big"]);
+    }
+}
+
+async fn check_finds_a_key_that_old_rows_lack(server: Server) {
+    let (db, target) = pair(&server, To::Same, COLUMNS).await;
+    db.execute("ALTER TABLE t REPLICA IDENTITY DEFAULT").await;
+    let job = |key: &str, transform: &str| {
+        let job = target.job(&db, &["t"], &format!("primary_keys = [{key}]"));
+        job.source("require-replica-identity-full", false).transform(transform).command("check")
+    };
+    let (renaming, only_inserts) =
+        ("FieldRename { prefix = x }", "FilterRowKind { include_kinds = [INSERT] }");
+    let checked = job("xid, xv", renaming).run().await.exited(2);
+    assert!(checked.stdout.contains("primary_keys needs the old values of v,"), "{checked}");
+    job("xid", renaming).run().await.succeeded();
+    job("v", only_inserts).run().await.succeeded();
+    db.execute("ALTER TABLE t REPLICA IDENTITY FULL").await;
+    job("xv", renaming).run().await.succeeded();
 }

@@ -13,6 +13,7 @@
 //! A row that moves may reach the target before its old shard has let go of it, so one whose key is taken
 //! [waits](waiting) for a while before it counts as a collision.
 
+pub mod agreement;
 mod columns;
 mod owners;
 pub mod waiting;

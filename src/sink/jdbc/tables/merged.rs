@@ -18,9 +18,9 @@ use crate::sink::jdbc::fit::{Step, is_never_null, is_same};
 use crate::sink::jdbc::link::Link;
 use crate::sink::jdbc::mapping;
 use crate::sink::jdbc::records::{Record, Shards, shard_of};
+use crate::sink::jdbc::shard::agreement::Room;
 use crate::sink::jdbc::shard::{self, COLUMN, UNKNOWN};
 use crate::sink::jdbc::target::Target;
-use crate::sink::jdbc::types::holds;
 
 impl Tables {
     pub fn label(&self, table: &Table) -> String {
@@ -253,18 +253,18 @@ impl Tables {
             }
             let old = previous.and_then(|old| old.columns().iter().find(|old| is_same(old, column)));
             let has_changed = old.is_some_and(|old| old.ty != column.ty);
-            let is_roomy = holds(&written.ty, &column.ty) || holds(&written.ty, &wanted.ty);
-            let is_wider = wanted.ty.spelling == written.ty.spelling && holds(&wanted.ty, &written.ty);
+            let room = Room::of(&written.ty, &column.ty, &wanted.ty);
             // Another shard gave the column its type, which would take '007' for 7.
             let is_misread =
                 is_ours && column.ty.spelling == Spelling::Text && written.ty.spelling != Spelling::Text;
-            match () {
-                () if is_roomy || ignores_schema || written.is_generated => {}
-                () if is_wider && (options.alters_tables() && has_changed || is_ours && !has_changed) => {
+            match room {
+                Room::Enough => {}
+                _ if ignores_schema || written.is_generated => {}
+                Room::IfWidened if options.alters_tables() && has_changed || is_ours && !has_changed => {
                     steps.push(Step::Retype(written, wanted))
                 }
-                () if has_changed || is_misread => refused.push(Step::Retype(written, wanted)),
-                () => {}
+                _ if has_changed || is_misread => refused.push(Step::Retype(written, wanted)),
+                _ => {}
             }
         }
         let unfed = target.columns.iter().enumerate().filter(|(place, _)| !places.contains(&Some(*place)));

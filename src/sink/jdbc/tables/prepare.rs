@@ -16,7 +16,7 @@ use crate::sink::jdbc::records::{Record, digest};
 use crate::sink::jdbc::sqlstate::{DUPLICATE_TABLE, FOREIGN_KEY_VIOLATION, retry_if};
 use crate::sink::jdbc::target::Target;
 use crate::sink::jdbc::target::postgres::is_same_database;
-use crate::sink::jdbc::{query, shard, triggers};
+use crate::sink::jdbc::{misfits, query, shard, triggers};
 
 impl Tables {
     pub(super) async fn prepare(&mut self, link: &mut Link, table: &Table) -> Result<Arc<TargetTable>> {
@@ -32,6 +32,8 @@ impl Tables {
             })?;
         }
         let target = Arc::clone(&self.targets[&name].table);
+        misfits::refuse(&self.options, &*link.dialect(), table, &key, &target)
+            .map_err(|error| error.context(format_args!("cannot write {} to {name}", table.source_name())))?;
         self.forbid_replay |= forbids_replay(&self.options, table, &key, &target);
         self.has_repeating_keys |= key_may_repeat(&self.options, table, &key, &target);
         Ok(target)
@@ -268,6 +270,7 @@ pub fn definition_if_allowed(
     table: &Table,
     key: &[usize],
 ) -> Result<String> {
+    misfits::refuse_namesakes(options, &**target.dialect(), table)?;
     let definition = definition(&**target.dialect(), options, table, key)?;
     match options.schema_save_mode {
         SchemaSaveMode::Create | SchemaSaveMode::Recreate => Ok(definition),
