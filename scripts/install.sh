@@ -6,10 +6,11 @@ export GAUSS_CDC_CACHE=${GAUSS_CDC_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/gauss-
 if ((EUID == 0)); then SERVER_CACHE=/var/cache/gauss-cdc; else SERVER_CACHE=$GAUSS_CDC_CACHE; fi
 PATH=$GAUSS_CDC_CACHE/bin:$PATH
 
-PEERS=(plugins mariadb pgbouncer promtool kafka debezium flink)
+PEERS=(plugins mariadb pgbouncer promtool kafka debezium flink python)
 DEBEZIUM_WHEEL=pydbzengine==3.6.3.0
 FLINK_WHEEL=apache-flink-libraries==2.3.0
 FLINK_KAFKA_ARTIFACT=org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2
+PYTHON_PACKAGES=('duckdb==2.0.*' 'pyarrow==27.*' 'polars==2.2.*' 'pytest==9.*')
 KAFKA_ARTIFACTS=(org.apache.kafka:kafka_2.13:4.4.0 org.slf4j:slf4j-simple:1.7.36)
 
 say() { printf '\n==> %s\n' "$*" >&2; }
@@ -152,6 +153,17 @@ END
     mkdir -p "$GAUSS_CDC_CACHE" && mv "$SCRATCH/jars" "$folder"
 }
 
+# install_environment NAME REQUIREMENT...: makes a Python environment in the cache.
+install_environment() {
+    local folder=$GAUSS_CDC_CACHE/$1
+    [[ ! -d $folder ]] || return 0
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv || return 1
+    say "Installing ${*:2}"
+    python3 -m venv "$folder" && "$folder/bin/pip" install -q "${@:2}" && return 0
+    rm -rf "$folder"
+    return 1
+}
+
 install_peer() {
     case $1 in
         plugins) need_postgres && apt_install "postgresql-$(postgres_version)"-{wal2json,decoderbufs,postgis-3} ;;
@@ -161,6 +173,7 @@ install_peer() {
         debezium) install_jars debezium "$DEBEZIUM_WHEEL" ;;
         flink) install_jars flink "$FLINK_WHEEL" && install_artifacts flink-kafka "$FLINK_KAFKA_ARTIFACT" ;;
         kafka) install_artifacts kafka "${KAFKA_ARTIFACTS[@]}" ;;
+        python) install_environment python "${PYTHON_PACKAGES[@]}" ;;
         *) die "there is no peer $1; the peers are ${PEERS[*]}" ;;
     esac
 }

@@ -24,6 +24,8 @@
 // What that feature exposes is no part of the API.
 #![cfg_attr(feature = "internals", allow(missing_docs))]
 
+#[cfg(feature = "arrow")]
+pub mod arrow;
 mod convert;
 mod coordinator;
 mod cutover;

@@ -189,6 +189,19 @@ impl Evidence {
         values.or(unproven.map(|cause| Harm::Unproven(cause.into())))
     }
 
+    /// The harm to a sink that cannot add a column to the rows that it holds, or rename one.
+    pub fn harm_to_whole_rows(&self, new: &Self) -> Option<Harm> {
+        let cause = self.pairs(new).find_map(|(old, new @ Attribute { name, .. })| match old {
+            Some(old) => {
+                (old.name != *name).then(|| format!("has a column {name} that older rows call {}", old.name))
+            }
+            None => {
+                new.backfill.map(|_| format!("has a new column {name} with a default, which older rows lack"))
+            }
+        });
+        cause.map(Harm::Values)
+    }
+
     fn changed_column(&self, new: &Self) -> Option<String> {
         let is_redefined = |(id, &(digest, version)): (_, &(u32, u64))| {
             new.types.get(id).is_some_and(|&(other, later)| other != digest || differs(version, later))

@@ -247,6 +247,11 @@ impl Coordinator {
             || self.rereads.is_reading(name)
     }
 
+    /// Whether some sink needs every value of an updated row.
+    pub fn wants_whole_rows(&self) -> bool {
+        self.capabilities.iter().any(|sink| sink.whole_rows)
+    }
+
     /// Whether the stream has yet to pass the horizon, and something waits for that.
     pub fn awaits_stream(&self) -> bool {
         self.position < Some(self.horizon) && (self.owes_review || !self.rereads.is_idle())

@@ -175,7 +175,10 @@ impl Coordinator {
         }
         let known = entry.evidence.as_ref().map_or(u32::MAX, |old| old.attributes);
         let mut added = facts.evidence.columns.iter().filter(|&(&id, column)| id > known && !column.hidden);
-        if !self.capabilities[sink].keeps_copy && added.any(|(_, column)| column.backfill.is_some()) {
+        if self.capabilities[sink].whole_rows {
+            harm = harm.or_else(|| entry.evidence.as_ref()?.harm_to_whole_rows(&facts.evidence));
+            harm = harm.or_else(|| shapes::revival(&entry.former, &facts.table));
+        } else if !self.capabilities[sink].keeps_copy && added.any(|(_, column)| column.backfill.is_some()) {
             self.output.warn(format!(
                 "{name} has a new column with a default, which the rows delivered before it lack. To deliver it for \
                  them too, run `gauss-cdc resnapshot` for the table"

@@ -1,11 +1,14 @@
 //! Whether a sink can follow a table from one shape to the next by adding, dropping and renaming columns.
 
+use std::collections::BTreeMap;
+
 use super::evidence::{Harm, reused_name};
 use crate::model::{Column, Table};
 
-/// Ids decide where both are known, and otherwise names.
-fn is_same(old: &Column, new: &Column) -> bool {
-    old.id().zip(new.id()).map_or(old.name() == new.name(), |(old, new)| old == new)
+/// A column of `table` that has the name of a `former` one, whose values older rows still show.
+pub fn revival(former: &BTreeMap<String, Option<u32>>, table: &Table) -> Option<Harm> {
+    let is_revived = |column: &&Column| former.get(column.name()).is_some_and(|&id| id != column.id());
+    table.columns().iter().find(is_revived).map(|column| Harm::Values(reused_name(column.name())))
 }
 
 /// A column of `new` that has the name of another column of `old`. Those up to the id `known` are
@@ -13,7 +16,7 @@ fn is_same(old: &Column, new: &Column) -> bool {
 pub fn reuse(old: &Table, new: &Table, known: u32) -> Option<Harm> {
     let is_reused = |new: &&Column| {
         let namesake = old.column_index(new.name()).map(|index| &old.columns()[index]);
-        namesake.is_some_and(|old| !is_same(old, new) || (old.id().is_none() && new.id() > Some(known)))
+        namesake.is_some_and(|old| !old.is_same(new) || (old.id().is_none() && new.id() > Some(known)))
     };
     new.columns().iter().find(is_reused).map(|column| Harm::Values(reused_name(column.name())))
 }
@@ -22,8 +25,8 @@ pub fn reuse(old: &Table, new: &Table, known: u32) -> Option<Harm> {
 pub fn harm(old: &Table, new: &Table, latest: &Table) -> Option<Harm> {
     let last_id = |table: &Table| table.columns().iter().filter_map(Column::id).max();
     let removed: Vec<_> =
-        old.columns().iter().filter(|old| !new.columns().iter().any(|new| is_same(old, new))).collect();
-    let in_doubt = |column: &Column| match old.columns().iter().find(|old| is_same(old, column)) {
+        old.columns().iter().filter(|old| !new.columns().iter().any(|new| old.is_same(new))).collect();
+    let in_doubt = |column: &Column| match old.columns().iter().find(|old| old.is_same(column)) {
         Some(old) => !prints_alike(old, column),
         // It may be one that is there under another name, or will be, with other values for older rows.
         None if column.id().is_none() => !removed.is_empty() || last_id(latest) > last_id(old),
@@ -33,7 +36,7 @@ pub fn harm(old: &Table, new: &Table, latest: &Table) -> Option<Harm> {
     let places = new
         .columns()
         .iter()
-        .filter_map(|new| Some((old.columns().iter().position(|old| is_same(old, new))?, new)));
+        .filter_map(|new| Some((old.columns().iter().position(|old| old.is_same(new))?, new)));
     let swapped = places.clone().zip(places.skip(1)).find(|((first, _), (second, _))| first > second);
     let swapped = swapped.map(|((_, column), _)| Harm::Values(reused_name(column.name())));
     reuse(old, new, u32::MAX).or(swapped).or_else(|| {

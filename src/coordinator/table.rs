@@ -1,6 +1,6 @@
 //! One table, as one sink has it. Checkpoints store these types.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ pub struct TableProgress {
     /// Those columns. A sink's own checkpoint lacks them, and the evidence, if there are many.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub columns: Option<Arc<Shape>>,
+    /// The other columns that its rows have had since it was last read: each name, with its id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) former: BTreeMap<String, Option<u32>>,
     /// False if they are from a catalog that may be ahead of the changes to come.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_current: bool,
@@ -148,6 +151,10 @@ impl TableProgress {
 
     /// Notes that the sink's next change has this table's columns.
     pub fn show(&mut self, table: &Table) {
+        if let Some(columns) = self.columns.as_ref().filter(|_| !self.state.is_unread()) {
+            let gone = columns.names_and_ids().filter(|(name, _)| table.column_index(name).is_none());
+            self.former.extend(gone.map(|(name, id)| (name.to_owned(), id)));
+        }
         (self.shape, self.layout, self.key) = (table.shape(), Some(table.layout()), table.key_names());
         self.columns = Some(Arc::new(Shape::of(table)));
     }
@@ -182,6 +189,7 @@ impl TableProgress {
                 self.show(&facts.table);
             }
             (self.is_current, self.doubt) = (true, None);
+            self.former.clear();
             let coverage = Coverage { key: facts.split_key.clone(), spans: Spans::whole(None) };
             self.state = match by_key {
                 true => TableState::Reading {

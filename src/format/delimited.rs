@@ -1,7 +1,7 @@
 //! `csv` and `text`: one line for each image, with a delimiter between values.
 
 use super::encoder::Writer;
-use super::value::{self, Separator};
+use super::value;
 use super::warnings::Warnings;
 use super::{Format, FormatOptions, Image, Messages};
 use crate::model::{Change, Datum, Result, Row, Spelling, Table, literal};
@@ -73,17 +73,10 @@ impl Delimited {
                     self.placeholder.as_bytes()
                 }
                 (Datum::Text(text), None) if spelling == Spelling::Text => text,
-                (Datum::Text(text), array_delimiter) => {
+                (Datum::Text(text), _) => {
                     self.spelled.clear();
-                    let written = match array_delimiter {
-                        None => value::write_plain(spelling, text, &mut self.spelled),
-                        Some(delimiter) => {
-                            value::write_array(text, delimiter, &mut self.spelled, |text, out| {
-                                value::write_json(spelling, Separator::T, text, out)
-                            })
-                        }
-                    };
-                    written.ok_or_else(|| literal::misfit(row, index))?;
+                    value::write_text(&column.ty, text, &mut self.spelled)
+                        .ok_or_else(|| literal::misfit(row, index))?;
                     &self.spelled
                 }
             };

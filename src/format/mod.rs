@@ -31,3 +31,5 @@ pub use read::{
     write_plain_number, write_server_text, write_temporal,
 };
 pub use value::{Separator, write_array, write_json, write_plain};
+#[cfg(feature = "arrow")]
+pub use {value::write_text, warnings::Warnings};

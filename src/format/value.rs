@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::json_text::write_string;
 use crate::model::literal::{self, ArrayReader, Bounded, Decimal, NonFinite, Token};
-use crate::model::{Result, Spelling};
+use crate::model::{ColumnType, Result, Spelling};
 
 /// What stands between the date and the time of a timestamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,17 @@ pub fn write_json(spelling: Spelling, separator: Separator, text: &[u8], out: &m
 #[inline]
 pub fn write_plain(spelling: Spelling, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     write_scalar::<false>(spelling, Separator::T, text, out)
+}
+
+/// Any value as `csv` has it: plain, or as JSON if it is an array.
+#[inline]
+pub fn write_text(ty: &ColumnType, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    match ty.array_delimiter {
+        None => write_plain(ty.spelling, text, out),
+        Some(delimiter) => {
+            write_array(text, delimiter, out, |text, out| write_json(ty.spelling, Separator::T, text, out))
+        }
+    }
 }
 
 /// An object, of the members that `members` appends, each with a comma before it.

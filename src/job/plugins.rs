@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::file::document::PluginBlock;
 use super::{ConsoleSink, DatabaseSource, Form, Inherited, JdbcSink, LocalFileSink, Transforms};
+use crate::format::FormatOptions;
 
 /// One of a job's sources.
 #[derive(Clone, Debug)]
@@ -104,7 +105,7 @@ impl SinkKind {
     pub fn carries_truncate(&self) -> bool {
         match self {
             Self::Console(sink) => sink.format.carries_truncate(),
-            Self::LocalFile(sink) => sink.format.carries_truncate(),
+            Self::LocalFile(sink) => sink.format.lines().is_none_or(FormatOptions::carries_truncate),
             Self::Jdbc(sink) => sink.query.is_none(),
             #[cfg(feature = "kafka")]
             Self::Kafka(sink) => sink.format.carries_truncate(),

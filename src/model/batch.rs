@@ -64,6 +64,8 @@ pub(super) struct Marks {
     pub key_only: bool,
     /// A transform left out the old row of this update, which is there only to say which row changed.
     pub before_unwanted: bool,
+    /// The new row lacks values that could not be read back, since the row or their columns have gone.
+    pub overtaken: bool,
     pub begins: bool,
     pub ends: bool,
     pub key_change: Option<KeyChange>,

@@ -169,6 +169,11 @@ impl BatchBuilder {
         self.mark(|marks| marks.key_only = true);
     }
 
+    /// Notes that what the new row of the change just pushed lacks has gone from the table since.
+    pub fn mark_overtaken(&mut self) {
+        self.mark(|marks| marks.overtaken = true);
+    }
+
     /// Notes that the old image of the update just pushed is no row of its own.
     pub fn mark_before_unwanted(&mut self) {
         self.mark(|marks| marks.before_unwanted = true);

@@ -24,6 +24,10 @@ pub struct Capabilities {
     /// truncate takes only that one's rows. [`History::reloading`](crate::History::reloading) and the answer to
     /// it then have those names too. For another sink, the job stops at the truncate of a merged table.
     pub separates_shards: bool,
+    /// The sink's readers take the newest row of a key as it is, and merge it with no earlier one. So the job
+    /// reads from the table the unchanged TOAST values that the server did not send, and counts a column that
+    /// is renamed, or added with a default or under a dropped one's name, as DDL that changes rows.
+    pub whole_rows: bool,
     /// The sink's format has no truncate, so what it has committed of a table cannot be taken back.
     pub(crate) refuses_truncates: bool,
 }
@@ -52,6 +56,11 @@ impl Capabilities {
     /// Sets [`separates_shards`](Self::separates_shards).
     pub const fn with_separates_shards(self, separates_shards: bool) -> Self {
         Self { separates_shards, ..self }
+    }
+
+    /// Sets [`whole_rows`](Self::whole_rows).
+    pub const fn with_whole_rows(self, whole_rows: bool) -> Self {
+        Self { whole_rows, ..self }
     }
 
     /// Sets [`stages_reloads`](Self::stages_reloads).

@@ -165,6 +165,11 @@ impl<'a> Change<'a> {
         self.entry.marks.key_only
     }
 
+    /// Whether the values that the new row lacks belong to a row, or to columns, that have gone since.
+    pub(crate) fn is_overtaken(&self) -> bool {
+        self.entry.marks.overtaken
+    }
+
     /// The old image, if formats that write each image as a row of its own are to write it.
     #[inline]
     pub(crate) fn wanted_before(&self) -> Option<Row<'a>> {

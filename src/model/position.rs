@@ -43,6 +43,28 @@ impl Position {
         Some(Self { commit: commit.parse().ok()?, ordinal: ordinal.parse().ok()? })
     }
 
+    /// The digits that it displays as.
+    #[cfg(feature = "arrow")]
+    #[inline]
+    pub(crate) fn digits(self) -> [u8; 32] {
+        let (mut digits, mut buffer) = ([b'0'; 32], itoa::Buffer::new());
+        for (end, number) in [(20, self.commit), (32, self.ordinal)] {
+            let text = buffer.format(number).as_bytes();
+            digits[end - text.len()..end].copy_from_slice(text);
+        }
+        digits
+    }
+
+    /// The least position after this one.
+    #[cfg(feature = "arrow")]
+    #[inline]
+    pub(crate) fn next(self) -> Self {
+        match self.ordinal {
+            999_999_999_999.. => Self { commit: self.commit.saturating_add(1), ordinal: 0 },
+            ordinal => Self { ordinal: ordinal + 1, ..self },
+        }
+    }
+
     /// The WAL position of the change's commit.
     pub fn commit(&self) -> u64 {
         self.commit

@@ -22,6 +22,10 @@ struct StoredColumn(
 );
 
 impl Shape {
+    pub fn names_and_ids(&self) -> impl Iterator<Item = (&str, Option<u32>)> {
+        self.columns.iter().map(|StoredColumn(name, id, ..)| (name.as_str(), *id))
+    }
+
     /// Leaves out the columns' backfill values, which are data, and which a rewrite of the table clears.
     pub fn of(table: &Table) -> Self {
         let columns = table.columns().iter().map(|Column { name, id, ty, nullable, .. }| {

@@ -93,6 +93,11 @@ impl Column {
         self.id
     }
 
+    /// Whether the two are one column, at any two times. Ids decide where both are known, and otherwise names.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        self.id.zip(other.id).map_or(self.name == other.name, |(own, other)| own == other)
+    }
+
     /// The column's name.
     pub fn name(&self) -> &str {
         &self.name

@@ -48,6 +48,7 @@ struct OpenSink<P> {
     has_changes: bool,
     capabilities: Capabilities,
     was_opened: bool,
+    awaits_close: bool,
 }
 
 impl<P> OpenSink<P> {
@@ -77,6 +78,7 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
             has_changes: false,
             capabilities: Capabilities::default(),
             was_opened: false,
+            awaits_close: false,
         };
         Self {
             lane,
@@ -117,12 +119,24 @@ impl<'a, P: SinkProgress> Sinks<'a, P> {
         Ok(())
     }
 
+    /// Ends an attempt. One sink's failure does not keep the others open.
+    pub async fn close(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for OpenSink { named, awaits_close, .. } in &mut self.sinks {
+            if std::mem::take(awaits_close) {
+                outcome = outcome.and(patiently(&named.id, named.sink.close()).await);
+            }
+        }
+        outcome
+    }
+
     async fn open_sink(&mut self, index: usize, tables: &[Arc<Table>]) -> Result<P> {
         let (job, open) = (self.lane.id(), &mut self.sinks[index]);
         let stored = self.ledger.sinks.get(&open.named.id).cloned();
         let context = open.named.context(self.lane, tables, stored.is_none())?;
         let (id, place) = (&open.named.id.clone(), format!("sink {}", open.named.id));
         let own = patiently(id, open.named.sink.open(&context)).await?;
+        open.awaits_close = true;
         let own = own.map(|checkpoint| Ledger::open(&checkpoint, job, &place)).transpose()?;
         open.named.find_shards().await.inspect(|warning| tracing::warn!("{warning}"));
         open.capabilities = open.named.capabilities();

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::shards::Shards;
-use crate::job::{JdbcAddress, Lane, SinkKind, SinkSpec, Transforms};
+use crate::job::{Env, JdbcAddress, Lane, LocalFileSink, SinkKind, SinkSpec, Transforms};
 use crate::model::{Batch, Capabilities, Checkpoint, Error, Result, Table, TableName};
 use crate::sink::{Console, History, Jdbc, LocalFile, Sink, SinkContext};
 use crate::transform::Transform;
@@ -126,7 +126,7 @@ pub fn of_lane(lane: &Lane) -> Vec<NamedSink> {
     let named = |(place, spec): (usize, &SinkSpec)| NamedSink {
         id: spec.id.clone(),
         address: address(&spec.kind).map(|text| crc32fast::hash(text.as_bytes())),
-        sink: build(spec, lane.env.parallelism),
+        sink: build(spec, &lane.env),
         transform: Transform::for_sink(&spec.transforms, place, matches!(spec.kind, SinkKind::Jdbc(_))),
         sources: Vec::new(),
         refuses_truncates: !spec.kind.carries_truncate(),
@@ -199,12 +199,16 @@ fn address(kind: &SinkKind) -> Option<String> {
     })
 }
 
-fn build(spec: &SinkSpec, parallelism: usize) -> Box<dyn Sink> {
+fn build(spec: &SinkSpec, env: &Env) -> Box<dyn Sink> {
     match &spec.kind {
-        SinkKind::Console(options) => Box::new(Console::new(options.clone(), parallelism)),
+        SinkKind::Console(options) => Box::new(Console::new(options.clone(), env.parallelism)),
         SinkKind::Jdbc(options) => Box::new(Jdbc::new(options)),
         #[cfg(feature = "kafka")]
         SinkKind::Kafka(options) => Box::new(crate::sink::Kafka::new((**options).clone())),
-        SinkKind::LocalFile(options) => Box::new(LocalFile::new(options.clone(), parallelism)),
+        SinkKind::LocalFile(options) => {
+            // A file that the next checkpoint would find too old is published at this one.
+            let roll_interval = options.roll_interval.saturating_sub(env.checkpoint_interval);
+            Box::new(LocalFile::new(LocalFileSink { roll_interval, ..options.clone() }, env.parallelism))
+        }
     }
 }

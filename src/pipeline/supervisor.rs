@@ -23,8 +23,11 @@ pub async fn supervise<S: Source>(
             source.attempt(&mut outlet, control).await?;
             control.stop.run_until_cancelled(outlet.sinks.finish()).await.unwrap_or(Ok(()))
         });
-        let Err(error) = attempt.await else { return Ok(()) };
+        let Err(error) = attempt.await else { return outlet.sinks.close().await };
         let headway = outlet.sinks.salvage(source.progress()).await;
+        if let Err(further) = outlet.sinks.close().await {
+            tracing::warn!("cannot close a sink: {further}");
+        }
         let sinks_got_on = outlet.end_attempt(headway.sink_failed);
         let phase = control.activity.phase();
         has_run |= matches!(phase, Phase::Snapshot | Phase::Streaming)

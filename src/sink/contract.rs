@@ -71,6 +71,12 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// Follows the last commit before the job ends, for whatever reason, or waits out an outage. The sink gets
+    /// nothing more unless it is opened again. A crash skips this.
+    async fn close(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Follows each checkpoint at which the sink holds every table whole, and as of this one position.
     #[doc(hidden)]
     async fn settle(&mut self, _position: Lsn) -> Result<()> {

@@ -32,7 +32,7 @@ impl Round {
         let plugin = db.server.pick("pgoutput", ["pgoutput", "mppdb_decoding"][storm.seed as usize % 2]);
         let mut job = db.job(&tables).source("decoding.plugin.name", plugin);
         if writes_files {
-            job = job.writing_files("ogg_json");
+            job = job.rolling_files("", "file_format_type = ogg_json, roll_interval_ms = 150");
         }
         if prints {
             job = job.printing("rows");

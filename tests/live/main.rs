@@ -38,6 +38,8 @@ mod operating;
 mod options;
 mod outages;
 mod overlooked;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod plugins;
 mod races;
 mod recording;
@@ -84,6 +86,8 @@ fn main() -> std::process::ExitCode {
     cases.extend(login::cases());
     cases.extend(outages::cases());
     cases.extend(overlooked::cases());
+    #[cfg(feature = "parquet")]
+    cases.extend(parquet::cases());
     cases.extend(plugins::cases());
     cases.extend(races::cases());
     cases.extend(rereads::cases());

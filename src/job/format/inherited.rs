@@ -52,7 +52,18 @@ impl<'a> Inherited<'a> {
     /// Reads a sink's format from the option with these `names`, and then its settings.
     pub(in crate::job) fn format(&self, sink: &Options, names: &[&str], default: Format) -> FormatOptions {
         let setting = sink.any(names);
-        let format = setting.choice(&Format::NAMES).or(self.format).unwrap_or(default);
+        self.chosen_format(sink, &setting, setting.choice(&Format::NAMES), default)
+    }
+
+    /// The same, for a sink that has read its `setting` itself.
+    pub(in crate::job) fn chosen_format(
+        &self,
+        sink: &Options,
+        setting: &Setting,
+        chosen: Option<Format>,
+        default: Format,
+    ) -> FormatOptions {
+        let format = chosen.or(self.format).unwrap_or(default);
         if self.has_changes && !format.marks_deletes() {
             setting.warn(format_args!(
                 "is {format}, which cannot mark a delete or an update; rows, ogg_json and debezium_json can"

@@ -8,4 +8,10 @@ mod local_file;
 pub use console::ConsoleSink;
 pub use jdbc::{DataSaveMode, JdbcSink, SchemaSaveMode};
 pub use jdbc_address::JdbcAddress;
-pub use local_file::LocalFileSink;
+#[cfg(feature = "parquet")]
+pub use local_file::Codec;
+#[cfg(test)]
+pub use local_file::FileFormat;
+#[cfg(all(test, feature = "parquet"))]
+pub use local_file::ParquetOptions;
+pub use local_file::{ExistingFiles, LocalFileSink};

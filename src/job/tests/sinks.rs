@@ -9,7 +9,7 @@ use crate::model::{Column, ColumnType, Table, TableName};
 fn format_of(job: &Job, sink: usize) -> &FormatOptions {
     match &job.lanes[0].sinks[sink].kind {
         SinkKind::Console(sink) => &sink.format,
-        SinkKind::LocalFile(sink) => &sink.format,
+        SinkKind::LocalFile(sink) => sink.format.lines().unwrap(),
         other => panic!("not a local sink: {other:?}"),
     }
 }
@@ -98,12 +98,31 @@ fn local_file_refuses_what_it_would_get_wrong() {
     for (options, expected) in [
         ("", "`path` is required"),
         ("path = \"/data/${day}\"", "pass it with -i day=value"),
-        ("path = x, file_format_type = parquet", "must be one of: rows, ogg_json"),
+        ("path = x, file_format_type = orc", "csv, text, parquet"),
+        ("path = x, file_format_type = rows, compress_codec = gzip", "only Parquet files are compressed"),
+        ("path = x, roll_size_bytes = 0", "must be a number from 1"),
         ("path = x, sink_columns = [id]", "is not supported"),
         ("path = x, data_save_mode = DROP_DATA", "can only be APPEND_DATA"),
     ] {
         assert_refused(&one_table("", &format!("sink {{ LocalFile {{ {options} }} }}")), expected);
     }
+}
+
+#[test]
+#[cfg(feature = "parquet")]
+fn parquet_has_options_of_its_own() {
+    let job = |options: &str| {
+        one_table("", &format!("sink {{ LocalFile {{ path = x, file_format_type = PARQUET, {options} }} }}"))
+    };
+    let read =
+        without_warnings(&job("compress_codec = ZSTD, text_columns = [a, \"t.b\"], roll_interval_ms = 5"));
+    let kind = &read.lanes[0].sinks[0].kind;
+    let SinkKind::LocalFile(sink) = kind else { panic!("{kind:?}") };
+    let parquet = sink.format.parquet().unwrap();
+    assert_eq!((parquet.codec, sink.roll_interval.as_millis()), (crate::job::Codec::Zstd, 5));
+    assert!(parquet.text_columns == ["a", "t.b"] && kind.carries_truncate());
+    assert_refused(&job("compress_codec = lzo"), "must be one of: none, snappy, gzip, lz4, zstd");
+    assert_warned(&job("row_delimiter = \";\""), "the format is parquet");
 }
 
 #[test]

@@ -9,6 +9,8 @@ mod number;
 mod print;
 mod temporal;
 
+use std::borrow::Cow;
+
 pub use array::{ArrayReader, Token, elements};
 pub use binary::{decode_hex, hex_digits};
 pub use interval::{Interval, interval};
@@ -29,13 +31,18 @@ pub fn boolean(text: &[u8]) -> Option<bool> {
     }
 }
 
+/// As much of a value as a message shows.
+pub fn excerpt(text: &[u8]) -> Cow<'_, str> {
+    const SHOWN_BYTES: usize = 64;
+    String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)])
+}
+
 /// The error for a value whose text does not fit its column's type.
 #[cold]
 pub fn misfit(row: Row<'_>, index: usize) -> Error {
-    const SHOWN_BYTES: usize = 64;
     let column = &row.table().columns()[index];
     let shown = match row.datum(index) {
-        Datum::Text(text) => String::from_utf8_lossy(&text[..text.len().min(SHOWN_BYTES)]),
+        Datum::Text(text) => excerpt(text),
         Datum::Null | Datum::Absent => "".into(),
     };
     let brackets = if column.ty.array_delimiter.is_some() { "[]" } else { "" };

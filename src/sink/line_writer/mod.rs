@@ -19,7 +19,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use block::Block;
 use threads::{Task, Threads};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::format::FormatOptions;
 use crate::model::{Batch, Error, Result};
@@ -58,8 +58,7 @@ impl<O: Output> LineWriter<O> {
 
     /// Queues a batch, once there is room for it.
     pub async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
-        let charge = batch.size().clamp(LEAST_CHARGE, QUEUE_SIZE) as u32;
-        let room = Arc::clone(&self.room).acquire_many_owned(charge).await.map_err(|_| self.failure())?;
+        let room = self.room_for(&batch).await?;
         let task = match self.encoders.get(self.next_encoder) {
             Some(encoder) if batch.size() >= LARGE_BATCH => {
                 encoder.send(batch).map_err(|_| self.failure())?;
@@ -70,6 +69,25 @@ impl<O: Output> LineWriter<O> {
             _ => Task::Encode(batch, room),
         };
         self.send(task)
+    }
+
+    /// Queues a batch for an output that encodes it in its own way.
+    #[cfg(feature = "parquet")]
+    pub async fn write_with(
+        &mut self,
+        batch: Arc<Batch>,
+        write: fn(&mut O, &Batch) -> Result<()>,
+    ) -> Result<()> {
+        let room = self.room_for(&batch).await?;
+        self.send(Task::Call(Box::new(move |output| {
+            let _room = room;
+            write(output, &batch)
+        })))
+    }
+
+    async fn room_for(&mut self, batch: &Batch) -> Result<OwnedSemaphorePermit> {
+        let charge = batch.size().clamp(LEAST_CHARGE, QUEUE_SIZE) as u32;
+        Arc::clone(&self.room).acquire_many_owned(charge).await.map_err(|_| self.failure())
     }
 
     /// Runs `step` on the writer's thread, after everything queued has been written.

@@ -27,10 +27,11 @@ impl Layout {
             None => path.len(),
         };
         let root = PathBuf::from(if shared == 0 { "." } else { &path[..shared] });
-        let extension = match options.format.format {
-            Format::Csv => "csv",
-            Format::Text => "txt",
-            _ => "json",
+        let extension = match options.format.lines().map(|lines| lines.format) {
+            Some(Format::Csv) => "csv",
+            Some(Format::Text) => "txt",
+            Some(_) => "json",
+            None => "parquet",
         };
         Self {
             private: root.join(format!(".gauss-cdc-{id}")),
@@ -52,8 +53,13 @@ impl Layout {
         self.private.join(format!(".{number}.staged"))
     }
 
-    pub fn is_staged(path: &Path) -> bool {
-        path.extension().is_some_and(|extension| extension == "staged")
+    /// Where a file's rows go until it is closed.
+    pub fn draft(&self, number: u64, is_journal: bool) -> PathBuf {
+        if is_journal { self.private.join(format!(".{number}.journal")) } else { self.staged(number) }
+    }
+
+    pub fn is_work_in_progress(path: &Path) -> bool {
+        path.extension().is_some_and(|extension| extension == "staged" || extension == "journal")
     }
 
     /// The directory of a table's files, relative to the root: empty, or ending in a slash.

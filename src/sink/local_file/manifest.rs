@@ -4,7 +4,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use crate::durable::{self, file_error};
-use crate::model::{Error, Result};
+use crate::model::{Error, Position, Result};
 
 /// A sink's last commit.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -12,19 +12,42 @@ pub struct Manifest {
     pub checkpoint: Option<String>,
     /// Above the number of every file so far, including those that readers have removed.
     pub next_number: u64,
-    /// The commit's files, in the order of their numbers.
+    /// The files that the commit closed, in the order of their numbers.
     pub files: Vec<Committed>,
+    /// Those that it left open, likewise. Version 1 has none.
+    #[serde(default)]
+    pub open: Vec<Open>,
+    /// Whether the rows up to the checkpoint are in Parquet files.
+    #[serde(default)]
+    pub is_parquet: bool,
+    /// The last `_pos` in a Parquet file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<Position>,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Committed {
     pub number: u64,
     /// Relative to the root, so that the whole tree can be moved.
     pub name: String,
 }
 
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Open {
+    pub file: Committed,
+    /// How many of the draft's bytes are committed.
+    pub length: u64,
+    /// Their CRC-32.
+    pub checksum: u32,
+    pub is_journal: bool,
+}
+
+/// `drop` needs the dot folder intact, or gone.
+pub const RESTORE: &str =
+    "Restore the output from a backup, or move it away, run `gauss-cdc drop` and start again";
+
 const KIND: &str = "gauss-cdc-manifest";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 impl Manifest {
     /// The stored manifest, or an empty one if there is none.
@@ -38,15 +61,11 @@ impl Manifest {
     }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
-        let restore = |error: Error| {
-            error.advise(
-                "Restore the output from a backup, or move it away, run `gauss-cdc drop` and start again",
-            )
-        };
+        let restore = |error: Error| error.advise(RESTORE);
         match durable::unseal(KIND, bytes).map_err(restore)? {
-            (VERSION, json) => serde_json::from_str(json).map_err(|error| restore(Error::fatal(error))),
+            (1..=VERSION, json) => serde_json::from_str(json).map_err(|error| restore(Error::fatal(error))),
             (version, _) => Err(Error::fatal(format!(
-                "it has version {version}, and this gauss-cdc reads version {VERSION}. Upgrade gauss-cdc"
+                "it has version {version}, and this gauss-cdc reads up to version {VERSION}. Upgrade gauss-cdc"
             ))),
         }
     }

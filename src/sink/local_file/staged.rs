@@ -1,7 +1,8 @@
 use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
 
+use super::manifest::RESTORE;
 use crate::durable::file_error;
 use crate::model::{Error, Result};
 
@@ -10,6 +11,8 @@ pub struct StagedFile {
     path: PathBuf,
     buffer: Vec<u8>,
     written: u64,
+    synced: u64,
+    checksum: crc32fast::Hasher,
 }
 
 /// Fewer bytes than this are not worth opening the file for.
@@ -17,10 +20,54 @@ const LEAST_WRITE: usize = 64 << 10;
 
 impl StagedFile {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, buffer: Vec::new(), written: 0 }
+        Self { path, buffer: Vec::new(), written: 0, synced: 0, checksum: crc32fast::Hasher::new() }
+    }
+
+    /// What a crash has left, without all that came after the first `length` bytes, which must have this CRC-32.
+    pub fn cut_back(path: PathBuf, length: u64, expected: u32) -> Result<Self> {
+        let lost = || {
+            Error::fatal(format!("{} has lost changes that were committed", path.display())).advise(RESTORE)
+        };
+        let file =
+            File::options().read(true).write(true).open(&path).map_err(|error| match error.kind() {
+                ErrorKind::NotFound => lost(),
+                _ => file_error("write", &path, error),
+            })?;
+        let (mut committed, mut checksum) = (BufReader::new(&file).take(length), crc32fast::Hasher::new());
+        while committed.limit() > 0 {
+            let bytes = committed.fill_buf().map_err(|error| file_error("read", &path, error))?;
+            let count = Some(bytes.len()).filter(|&count| count > 0).ok_or_else(lost)?;
+            checksum.update(bytes);
+            committed.consume(count);
+        }
+        if checksum.clone().finalize() != expected {
+            return Err(lost());
+        }
+        file.set_len(length)
+            .and_then(|()| file.sync_data())
+            .map_err(|error| file_error("write", &path, error))?;
+        Ok(Self { path, buffer: Vec::new(), written: length, synced: length, checksum })
+    }
+
+    pub fn checksum(&self) -> u32 {
+        self.checksum.clone().finalize()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn length(&self) -> u64 {
+        self.written + self.buffer.len() as u64
+    }
+
+    /// Whether a manifest may count on it.
+    pub fn was_synced(&self) -> bool {
+        self.synced > 0
     }
 
     pub fn append(&mut self, lines: &[u8]) -> Result<()> {
+        self.checksum.update(lines);
         if self.buffer.len() + lines.len() < LEAST_WRITE {
             self.buffer.extend_from_slice(lines);
             return Ok(());
@@ -35,10 +82,18 @@ impl StagedFile {
 
     /// Makes the contents durable.
     pub fn sync(&mut self) -> Result<()> {
+        if self.synced < self.length() {
+            self.complete()?.sync_data().map_err(|error| file_error("write", &self.path, error))?;
+            self.synced = self.written;
+        }
+        Ok(())
+    }
+
+    /// Writes what is buffered, and makes sure that the file holds just what was appended.
+    pub fn complete(&mut self) -> Result<File> {
         let file = self.write(&[])?;
-        let metadata = file.sync_data().and_then(|()| file.metadata());
-        if metadata.map_err(|error| file_error("write", &self.path, error))?.len() == self.written {
-            return Ok(());
+        if file.metadata().map_err(|error| file_error("write", &self.path, error))?.len() == self.written {
+            return Ok(file);
         }
         let path = self.path.display();
         Err(Error::fatal(format!("another program changed {path}. Make it skip names that start with a dot")))

@@ -1,19 +1,23 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::directory::{self, expect_no_data, in_parallel};
+use super::draft::{Draft, Place, Route};
 use super::layout::Layout;
-use super::manifest::{Committed, Manifest};
+use super::manifest::Manifest;
 use super::staged::StagedFile;
+#[cfg(feature = "parquet")]
+use crate::arrow::{ArrowConverter, TableBatch};
 use crate::durable::{self, file_error};
 use crate::fail_point;
-use crate::format::Delimited;
-use crate::job::LocalFileSink;
-use crate::model::{Checkpoint, Error, Result, Table, TableCache, TableName};
+use crate::format::{Delimited, FormatOptions};
+use crate::job::{ExistingFiles, LocalFileSink};
+use crate::model::{Checkpoint, Error, Position, Result, Table, TableCache, TableName};
 use crate::sink::known_tables::KnownTables;
 use crate::sink::line_writer::{Block, Output};
 
@@ -23,36 +27,27 @@ pub struct Store {
     layout: Layout,
     lock: Option<File>,
     committed_checkpoint: Option<String>,
+    committed_parquet: bool,
     /// Present if each other folder has to be found empty when its first change comes.
     known: Option<KnownTables<String>>,
     next_number: u64,
     routes: TableCache<Arc<Route>>,
-    /// The files of the next commit, in the order of their numbers.
-    files: Vec<Uncommitted>,
-    /// For each folder that was prepared, the index in `files` of its latest file.
-    folders: HashMap<String, Option<usize>>,
-    /// At least as many bytes as the files hold in memory.
+    prepared_folders: HashSet<String>,
+    /// The files that are not published yet, in the order of their numbers.
+    drafts: Vec<Draft>,
+    /// The index in `drafts` of each place's latest file.
+    latest: HashMap<Place, usize>,
+    /// At least as many bytes as the drafts hold in memory.
     buffered: usize,
-}
-
-struct Route {
-    folder: String,
-    /// Empty unless the sink writes headers.
-    header: Vec<u8>,
-}
-
-struct Uncommitted {
-    number: u64,
-    route: Arc<Route>,
-    rows: u64,
-    staged: StagedFile,
+    position: Option<Position>,
+    /// Rows that have yet to reach a draft.
+    #[cfg(feature = "parquet")]
+    converter: ArrowConverter,
 }
 
 const MAX_BUFFERED: usize = 4 << 20;
 /// A sink that this process has just dropped may need a moment to let go of the lock.
 const LOCK_WAIT: (u32, Duration) = (20, Duration::from_millis(50));
-/// A file system commits syncs that wait together in one step.
-const SYNC_THREADS: usize = 8;
 
 impl Store {
     pub fn new(options: &LocalFileSink, layout: Layout) -> Self {
@@ -61,12 +56,17 @@ impl Store {
             layout,
             lock: None,
             committed_checkpoint: None,
+            committed_parquet: false,
             known: None,
             next_number: 0,
             routes: TableCache::default(),
-            files: Vec::new(),
-            folders: HashMap::new(),
+            prepared_folders: HashSet::new(),
+            drafts: Vec::new(),
+            latest: HashMap::new(),
             buffered: 0,
+            position: None,
+            #[cfg(feature = "parquet")]
+            converter: ArrowConverter::new(),
         }
     }
 
@@ -74,17 +74,33 @@ impl Store {
     pub fn open(&mut self, tables: &[Arc<Table>]) -> Result<Option<Checkpoint>> {
         self.recover()?;
         self.warn_of_shared_folder(tables);
-        if self.options.must_start_empty && self.committed_checkpoint.is_none() {
-            self.directories(tables).try_for_each(|directory| expect_no_data(&directory, &self.options))?;
-        }
+        #[cfg(feature = "parquet")]
+        self.converter.check(tables);
+        self.check_earlier_files(&Manifest::load(&self.layout.manifest())?, tables)?;
         Ok(self.committed_checkpoint.clone().map(Checkpoint::from_stored))
+    }
+
+    fn check_earlier_files(&self, manifest: &Manifest, tables: &[Arc<Table>]) -> Result<()> {
+        if manifest.checkpoint.is_none() {
+            self.directories(tables).try_for_each(|directory| expect_no_data(&directory, &self.options))
+        } else if self.options.format.lines().is_none() && !manifest.is_parquet && manifest.next_number > 0 {
+            Err(Error::invalid_job(format!(
+                "the job has written another format to {}, so Parquet files there would lack the rows so far. \
+                 Change file_format_type back, and add a sink with another path for Parquet",
+                self.layout.resolve("").display()
+            )))
+        } else {
+            Ok(())
+        }
     }
 
     fn warn_of_shared_folder(&self, tables: &[Arc<Table>]) {
         let mut owners = HashMap::new();
         let shared =
             tables.iter().find_map(|table| Some((owners.insert(self.layout.folder(table), table)?, table)));
-        if let Some((first, second)) = shared.filter(|_| !self.options.format.names_tables()) {
+        if let Some((first, second)) =
+            shared.filter(|_| !self.options.format.lines().is_some_and(FormatOptions::names_tables))
+        {
             tracing::warn!(
                 "tables {} and {} are written to one folder, in a format that does not tell their rows apart. \
                  Put ${{schema_name}} and ${{table_name}} in `path`",
@@ -96,18 +112,14 @@ impl Store {
 
     pub fn recall(&mut self, names: &[TableName]) {
         let known = || KnownTables::new(names, |table| Some(self.layout.folder(table)));
-        self.known = self.options.must_start_empty.then(known);
+        self.known = (self.options.existing != ExistingFiles::Allowed).then(known);
     }
 
     /// Finds what `open` or the first write would refuse, and changes nothing.
     pub fn check(&self, tables: &[Arc<Table>]) -> Result<()> {
         durable::check_writable(&self.layout.private)?;
         self.directories(tables).try_for_each(|directory| durable::check_writable(&directory))?;
-        let is_new = Manifest::load(&self.layout.manifest())?.checkpoint.is_none();
-        if self.options.must_start_empty && is_new {
-            self.directories(tables).try_for_each(|directory| expect_no_data(&directory, &self.options))?;
-        }
-        Ok(())
+        self.check_earlier_files(&Manifest::load(&self.layout.manifest())?, tables)
     }
 
     fn directories(&self, tables: &[Arc<Table>]) -> impl Iterator<Item = PathBuf> {
@@ -116,30 +128,62 @@ impl Store {
         folders.into_iter().map(|folder| self.layout.resolve(&folder))
     }
 
-    pub fn commit(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        if self.files.is_empty() && self.committed_checkpoint.as_deref() == Some(checkpoint.as_str()) {
-            return Ok(());
+    /// Makes every row durable, and publishes the files that are due, or all. Returns when the others will be.
+    pub fn commit(&mut self, checkpoint: &Checkpoint, publishes_all: bool) -> Result<Option<Instant>> {
+        #[cfg(feature = "parquet")]
+        self.write_converted()?;
+        if self.drafts.is_empty() && self.committed_checkpoint.as_deref() == Some(checkpoint.as_str()) {
+            return Ok(None);
         }
-        let mut files = self.take_files();
-        if !files.is_empty() {
-            in_parallel(&mut files, |file| file.staged.sync())?;
-            durable::sync_directory(&self.layout.private)?;
+        // A folder's files go together, so that its readers never wait for the rest of a transaction.
+        let publishes_all = publishes_all || self.due().is_some_and(|due| due <= Instant::now());
+        let rolled = self
+            .drafts
+            .iter()
+            .filter(|draft| publishes_all || draft.is_closed() || draft.is_full(&self.options));
+        let folders: HashSet<_> = rolled.map(|draft| draft.route.place.folder.clone()).collect();
+        self.committed_checkpoint = Some(checkpoint.as_str().to_owned());
+        self.committed_parquet = self.options.format.lines().is_none();
+        self.store(|draft| folders.contains(&draft.route.place.folder))?;
+        Ok(self.due())
+    }
+
+    pub fn has_written_parquet(&self) -> bool {
+        self.position.is_some()
+    }
+
+    fn due(&self) -> Option<Instant> {
+        Some(self.drafts.first()?.began + self.options.roll_interval)
+    }
+
+    /// Commits the drafts, and publishes those that `ends`.
+    fn store(&mut self, ends: impl Fn(&Draft) -> bool + Sync) -> Result<()> {
+        let (layout, options) = (&self.layout, &self.options);
+        if !self.drafts.is_empty() {
+            in_parallel(&mut self.drafts, |draft| {
+                if ends(draft) {
+                    draft.close(layout, options)?;
+                }
+                draft.sync()
+            })?;
+            durable::sync_directory(&layout.private)?;
         }
         fail_point::pass("file-before-manifest");
-        let files = files.iter().map(|&Uncommitted { number, ref route, .. }| Committed {
-            number,
-            name: self.layout.name(&route.folder, number),
-        });
+        let closed: Vec<_> = self.drafts.extract_if(.., |draft| draft.is_closed()).collect();
+        self.latest = self.drafts.iter().map(|draft| draft.route.place.clone()).zip(0..).collect();
+        self.buffered = 0;
         let manifest = Manifest {
-            checkpoint: Some(checkpoint.as_str().to_owned()),
+            checkpoint: self.committed_checkpoint.clone(),
             next_number: self.next_number,
-            files: files.collect(),
+            files: closed.iter().map(Draft::as_closed).collect(),
+            open: self.drafts.iter().map(Draft::as_open).collect(),
+            is_parquet: self.committed_parquet,
+            position: self.position,
         };
-        manifest.store(&self.layout.manifest())?;
+        manifest.store(&layout.manifest())?;
         fail_point::pass("file-after-manifest");
-        self.publish(&manifest.files)?;
-        self.committed_checkpoint = manifest.checkpoint;
-        Ok(())
+        directory::publish(layout, &manifest.files)?;
+        closed.iter().try_for_each(Draft::remove_journal)
     }
 
     /// Drops the checkpoint. The numbering stays, so that a new job's files sort after the old.
@@ -149,25 +193,42 @@ impl Store {
         }
         self.recover()?;
         self.committed_checkpoint = None;
-        Manifest { next_number: self.next_number, ..Manifest::default() }.store(&self.layout.manifest())
+        self.store(|_| true)
     }
 
-    fn recover(&mut self) -> Result<()> {
+    /// Publishes all that was committed, and discards the rest.
+    pub fn recover(&mut self) -> Result<()> {
         if self.lock.is_none() {
             durable::create_directory(&self.layout.private)?;
             self.lock = Some(self.take_lock()?);
         }
-        self.take_files();
         let manifest = Manifest::load(&self.layout.manifest())?;
         // A crash may have come between the manifest's rename and its sync.
         durable::sync_directory(&self.layout.private)?;
-        self.publish(&manifest.files)?;
-        for path in list(&self.layout.private)?.iter().filter(|path| Layout::is_staged(path)) {
+        directory::publish(&self.layout, &manifest.files)?;
+        self.next_number = self.next_number.max(manifest.next_number);
+        (self.committed_checkpoint, self.position) = (manifest.checkpoint, manifest.position);
+        self.committed_parquet = manifest.is_parquet;
+        self.latest.clear();
+        self.drafts = manifest
+            .open
+            .into_iter()
+            .map(|open| Draft::recover(open, &self.layout))
+            .collect::<Result<_>>()?;
+        // First, since that makes room on a full disk.
+        let kept: HashSet<_> = self.drafts.iter().map(Draft::path).collect();
+        let is_litter = |path: &&PathBuf| Layout::is_work_in_progress(path) && !kept.contains(path.as_path());
+        for path in directory::list(&self.layout.private)?.iter().filter(is_litter) {
             fs::remove_file(path).map_err(|error| file_error("remove", path, error))?;
         }
-        self.next_number = self.next_number.max(manifest.next_number);
-        self.committed_checkpoint = manifest.checkpoint;
-        Ok(())
+        #[cfg(feature = "parquet")]
+        {
+            let text_columns = self.options.format.parquet().map(|parquet| parquet.text_columns.clone());
+            self.converter = ArrowConverter::new()
+                .with_text_columns(text_columns.unwrap_or_default())
+                .after(self.position);
+        }
+        if self.drafts.is_empty() { Ok(()) } else { self.store(|_| true) }
     }
 
     fn take_lock(&self) -> Result<File> {
@@ -185,157 +246,108 @@ impl Store {
         )))
     }
 
-    fn take_files(&mut self) -> Vec<Uncommitted> {
-        self.folders.values_mut().for_each(|latest| *latest = None);
-        self.buffered = 0;
-        std::mem::take(&mut self.files)
-    }
-
-    /// Moves the files that are still staged into view, durably.
-    fn publish(&self, files: &[Committed]) -> Result<()> {
-        let mut directories = BTreeSet::new();
-        for file in files {
-            let (staged, target) = (self.layout.staged(file.number), self.layout.resolve(&file.name));
-            let directory = target.parent().unwrap_or(&target).to_owned();
-            if staged.try_exists().map_err(|error| file_error("read", &staged, error))? {
-                // A reader may remove a directory that it has emptied.
-                durable::create_directory(&directory)?;
-                if target.exists() {
-                    let (staged, target) = (staged.display(), target.display());
-                    return Err(Error::fatal(format!(
-                        "cannot publish {staged}: {target} exists. Move it away"
-                    )));
-                }
-                fs::rename(&staged, &target).map_err(|error| file_error("publish", &target, error))?;
-                fail_point::pass("file-after-rename");
+    /// The table's folder, once it is ready for files.
+    fn folder(&mut self, table: &Table) -> Result<String> {
+        let folder = self.layout.folder(table);
+        if !self.prepared_folders.contains(&folder) {
+            if self.known.as_ref().is_some_and(|known| !known.includes(table, &folder)) {
+                expect_no_data(&self.layout.resolve(&folder), &self.options)?;
             }
-            directories.insert(directory);
+            self.next_number = self.next_number.max(directory::prepare(&self.layout, &folder)?);
+            self.prepared_folders.insert(folder.clone());
         }
-        let mut directories = Vec::from_iter(directories);
-        in_parallel(&mut directories, |directory| match durable::sync_directory(directory) {
-            Err(_) if !directory.exists() => Ok(()),
-            synced => synced,
-        })
+        Ok(folder)
     }
 
-    fn route(&mut self, table: &Table) -> Result<Arc<Route>> {
-        let options = &self.options;
-        let header = || Delimited::new(&options.format).header(table, &options.row_delimiter);
+    fn route_of_lines(&mut self, table: &Table) -> Result<Arc<Route>> {
+        let mut routes = std::mem::take(&mut self.routes);
         let prepare = || {
-            let folder = self.layout.folder(table);
-            let is_new = self.known.as_ref().is_some_and(|known| !known.includes(table, &folder));
-            if is_new && !self.folders.contains_key(&folder) {
-                expect_no_data(&self.layout.resolve(&folder), options)?;
-            }
-            let header = if options.header { header() } else { Vec::new() };
-            Ok(Arc::new(Route { folder, header }))
+            let (folder, options) = (self.folder(table)?, &self.options);
+            let place = Place { folder, table: options.header.then(|| table.source_name().clone()) };
+            let lines = options.format.lines().filter(|_| options.header);
+            let header = lines.map(|lines| Delimited::new(lines).header(table, &options.row_delimiter));
+            Ok(Arc::new(Route { place, header: header.unwrap_or_default() }))
         };
-        self.routes.get(table, prepare).cloned()
+        let route = routes.get(table, prepare).cloned();
+        self.routes = routes;
+        route
     }
 
-    /// The file that the route's next line goes to.
-    fn file(&mut self, route: &Arc<Route>) -> Result<&mut Uncommitted> {
-        match self.folders.get(&route.folder) {
-            Some(&Some(latest)) => {
-                let file = &mut self.files[latest];
-                if file.rows < self.options.rows_per_file && file.route.header == route.header {
-                    return Ok(&mut self.files[latest]);
-                }
-                file.staged.flush()?;
+    /// Spreads `rows`, which take about `size` bytes, over as many files as they fill.
+    fn append(
+        &mut self,
+        route: &Arc<Route>,
+        mut rows: Range<usize>,
+        size: usize,
+        mut write: impl FnMut(Range<usize>, &mut StagedFile) -> Result<()>,
+    ) -> Result<()> {
+        let row_size = (size / rows.len().max(1)).max(1) as u64;
+        while !rows.is_empty() {
+            let index = self.draft(route)?;
+            let draft = &mut self.drafts[index];
+            let count = draft.room(row_size, &self.options).min(rows.len() as u64);
+            write(rows.start..rows.start + count as usize, draft.add(count))?;
+            rows.start += count as usize;
+        }
+        self.buffered += size;
+        if self.buffered >= MAX_BUFFERED {
+            self.buffered = 0;
+            self.latest.values().try_for_each(|&latest| self.drafts[latest].flush())?;
+        }
+        fail_point::pass("file-after-write");
+        Ok(())
+    }
+
+    /// The index of the file that the route's next row goes to.
+    fn draft(&mut self, route: &Arc<Route>) -> Result<usize> {
+        if let Some(&latest) = self.latest.get(&route.place) {
+            let draft = &mut self.drafts[latest];
+            if !draft.is_full(&self.options) && draft.route.header == route.header {
+                return Ok(latest);
             }
-            Some(None) => {}
-            None => self.prepare(&route.folder)?,
+            draft.close(&self.layout, &self.options)?;
         }
         let number = self.next_number;
         self.next_number = number.checked_add(1).ok_or_else(|| {
-            let directory = self.layout.resolve(&route.folder);
+            let directory = self.layout.resolve(&route.place.folder);
             Error::fatal(format!(
                 "no name sorts after the last file in {}. Move it away",
                 directory.display()
             ))
         })?;
-        let mut staged = StagedFile::new(self.layout.staged(number));
-        staged.append(&route.header)?;
         self.buffered += route.header.len();
-        self.folders.insert(route.folder.clone(), Some(self.files.len()));
-        Ok(self.files.push_mut(Uncommitted { number, route: Arc::clone(route), rows: 0, staged }))
-    }
-
-    /// Makes sure that files can be renamed into the folder, and will sort after those in it.
-    fn prepare(&mut self, folder: &str) -> Result<()> {
-        let directory = self.layout.resolve(folder);
-        durable::create_directory(&directory)?;
-        let device = |path: &Path| {
-            fs::metadata(path).map(|found| found.dev()).map_err(|error| file_error("read", path, error))
-        };
-        if device(&directory)? != device(&self.layout.private)? {
-            return Err(Error::fatal(format!(
-                "{} is not on the same file system as {}, so files cannot appear in it whole. Give it a sink of its own",
-                directory.display(),
-                self.layout.private.display()
-            )));
-        }
-        let paths = list(&directory)?;
-        let numbers = paths.iter().filter_map(|path| Layout::number(path.file_name()?.to_str()?));
-        self.next_number = numbers.map(|number| number.saturating_add(1)).fold(self.next_number, u64::max);
-        Ok(())
+        self.latest.insert(route.place.clone(), self.drafts.len());
+        self.drafts.push(Draft::new(number, route, &self.layout, &self.options)?);
+        Ok(self.drafts.len() - 1)
     }
 }
 
 impl Output for Store {
     fn write(&mut self, block: &Block) -> Result<()> {
-        let rows_per_file = self.options.rows_per_file;
-        for (table, mut run) in block.runs() {
-            let route = self.route(table)?;
-            while !run.is_empty() {
-                let file = self.file(&route)?;
-                let rows = (rows_per_file - file.rows).min(run.len() as u64);
-                let end = run.start + rows as usize;
-                file.staged.append(block.messages().slice(run.start..end))?;
-                file.rows += rows;
-                run.start = end;
-            }
+        let lines = block.messages();
+        block.runs().try_for_each(|(table, run)| {
+            let (route, size) = (self.route_of_lines(table)?, lines.slice(run.clone()).len());
+            self.append(&route, run, size, |rows, file| file.append(lines.slice(rows)))
+        })
+    }
+}
+
+#[cfg(feature = "parquet")]
+impl Store {
+    pub fn convert(&mut self, batch: &crate::model::Batch) -> Result<()> {
+        self.converter.push(batch)?;
+        if self.converter.size() >= MAX_BUFFERED { self.write_converted() } else { Ok(()) }
+    }
+
+    fn write_converted(&mut self) -> Result<()> {
+        self.position = self.converter.last_position();
+        for TableBatch { table, records } in self.converter.take()? {
+            let place = Place { folder: self.folder(&table)?, table: Some(table.source_name().clone()) };
+            let route = Arc::new(Route { place, header: super::parquet::header(&records)? });
+            let size = records.columns().iter().map(|column| column.get_buffer_memory_size()).sum();
+            let write = |rows, file: &mut StagedFile| file.append(&super::parquet::entry(&records, rows)?);
+            self.append(&route, 0..records.num_rows(), size, write)?;
         }
-        self.buffered += block.messages().as_bytes().len();
-        if self.buffered >= MAX_BUFFERED {
-            self.buffered = 0;
-            self.folders.values().flatten().try_for_each(|&latest| self.files[latest].staged.flush())?;
-        }
-        fail_point::pass("file-after-write");
         Ok(())
     }
-}
-
-fn list(directory: &Path) -> Result<Vec<PathBuf>> {
-    let paths = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    paths.map_err(|error| file_error("list", directory, error))
-}
-
-fn expect_no_data(directory: &Path, options: &LocalFileSink) -> Result<()> {
-    let is_harmless = |path: &Path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.starts_with('.') || options.siblings.iter().any(|source| Layout::is_of_source(&name, source))
-    };
-    let paths = if directory.exists() { list(directory)? } else { Vec::new() };
-    match paths.iter().find(|path| path.is_file() && !is_harmless(path)) {
-        None => Ok(()),
-        Some(path) => Err(Error::invalid_job(format!(
-            "{} exists, and data_save_mode is ERROR_WHEN_DATA_EXISTS. Empty its directory, or use APPEND_DATA",
-            path.display()
-        ))),
-    }
-}
-
-fn in_parallel<T: Send>(items: &mut [T], sync: impl Fn(&mut T) -> Result<()> + Sync) -> Result<()> {
-    if items.len() < SYNC_THREADS {
-        return items.iter_mut().try_for_each(sync);
-    }
-    thread::scope(|scope| {
-        let shares = items.chunks_mut(items.len().div_ceil(SYNC_THREADS));
-        let threads: Vec<_> =
-            shares.map(|share| scope.spawn(|| share.iter_mut().try_for_each(&sync))).collect();
-        threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
 }

@@ -1,42 +1,46 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use super::*;
-use crate::format::{Format, FormatOptions};
-use crate::job::Template;
+use crate::job::{ExistingFiles, FileFormat, Template};
 use crate::model::sample::{ids, table};
-use crate::model::{ErrorKind, Table};
+use crate::model::{ErrorKind, Value};
+use crate::testing::Changes;
 
+pub const HOUR: Duration = Duration::from_secs(3600);
 const MANIFEST_V1: &str = include_str!("manifest-v1.txt");
 
-fn options(root: &Path, folder: &str) -> LocalFileSink {
+pub fn options(root: &Path, folder: &str) -> LocalFileSink {
     LocalFileSink {
         path: Template::new(format!("{}/{folder}", root.display())),
-        format: FormatOptions::new(Format::Csv),
+        format: FileFormat::Lines(FormatOptions::new(Format::Csv)),
+        roll_size: u64::MAX,
+        roll_interval: Duration::ZERO,
         rows_per_file: 3,
         header: false,
         row_delimiter: "\n".to_owned(),
-        must_start_empty: false,
+        existing: ExistingFiles::Allowed,
         siblings: Vec::new(),
     }
 }
 
-fn context(id: &str) -> SinkContext {
+pub fn context(id: &str) -> SinkContext {
     SinkContext::new(id, vec![numbers("a")], true)
 }
 
-fn numbers(name: &str) -> Arc<Table> {
+pub fn numbers(name: &str) -> Arc<Table> {
     table(name, &[("id", "int8")])
 }
 
-async fn open(options: &LocalFileSink, id: &str) -> (LocalFile, Option<Checkpoint>) {
+pub async fn open(options: &LocalFileSink, id: &str) -> (LocalFile, Option<Checkpoint>) {
     let mut sink = LocalFile::new(options.clone(), 2);
     let checkpoint = sink.open(&context(id)).await.unwrap();
     (sink, checkpoint)
 }
 
-async fn commit(sink: &mut LocalFile, batch: Arc<Batch>, checkpoint: &str) {
+pub async fn commit(sink: &mut LocalFile, batch: Arc<Batch>, checkpoint: &str) {
     sink.write(batch).await.unwrap();
     sink.commit(&Checkpoint::from_stored(checkpoint)).await.unwrap();
 }
@@ -122,7 +126,7 @@ async fn opening_finishes_the_commit_in_a_version_1_manifest() {
 
 #[tokio::test]
 async fn a_damaged_or_newer_manifest_is_refused_and_nothing_is_deleted() {
-    let newer = crate::durable::seal("gauss-cdc-manifest", 2, "{}");
+    let newer = crate::durable::seal("gauss-cdc-manifest", 3, "{}");
     for (manifest, reason) in [(&MANIFEST_V1.replace("b/", "c/"), "damaged"), (&newer, "Upgrade")] {
         let root = crashed_between_renames(manifest);
         let mut sink = LocalFile::new(options(root.path(), "${table_name}"), 1);
@@ -192,6 +196,15 @@ async fn a_new_header_starts_a_new_file() {
 }
 
 #[tokio::test]
+async fn tables_with_headers_do_not_end_each_others_files() {
+    let root = tempfile::tempdir().unwrap();
+    let options = LocalFileSink { header: true, ..options(root.path(), "") };
+    let (a, b) = (numbers("a"), table("b", &[("key", "int8")]));
+    commit(&mut open(&options, "job").await.0, ids([(&a, 1), (&b, 2), (&a, 3), (&b, 4)]), "first").await;
+    assert_eq!(contents(root.path()), ["id\n1\n3\n", "key\n2\n4\n"]);
+}
+
+#[tokio::test]
 async fn a_staged_file_that_went_missing_fails_the_commit() {
     let root = tempfile::tempdir().unwrap();
     let (mut sink, _) = open(&options(root.path(), ""), "job").await;
@@ -205,7 +218,7 @@ async fn a_staged_file_that_went_missing_fails_the_commit() {
 #[tokio::test]
 async fn only_a_first_run_has_to_find_its_directory_empty() {
     let root = tempfile::tempdir().unwrap();
-    let options = LocalFileSink { must_start_empty: true, ..options(root.path(), "${table_name}") };
+    let options = LocalFileSink { existing: ExistingFiles::Refused, ..options(root.path(), "${table_name}") };
     commit(&mut open(&options, "job").await.0, ids([(&numbers("a"), 1)]), "first").await;
     assert!(open(&options, "job").await.1.is_some());
     let error = LocalFile::new(options, 1).open(&context("other")).await.unwrap_err();
@@ -219,4 +232,88 @@ async fn two_thousand_interleaved_tables_get_one_file_each() {
     let tables: Vec<_> = (0..2000).map(|number| numbers(&format!("t{number:04}"))).collect();
     commit(&mut sink, ids(tables.iter().chain(&tables).zip(0..)), "first").await;
     assert!(contents(root.path()).into_iter().eq((0..2000).map(|id| format!("{id}\n{}\n", id + 2000))));
+}
+
+fn patient(root: &Path) -> LocalFileSink {
+    LocalFileSink { roll_interval: HOUR, ..options(root, "${table_name}") }
+}
+
+#[tokio::test]
+async fn a_file_stays_open_across_commits_until_its_folder_has_a_full_one() {
+    let root = tempfile::tempdir().unwrap();
+    let (mut sink, _) = open(&patient(root.path()), "job").await;
+    let (a, b) = (numbers("a"), numbers("b"));
+    commit(&mut sink, ids([(&a, 1), (&b, 2)]), "first").await;
+    commit(&mut sink, ids([(&a, 3)]), "second").await;
+    assert!(contents(root.path()).is_empty() && !sink.awaits_commit());
+    commit(&mut sink, ids([(&a, 4), (&a, 5)]), "third").await;
+    assert_eq!(contents(root.path()), ["1\n3\n4\n", "5\n"]);
+    commit(&mut sink, ids([(&b, 6)]), "fourth").await;
+    sink.write(ids([(&b, 7)])).await.unwrap();
+    sink.close().await.unwrap();
+    assert_eq!(contents(root.path()), ["1\n3\n4\n", "5\n", "2\n6\n"]);
+    assert_eq!(sink.open(&context("job")).await.unwrap(), Some(Checkpoint::from_stored("fourth")));
+}
+
+#[tokio::test]
+async fn files_roll_by_size() {
+    let root = tempfile::tempdir().unwrap();
+    let options = LocalFileSink { rows_per_file: u64::MAX, roll_size: 7, ..patient(root.path()) };
+    let a = numbers("a");
+    commit(&mut open(&options, "job").await.0, ids((10..17).map(|id| (&a, id))), "first").await;
+    assert_eq!(contents(root.path()), ["10\n11\n12\n", "13\n14\n15\n", "16\n"]);
+}
+
+#[tokio::test]
+async fn an_idle_sink_asks_for_a_commit_once_a_file_is_old() {
+    let root = tempfile::tempdir().unwrap();
+    let options = LocalFileSink { roll_interval: Duration::from_millis(200), ..patient(root.path()) };
+    let (mut sink, _) = open(&options, "job").await;
+    commit(&mut sink, ids([(&numbers("a"), 1)]), "first").await;
+    while contents(root.path()).is_empty() {
+        if sink.awaits_commit() {
+            sink.commit(&Checkpoint::from_stored("first")).await.unwrap();
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    assert!(contents(root.path()) == ["1\n"] && !sink.awaits_commit());
+}
+
+#[tokio::test]
+async fn the_first_snapshot_is_published_when_its_rows_stop() {
+    let root = tempfile::tempdir().unwrap();
+    let (mut sink, _) = open(&patient(root.path()), "job").await;
+    let row = |id| Changes::default().insert(&numbers("a"), &[Value::Int(id)]).take().unwrap();
+    commit(&mut sink, row(1), "first").await;
+    commit(&mut sink, row(2), "second").await;
+    assert!(contents(root.path()).is_empty() && sink.awaits_commit());
+    commit(&mut sink, ids([]), "idle").await;
+    commit(&mut sink, row(3), "third").await;
+    commit(&mut sink, ids([]), "idle again").await;
+    assert_eq!(contents(root.path()), ["1\n2\n"]);
+}
+
+#[tokio::test]
+async fn a_crash_leaves_of_an_open_file_just_what_was_committed() {
+    let root = tempfile::tempdir().unwrap();
+    let (options, a) = (patient(root.path()), numbers("a"));
+    let (mut sink, _) = open(&options, "job").await;
+    commit(&mut sink, ids([(&a, 1)]), "first").await;
+    sink.write(ids((2..9).map(|id| (&a, id)))).await.unwrap();
+    drop(sink);
+    assert_eq!(open(&options, "job").await.1, Some(Checkpoint::from_stored("first")));
+    assert_eq!(contents(root.path()), ["1\n"]);
+}
+
+#[tokio::test]
+async fn an_open_file_that_has_lost_rows_is_an_error() {
+    for left in [None, Some("1"), Some("7\n")] {
+        let root = tempfile::tempdir().unwrap();
+        let options = patient(root.path());
+        commit(&mut open(&options, "job").await.0, ids([(&numbers("a"), 1)]), "first").await;
+        let path = root.path().join(".gauss-cdc-job/.0.staged");
+        left.map_or_else(|| fs::remove_file(&path), |text| fs::write(&path, text)).unwrap();
+        let error = LocalFile::new(options, 1).open(&context("job")).await.unwrap_err();
+        assert!(error.to_string().contains("has lost changes that were committed"), "{error}");
+    }
 }

@@ -105,10 +105,15 @@ impl Job {
         self.sink(format!("Console {{ format = {format} }}"))
     }
 
-    /// Adds a `LocalFile` sink, whose output [`Job::files`] reads.
+    /// Adds a `LocalFile` sink, whose output [`Job::files`] reads. Each checkpoint publishes its files.
     pub fn writing_files(self, format: &str) -> Self {
-        let path = Value::from(self.path("files").to_str());
-        self.sink(format!("LocalFile {{ path = {path}, file_format_type = {format} }}"))
+        self.rolling_files("", &format!("file_format_type = {format}, roll_interval_ms = 0"))
+    }
+
+    /// The same with these options, and with `folder` at the end of its path.
+    pub fn rolling_files(self, folder: &str, options: &str) -> Self {
+        let path = Value::from(self.path("files").join(folder).to_str());
+        self.sink(format!("LocalFile {{ path = {path}, {options} }}"))
     }
 
     /// The same job with an empty state folder, as on another machine.

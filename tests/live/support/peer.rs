@@ -24,6 +24,8 @@ pub enum Peer {
     Program(&'static str),
     /// A folder of jars in the cache, such as `kafka` or `flink`, and a `java` to run them.
     Jars(&'static str),
+    /// The interpreter in the cache that has DuckDB and pyarrow.
+    Python,
 }
 
 impl Peer {
@@ -42,6 +44,7 @@ impl Peer {
                 folders.chain(["/usr/sbin".into()]).map(|folder| folder.join(name)).collect()
             }
             Self::Jars(name) => vec![cache().join(name)],
+            Self::Python => vec![cache().join("python/bin/python")],
         };
         candidates.into_iter().find(|path| path.exists())
     }

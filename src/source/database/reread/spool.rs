@@ -34,6 +34,7 @@ struct Record<'a> {
     /// The commit, its time and the ordinal.
     at: (u64, i64, u64),
     key_only: bool,
+    overtaken: bool,
     moves: bool,
     #[serde(borrow)]
     images: [Option<Vec<Value<'a>>>; 2],
@@ -72,6 +73,7 @@ impl Spool {
             table: self.tables.len() - 1,
             at: (change.origin().commit, change.origin().time, change.position().ordinal),
             key_only: change.is_key_only(),
+            overtaken: change.is_overtaken(),
             moves: change.key_change().is_some(),
             images: [change.before(), change.after()].map(|row| row.map(values)),
         };
@@ -97,7 +99,7 @@ impl Spool {
             None => std::mem::take(&mut self.tail),
         };
         for record in serde_json::Deserializer::from_slice(&block).into_iter() {
-            let Record { table, at: (commit, time, ordinal), key_only, moves, images } = record?;
+            let Record { table, at: (commit, time, ordinal), key_only, overtaken, moves, images } = record?;
             let [before, after] = images.map(|image| image.map(|values| batch.row(values.iter().map(datum))));
             let (kind, half) = match (before, after) {
                 (Some(_), Some(_)) => (ChangeKind::Update, None),
@@ -113,6 +115,9 @@ impl Spool {
                 after,
             );
             half.filter(|_| moves).into_iter().for_each(|half| batch.mark_key_change(half));
+            if overtaken {
+                batch.mark_overtaken();
+            }
             if key_only {
                 batch.mark_key_only();
             }

@@ -65,7 +65,10 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         let start = driver.coordinator.start().unwrap_or_default();
         Ok(Self {
             router: Router::new(driver.source, &survey, driver.coordinator.progress())?,
-            transaction: TransactionBuilder::new(driver.source.require_full_identity),
+            transaction: TransactionBuilder::new(
+                driver.source.require_full_identity,
+                driver.coordinator.wants_whole_rows(),
+            ),
             rereads: Rereads::new(driver),
             position: proof.start().map_or(start, |from| from.min(start)),
             publishing: JoinSet::new(),

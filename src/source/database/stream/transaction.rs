@@ -16,6 +16,8 @@ const ORDINALS_PER_CHANGE: u64 = 2;
 #[derive(Default)]
 pub struct TransactionBuilder {
     requires_full_identity: bool,
+    /// Whether to read back what any update lacks, and not only what a change of key does.
+    completes_updates: bool,
     batch: BatchBuilder,
     origin: Origin,
     /// The next ordinal; `None` between transactions.
@@ -27,8 +29,8 @@ pub struct TransactionBuilder {
 }
 
 impl TransactionBuilder {
-    pub fn new(requires_full_identity: bool) -> Self {
-        Self { requires_full_identity, ..Self::default() }
+    pub fn new(requires_full_identity: bool, completes_updates: bool) -> Self {
+        Self { requires_full_identity, completes_updates, ..Self::default() }
     }
 
     pub fn origin(&self) -> &Origin {
@@ -126,8 +128,10 @@ impl TransactionBuilder {
         let moves = change.new.is_some()
             && table.key().iter().any(|&column| images.before(column) != images.after(column));
         let mut fetched = read_back::Values::default();
-        if moves && columns().any(|column| images.after(column) == Datum::Absent) {
-            fetched = Box::pin(self.read_back.fetch(connection, &images, self.origin.xid)).await?;
+        let reads_back = (moves || (self.completes_updates && change.new.is_some()))
+            && columns().any(|column| images.after(column) == Datum::Absent);
+        if reads_back {
+            fetched = Box::pin(self.read_back.fetch(connection, &images, self.origin.xid, moves)).await?;
         }
         let before = Some(self.batch.row(columns().map(|column| images.before(column))));
         let after = change
@@ -144,6 +148,9 @@ impl TransactionBuilder {
             self.batch.mark_key_change(KeyChange::Old);
             self.push(ChangeKind::Insert, table, ordinal + 1, None, after);
             self.batch.mark_key_change(KeyChange::New);
+        }
+        if reads_back {
+            self.batch.mark_overtaken();
         }
         Ok(())
     }
