@@ -18,6 +18,7 @@ test_all() {
     local version
     for version in 10 18; do test_postgres_version "$version"; done
     check_package
+    test_python --quiet
 }
 
 test_postgres_version() {
@@ -30,6 +31,19 @@ test_postgres_version() {
     fi
     say "The live tests on PostgreSQL $1"
     GAUSS_CDC_TEST_PG_BIN=$bin GAUSS_CDC_TEST_POSTGRES_URL='' cargo test --locked --test live -- postgres::
+}
+
+# Builds the wheel, and tests it from a folder outside the checkout.
+test_python() {
+    need_rust
+    install_peer python || die "could not install ${PYTHON_PACKAGES[*]}"
+    local python=$GAUSS_CDC_CACHE/python/bin/python tests=$PWD/python/tests
+    start_postgres
+    say "The Python package"
+    make_scratch
+    MATURIN_PEP517_ARGS='--profile dev' "$python" -m pip wheel -q --wheel-dir "$SCRATCH" ./python
+    "$python" -m pip install -q --no-index --target "$SCRATCH/site" "$SCRATCH"/gauss_cdc-*.whl
+    (cd "$SCRATCH" && PYTHONPATH=site POSTGRES_URL=$POSTGRES_URL "$python" -Bm pytest -p no:cacheprovider "$tests" "$@")
 }
 
 soak() {
