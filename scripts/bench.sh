@@ -1,12 +1,14 @@
 # shellcheck shell=bash
 # The benchmarks that run beside real peers. docs/performance.md has the method.
 
+ARROW_PEERS=('connectorx==0.4.*' 'adbc-driver-postgresql==1.13.*' 'pyarrow==27.*')
+
 bench() {
     need_rust
     have python3 || apt_install python3 || die "install Python 3.11 or later"
     [[ -x /usr/bin/time ]] || apt_install time || die "install GNU time"
     if [[ -z ${GAUSS_CDC_BIN:-} ]]; then
-        cargo build --locked --release --no-default-features --features cli
+        cargo build --locked --release --no-default-features --features cli,parquet
         GAUSS_CDC_BIN=$(realpath "${CARGO_TARGET_DIR:-target}/release/gauss-cdc")
     fi
     make_scratch
@@ -14,6 +16,11 @@ bench() {
     if [[ " $* " == *" main "* || ! " $* " =~ \ [a-z]+\  ]]; then
         install_peer debezium || die "could not install Debezium"
         javac -cp "$GAUSS_CDC_CACHE/debezium/*" -d "$GAUSS_CDC_JAVA_CLASSES" tests/live/debezium/RunDebezium.java
+    fi
+    if [[ " $* " == *" arrow "* && -z ${GAUSS_CDC_BENCH_PYTHON:-} ]]; then
+        install_environment python-peers "${ARROW_PEERS[@]}" || die "could not install ${ARROW_PEERS[*]}"
+        export GAUSS_CDC_BENCH_PYTHON=$GAUSS_CDC_CACHE/python-peers/bin/python PYTHONPATH=$SCRATCH/site
+        "$GAUSS_CDC_BENCH_PYTHON" -m pip install -q --target "$PYTHONPATH" ./python
     fi
     start_postgres max_replication_slots=64 max_wal_senders=16 shared_buffers=1GB max_wal_size=8GB \
         max_locks_per_transaction=256 autovacuum=off

@@ -44,6 +44,33 @@ def gauss_cdc_backlog(db: Database, slot: str, events: int, *options: str) -> Sa
     return gauss_cdc(db, slot, events, "startup.mode=earliest", f"publication.name={PUBLICATION}", *options)
 
 
+def gauss_cdc_job(
+    db: Database,
+    slot: str,
+    events: int,
+    *,
+    options: str = "",
+    transform: str = "",
+    sink: str = "Console { format = ogg_json }",
+) -> Sample:
+    """Reads the table `orders`, from a job file."""
+    job = db.folder / f"{slot}.conf"
+    job.write_text(f"""
+        env {{ parallelism = 2 }}
+        source {{ Postgres-CDC {{
+            url = "{db.jdbc_url}", username = "{db.user}", password = "{db.password}", sslmode = disable
+            slot.name = {slot}, table-names = ["{db.name}.public.orders"]
+            {options}
+        }} }}
+        transform {{ {transform} }}
+        sink {{ {sink} }}
+    """)
+    command = [os.environ["GAUSS_CDC_BIN"], "run", str(job), "--state", str(db.folder / slot)]
+    sample = counted([*command, "--until-caught-up"], CHANGES_READ, events, discard=True)
+    db.drop_slots(slot)
+    return sample
+
+
 def gauss_cdc_into(db: Database, target: Database, events: int) -> Sample:
     login = f'username = "{db.user}", password = "{db.password}"'
     job = db.folder / f"{target.name}.conf"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
+import columns
 import extremes
 import latency
 import reread
@@ -16,6 +17,8 @@ SUITES: dict[str, Callable[[Database, int], None]] = {
     "main": throughput.postgres,
     "quick": partial(throughput.postgres, every_peer=False),
     "jdbc": throughput.into_postgres,
+    "arrow": columns.into_arrow,
+    "files": columns.into_files,
     "transforms": transforms.postgres,
     "latency": latency.postgres,
     "reread": reread.postgres,

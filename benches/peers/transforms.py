@@ -1,11 +1,10 @@
 """What a filter and a projection cost: the same job with and without them."""
 
-import os
 from functools import partial
 
-from contenders import CHANGES_READ, PUBLICATION
+from contenders import PUBLICATION, gauss_cdc_job
 from database import Database
-from measure import Sample, compare, counted
+from measure import Sample, compare
 from throughput import CHANGES_PER_TRANSACTION, ROWS, TRANSACTIONS, keep_backlog, on_new_slots
 
 # The filter keeps nine rows in ten, so that writing less does not pay for it.
@@ -20,21 +19,7 @@ QUERIES = {
 
 def run_job(db: Database, query: str | None, options: str, events: int, slot: str) -> Sample:
     transform = f'Sql {{ query = "{query}" }}' if query else ""
-    job = db.folder / f"{slot}.conf"
-    job.write_text(f"""
-        env {{ parallelism = 2 }}
-        source {{ Postgres-CDC {{
-            url = "{db.jdbc_url}", username = "{db.user}", password = "{db.password}", sslmode = disable
-            slot.name = {slot}, table-names = ["{db.name}.public.orders"]
-            {options}
-        }} }}
-        transform {{ {transform} }}
-        sink {{ Console {{ format = ogg_json }} }}
-    """)
-    command = [os.environ["GAUSS_CDC_BIN"], "run", str(job), "--state", str(db.folder / slot)]
-    sample = counted([*command, "--until-caught-up"], CHANGES_READ, events, discard=True)
-    db.drop_slots(slot)
-    return sample
+    return gauss_cdc_job(db, slot, events, options=options, transform=transform)
 
 
 def postgres(server: Database, rounds: int) -> None:
