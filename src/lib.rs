@@ -50,6 +50,10 @@ mod verify;
 #[doc(hidden)]
 pub mod internals;
 
+#[cfg(feature = "engine")]
+#[doc(hidden)]
+pub use pipeline::engine;
+
 pub use async_trait::async_trait;
 
 pub use convert::{Converter, Reader, Skipped};

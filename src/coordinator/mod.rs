@@ -37,6 +37,7 @@ mod keys;
 mod moves;
 mod output;
 mod progress;
+mod receipt;
 mod recipes;
 mod reread;
 mod review;
@@ -60,6 +61,7 @@ use filter::Places;
 pub use keys::{Chunk, Edge, Key, KeyColumn, KeyRange, SplitKey};
 use output::Output;
 pub use progress::{Anchor, LastCommit, Owner, Progress};
+pub use receipt::Receipt;
 use reread::Rereads;
 use snapshot::Snapshot;
 pub use table::TableProgress;
@@ -249,7 +251,7 @@ impl Coordinator {
 
     /// Whether some sink needs every value of an updated row.
     pub fn wants_whole_rows(&self) -> bool {
-        self.capabilities.iter().any(|sink| sink.whole_rows)
+        self.capabilities.iter().any(|sink| sink.whole_rows || sink.whole_updates)
     }
 
     /// Whether the stream has yet to pass the horizon, and something waits for that.

@@ -80,7 +80,8 @@ impl Coordinator {
 
     /// Prepares a sink for rows, which may come once the checkpoint that this calls for is made.
     pub(super) fn begin_rows(&mut self, sink: usize, to: &Delivery<'_>, by_key: bool) -> Result<()> {
-        let is_transactional = self.capabilities[sink].transactional;
+        let is_transactional =
+            self.capabilities[sink].transactional && !self.capabilities[sink].keeps_surplus;
         let Some(entry) = self.progress[sink].table_mut(to.facts.table.name()) else { return Ok(()) };
         let before = entry.state.clone();
         let replaces = entry.begin_reading(to.facts, by_key, is_transactional);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::output::Delivery;
 use super::rules::Rule;
 use super::table::TableState;
-use super::{Chunk, ChunkRows, Coordinator, Cut, Decision, TableFacts, TableRead};
+use super::{Chunk, ChunkRows, Coordinator, Cut, Decision, Progress, TableFacts, TableRead};
 use crate::model::{Error, Result};
 
 pub struct Snapshot {
@@ -54,6 +54,14 @@ impl Coordinator {
     /// Whether rows are out that the progress does not account for.
     pub fn has_loose_rows(&self) -> bool {
         self.snapshot.as_ref().is_some_and(|snapshot| snapshot.loose > 0) && Rule::CommitNoLooseRows.holds()
+    }
+
+    /// The first sink's progress, unless loose rows are out that no [`Receipt`](super::Receipt) could stand for.
+    pub fn resumable_progress(&self) -> Option<&Progress> {
+        let is_amid_whole_table = self.snapshot.as_ref().is_some_and(|Snapshot { plan, tallies, .. }| {
+            plan.entries.iter().zip(tallies).any(|((read, _), tally)| !read.resumable && tally.loose > 0)
+        });
+        self.progress.first().filter(|_| !is_amid_whole_table)
     }
 
     pub(super) fn begin_snapshot(
@@ -104,13 +112,14 @@ impl Coordinator {
     }
 
     pub(super) fn plan_chunk(&mut self, index: usize, chunk: Chunk) -> Result<()> {
+        let is_at_once = self.capabilities.iter().any(|sink| sink.keeps_surplus);
         let (snapshot, plan) = self.entry(index)?;
         snapshot.tallies[index].open_chunks += 1;
         let is_first = !std::mem::replace(&mut snapshot.tallies[index].is_begun, true);
         // Ever more tables are announced at a time, to keep such checkpoints few.
         let from = snapshot.announced;
         if index >= from {
-            snapshot.announced = (2 * index + 1).min(plan.entries.len());
+            snapshot.announced = plan.entries.len().min(if is_at_once { usize::MAX } else { 2 * index + 1 });
         }
         for ahead in from..snapshot.announced {
             self.begin_entry(&plan, ahead, |state| *state != TableState::Stale)?;

@@ -67,6 +67,12 @@ impl Spans {
         unread.map(|(from, span)| KeyRange { from: from.clone(), to: span.end.clone() }).collect()
     }
 
+    /// Whether a span starts at this edge, and is unread.
+    pub fn is_unread_from(&self, edge: &Edge) -> bool {
+        let starts = std::iter::once(&Edge::Start).chain(self.0.iter().map(|span| &span.end));
+        starts.zip(&self.0).any(|(start, span)| start == edge && span.cut.is_none())
+    }
+
     /// Gives the front of an unread span a span of its own, read under `cut` if there is one.
     /// The caller knows from the server's ordering that `front` lies within that span.
     pub fn mark(&mut self, front: &KeyRange, cut: Option<Cut>) {

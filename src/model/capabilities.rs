@@ -28,6 +28,11 @@ pub struct Capabilities {
     /// reads from the table the unchanged TOAST values that the server did not send, and counts a column that
     /// is renamed, or added with a default or under a dropped one's name, as DDL that changes rows.
     pub whole_rows: bool,
+    /// As `whole_rows`, for TOAST values alone: the sink takes only the columns that it has declared.
+    pub(crate) whole_updates: bool,
+    /// The sink is transactional, but passes its rows on to some that a crash does not roll back. Keyed tables are
+    /// then replayed to it as to those. It cannot checkpoint on demand, so they are all announced at once.
+    pub(crate) keeps_surplus: bool,
     /// The sink's format has no truncate, so what it has committed of a table cannot be taken back.
     pub(crate) refuses_truncates: bool,
 }

@@ -9,7 +9,7 @@ use super::sinks;
 use crate::job::{DatabaseSource, Job};
 use crate::model::{Batch, Error, Result};
 use crate::source::BatchLimit;
-use crate::source::database::{Assignment, Joined, Split};
+use crate::source::database::{Assignment, Joined, Piece, Split};
 use crate::transform::Transform;
 
 /// Hands out the splits of a job's first snapshot. See [`Pipeline::enumerate`](crate::Pipeline::enumerate).
@@ -59,8 +59,11 @@ impl SplitReader {
             Some(joined) => joined,
             None => Joined::open(&self.source, split).await?,
         };
-        let hand_on = |batch| {
-            let transformed = self.transform.batch(Arc::new(batch), chrono::Utc::now().timestamp_micros());
+        let hand_on = |Piece { batch, .. }| {
+            let transformed = match batch.is_empty() {
+                true => Ok(None),
+                false => self.transform.batch(Arc::new(batch), chrono::Utc::now().timestamp_micros()),
+            };
             let delivery = transformed.map(|batch| batch.map(&mut deliver));
             async {
                 match delivery? {
@@ -69,7 +72,7 @@ impl SplitReader {
                 }
             }
         };
-        joined.read(split, BatchLimit::default().with_rows(self.source.fetch_size), hand_on).await?;
+        joined.read(split, false, BatchLimit::default().with_rows(self.source.fetch_size), hand_on).await?;
         self.joined = Some(joined);
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 mod check;
 mod commands;
+#[cfg_attr(not(feature = "engine"), allow(dead_code, unused_imports, reason = "only jvm/ calls it"))]
+pub mod engine;
 mod enumerator;
 mod events;
 mod ledger;

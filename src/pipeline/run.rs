@@ -168,7 +168,7 @@ impl Pipeline {
         let (throttle, mut runs) = (Throttle::new(&job.lanes[0].env), Vec::new());
         for (lane, (_, activity)) in job.lanes.into_iter().zip(handle.activities) {
             let (stop, batch_limit) = (handle.stop.clone(), throttle.batch_limit());
-            let control = Control { stop, until_caught_up, activity, batch_limit, state_dir: None };
+            let control = Control { stop, until_caught_up, activity, batch_limit, ..Control::default() };
             let (sinks, store, host) = (std::mem::take(&mut sinks), store.take(), host.take());
             runs.push(Run {
                 lane,

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Activity;
 use crate::coordinator::Scope;
-use crate::model::{Batch, BatchBuilder, Capabilities, Result, SinkProgress, Table, TableName};
+use crate::model::{Batch, BatchBuilder, Capabilities, Lsn, Result, SinkProgress, Table, TableName};
 use crate::sink::History;
 
 /// Where a job's changes come from.
@@ -70,6 +70,12 @@ pub trait Outlet<P>: Send {
 
     /// Makes the sinks in `scope` durable, and then their progress.
     async fn checkpoint(&mut self, scope: Scope, progress: &[P]) -> Result<()>;
+
+    /// How far the slot may be confirmed, after a checkpoint at `position`. Less than that if
+    /// checkpoints become durable later.
+    fn confirmable(&self, position: Lsn) -> Option<Lsn> {
+        Some(position)
+    }
 }
 
 /// How a source is steered and watched.
@@ -79,6 +85,8 @@ pub struct Control {
     pub stop: CancellationToken,
     /// Return once everything that was there at the start is delivered.
     pub until_caught_up: bool,
+    /// Return once the first snapshot is over, since the stream runs elsewhere.
+    pub until_streaming: bool,
     /// Where the source says what it is doing.
     pub activity: Activity,
     /// Keeps batches small enough for the read limits to pace them evenly.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::plan::Plan;
 use crate::job::Transforms;
-use crate::model::{Batch, BatchBuilder, Change, Column, Datum, Hindsight, Result, Row, Table};
+use crate::model::{Batch, BatchBuilder, Change, Column, Datum, Hindsight, Result, Row, Table, TableCache};
 
 /// Gives changes other columns before they meet their plan.
 pub struct Recast {
@@ -44,6 +44,26 @@ pub fn plan(
         }
         Err(_) => plan(Some(Recast::to(latest, table, &places))),
         own => own,
+    }
+}
+
+/// Gives every change the names and columns of today, for a reader that has declared its own by those.
+#[derive(Default)]
+pub struct Modernizer(TableCache<Option<Recast>>);
+
+impl Modernizer {
+    pub fn batch(&mut self, batch: Arc<Batch>) -> Result<Arc<Batch>> {
+        if batch.tables().iter().all(|table| table.hindsight().is_none()) {
+            return Ok(batch);
+        }
+        let mut modern = BatchBuilder::default();
+        for change in batch.changes() {
+            match self.0.get(change.table(), || Ok(Recast::to_known(change.table())))? {
+                Some(recast) => recast.push(change, &mut modern),
+                None => modern.copy_as(change.kind(), change),
+            }
+        }
+        modern.finish().map(Arc::new)
     }
 }
 
@@ -84,14 +104,39 @@ impl Recast {
         Self { table: Arc::clone(latest), fills: latest.columns().iter().zip(places).map(fill).collect() }
     }
 
+    /// To those of today's columns whose values are known. One that the table had then keeps its type.
+    fn to_known(table: &Table) -> Option<Self> {
+        let latest = &table.hindsight()?.latest;
+        let places = Vec::from_iter(latest.columns().iter().map(|column| place(column, table)));
+        let last_id = table.columns().iter().filter_map(Column::id).max();
+        let known = |((now, place), fill): ((&Column, &Option<usize>), Fill)| match (*place, fill) {
+            (Some(place), _) => {
+                Some((Column { name: now.name.clone(), ..table.columns()[place].clone() }, Fill::From(place)))
+            }
+            (None, Fill::Backfill) if now.id > last_id => Some((now.clone(), Fill::Backfill)),
+            (None, _) => None,
+        };
+        let fills = Self::to(latest, table, &places).fills;
+        let (columns, fills): (Vec<_>, Vec<_>) =
+            latest.columns().iter().zip(&places).zip(fills).filter_map(known).unzip();
+        let moved = |old: &usize| fills.iter().position(|fill| matches!(fill, Fill::From(it) if it == old));
+        let key: Option<_> = table.key().iter().map(moved).collect();
+        let table = Table::new(table.name().clone(), columns, key.unwrap_or_default()).with_id(table.id());
+        Some(Self { table: Arc::new(table), fills })
+    }
+
     /// A batch of just this insert, update or delete.
     #[cold]
     pub fn apply(&self, change: Change<'_>) -> Result<Batch> {
         let mut batch = BatchBuilder::default();
+        self.push(change, &mut batch);
+        batch.finish()
+    }
+
+    fn push(&self, change: Change<'_>, batch: &mut BatchBuilder) {
         let [before, after] =
             [change.before(), change.after()].map(|row| row.map(|row| batch.row(self.values(row))));
         batch.push_like(change.kind(), &self.table, change, before, after);
-        batch.finish()
     }
 
     fn values<'a>(&'a self, row: Row<'a>) -> impl Iterator<Item = Datum<'a>> {

@@ -22,6 +22,7 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use self::backlog::Modernizer;
 use self::backlog::Recast;
 use self::output::Output;
 pub use self::plan::Plan;

@@ -67,7 +67,7 @@ impl Attempt<'_> {
             tracing::info!("every table has been read before; to read one again, use `gauss-cdc resnapshot`");
         }
         *self.host = None;
-        let Some(replication) = replication else { return Ok(()) };
+        let Some(replication) = replication.filter(|_| !control.until_streaming) else { return Ok(()) };
         if !control.stop.is_cancelled() {
             self.follow(replication, horizon, survey, owner, monitor).await?;
         }

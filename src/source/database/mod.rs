@@ -48,7 +48,7 @@ pub use inspection::{Inspection, PartlyLogged, SlotStatus, inspect, remove, slot
 pub use plan::{ChunkPlan, TablePlan, find_tables, plan};
 pub use requests::Requests;
 pub use slot::aim;
-pub use snapshot::{Assignment, Joined, Split};
+pub use snapshot::{Assignment, Joined, Piece, Probe, Split, Witness};
 pub use split::Strategy;
 use tokio::sync::mpsc;
 

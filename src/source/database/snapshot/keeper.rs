@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::ExportedSnapshot;
 use crate::model::{Error, Result};
-use crate::server::View;
+use crate::server::{Connection, SharedSnapshot, View};
 
 pub struct Keeper {
     /// `None` where a session that joins a snapshot keeps it too.
@@ -33,10 +33,30 @@ impl Keeper {
         let Some(exporter) = self.exporter.as_mut().filter(|_| read >= self.seen) else { return Ok(()) };
         let asked = Instant::now();
         let answer = exporter.connection().execute("SELECT 1").await;
-        answer.map_err(|error| {
-            Error::transient(error.context("the session that held the snapshot has ended"))
-        })?;
+        answer.map_err(has_ended)?;
         self.seen = asked;
         Ok(())
     }
+}
+
+/// Does the same in another process: a snapshot can be joined only while its exporter lives.
+pub struct Witness {
+    connection: Connection,
+    join: String,
+}
+
+impl Witness {
+    pub(super) fn new(connection: Connection, snapshot: &SharedSnapshot) -> Self {
+        let join = format!("{}; COMMIT", View::begin(connection.dialect(), Some(&snapshot.name)));
+        Self { connection, join }
+    }
+
+    /// Fails unless the snapshot has been whole until now.
+    pub async fn vouch(&mut self) -> Result<()> {
+        self.connection.execute(&self.join).await.map(drop).map_err(has_ended)
+    }
+}
+
+fn has_ended(error: Error) -> Error {
+    Error::transient(error.context("the session that held the snapshot has ended"))
 }

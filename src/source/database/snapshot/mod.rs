@@ -20,11 +20,12 @@ use std::sync::Arc;
 pub use copy::{ChunkCopy, Piece, explain};
 pub use export::ExportedSnapshot;
 use keeper::Keeper;
+pub use keeper::Witness;
 use planner::Planner;
 use queue::{Message, Queue};
 use reader::{Reader, Room};
 use remote::Assigner;
-pub use remote::{Assignment, Joined, Split};
+pub use remote::{Assignment, Joined, Probe, Split};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -117,7 +118,7 @@ pub async fn read(
     if let Some(host) = host {
         let assigner =
             Assigner { readings: Arc::clone(&readings), chunks: planned, messages: messages.clone(), host };
-        tasks.spawn(assigner.run(snapshot.shared.clone(), time));
+        tasks.spawn(assigner.run(snapshot.shared.clone(), snapshot.cut.clone(), time));
     } else {
         let reader = Reader {
             readings: Arc::clone(&readings),
@@ -187,6 +188,7 @@ async fn deliver(
                     driver.handle(assignment.rows(false)).await?;
                     place.send(assignment);
                 }
+                Some(Message::Probe(answer)) => _ = answer.send(driver.coordinator.resumable_progress().cloned()),
                 Some(Message::Abandoned) => return Err(Error::transient("a split was not finished")),
                 None => is_open = false,
             },

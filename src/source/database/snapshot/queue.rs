@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::Assignment;
-use crate::coordinator::{ChunkRows, Event};
+use crate::coordinator::{ChunkRows, Event, Progress};
 
 /// How long later chunks wait for a silent one.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -25,6 +25,8 @@ pub enum Message {
     Assign(Assignment, mpsc::OwnedPermit<Assignment>),
     /// The host has given up on a chunk.
     Abandoned,
+    /// The host asks for the progress so far. See [`Probe`](super::Probe).
+    Probe(oneshot::Sender<Option<Progress>>),
     Rows(QueuedRows),
 }
 

@@ -100,7 +100,8 @@ impl<'a, 'b> Dispatcher<'a, 'b> {
         for decision in decisions {
             match decision {
                 Decision::Confirm(position) => {
-                    self.confirmable = Some(self.proof.start().map_or(position, |it| it.min(position)))
+                    let proved = self.proof.start().map_or(position, |it| it.min(position));
+                    self.confirmable = self.driver.outlet.confirmable(proved);
                 }
                 Decision::Survey => self.monitor.look_again(),
                 other => self.rereads.carry_out(other, &self.survey)?,
