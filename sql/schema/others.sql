@@ -1,6 +1,6 @@
 -- What a database has beside the tables in $1, and on them, that no job carries: kind, table, schema, name.
 -- Things of the whole database have no schema.
-SELECT kind, owner, coalesce(n.nspname::text, ''), title
+SELECT kind, owner, n.nspname, title
 FROM (
     SELECT CASE relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' ELSE 'table' END::text AS kind,
            0::oid AS owner, relnamespace AS space, relname::text AS title, 'pg_class'::regclass AS catalog, oid AS id

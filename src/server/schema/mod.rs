@@ -86,7 +86,7 @@ impl Schema {
             Ok(Other {
                 kind: record.text(0)?.to_owned(),
                 table: Some(record.parse(1)?).filter(|&oid| oid != 0),
-                name: Name::new(record.text(2)?, record.text(3)?),
+                name: Name::new(record.optional(2).unwrap_or_default(), record.text(3)?),
             })
         };
         records.iter().map(other).collect()
