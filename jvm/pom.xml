@@ -100,6 +100,7 @@
               </goals>
               <configuration>
                 <outputFile>${project.build.directory}/${project.artifactId}.jar</outputFile>
+                <createDependencyReducedPom>false</createDependencyReducedPom>
                 <filters>
                   <filter>
                     <artifact>gauss-cdc:gauss-cdc-core</artifact>

@@ -122,11 +122,11 @@ bench_flink() {
     need_flink_jar release
     need_flink "$FLINK_CDC_FLINK_VERSION"
     install_artifacts flink-cdc "$FLINK_CDC_ARTIFACT" || die "could not install Flink CDC"
-    start_postgres max_replication_slots=64 max_wal_senders=16 shared_buffers=1GB max_wal_size=8GB autovacuum=off
+    start_postgres "${BENCH_SETTINGS[@]}"
     say "$(sql -Atc 'SELECT version()'), $(nproc) cores"
     local peer=("$GAUSS_CDC_CACHE"/flink-cdc/flink-sql-connector-postgres-cdc-*.jar)
     make_scratch
-    local classes=$SCRATCH:$FLINK_STOCK/lib/*:${peer[0]}:$JAR
+    local classes="$SCRATCH:$FLINK_STOCK/lib/*:${peer[0]}:$JAR"
     javac -proc:none -cp "$classes" -d "$SCRATCH" jvm/bench/FlinkBench.java
     PATH=$GAUSS_CDC_TEST_PG_BIN:$PATH java -Xmx4g --add-opens=java.base/java.{util,lang,time}=ALL-UNNAMED \
         -cp "$classes" FlinkBench "$@"

@@ -116,6 +116,11 @@ fn misfit(row: Row<'_>, Field { name, ty, .. }: &Field, value: &Value<'_>) -> Er
         Value::Null => {
             format!("column {name} of {table} is declared NOT NULL, and holds NULL. Declare it without")
         }
+        Value::Array(_) => format!(
+            "column {name} of {table} holds {:.64}, which does not fit {ty}. Declare wider elements, and an ARRAY \
+             for each dimension",
+            value.to_string()
+        ),
         value => format!(
             "column {name} of {table} holds {:.64}, which does not fit {ty}. Declare a wider type, such as STRING",
             value.to_string()

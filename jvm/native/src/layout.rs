@@ -74,8 +74,8 @@ fn find(table: &Table, field: &Field) -> Result<usize> {
     let (name, Field { name: column, ty, .. }) = (table.name(), field);
     let index = table.column_index(column).ok_or_else(|| {
         Error::invalid_job(format!(
-            "column {column} is declared, but {name} has only {}. Case counts. Correct the declaration. If the \
-             column is new, declare it once the job has passed the moment when it was added",
+            "column {column} is declared, but {name} has only {}. Case counts, and generated columns are not \
+             captured: compute them in the query",
             names(table, 0..table.columns().len()),
         ))
     })?;

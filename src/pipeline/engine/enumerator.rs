@@ -35,7 +35,7 @@ struct Open {
     assignments: HashMap<u64, Assignment>,
     count: u64,
     probe: Option<Probe>,
-    /// Whether a checkpoint must announce the rows before the first goes out.
+    /// Whether a checkpoint must come before the first row: to announce the rows, or to fix what `latest` means.
     must_announce: bool,
     /// The chunk that waits for that.
     first: Option<Assignment>,
@@ -75,7 +75,9 @@ impl Enumerator {
             let mut database = Database::new(&database, 1, Some(host));
             end.send_replace(Some(conclude(database.attempt(&mut outlet, &control)).await));
         };
-        let open = Mutex::new(Open { must_announce: keeps_surplus, ..Open::default() });
+        let is_adrift =
+            source.database.startup == StartupMode::Latest && progress.borrow().position.is_none();
+        let open = Mutex::new(Open { must_announce: keeps_surplus || is_adrift, ..Open::default() });
         Ok((Self { source: source.clone(), assignments: assignments.into(), open, progress, outcome }, work))
     }
 
@@ -100,6 +102,10 @@ impl Enumerator {
         ended.ok().flatten().unwrap_or_else(|| Err(Error::closed("the enumerator was closed")))?;
         match self.source.database.startup {
             StartupMode::SnapshotOnly => Ok(Next::End),
+            StartupMode::Latest if std::mem::take(&mut self.open().must_announce) => {
+                tracing::info!("the stream starts after the next checkpoint");
+                Ok(Next::Checkpoint)
+            }
             _ => self.seal(self.progress.borrow().clone()).map(Next::Stream),
         }
     }

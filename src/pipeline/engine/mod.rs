@@ -25,6 +25,7 @@
 //!   take further steps, and no checkpoint, until one of them ends with a state again.
 //! - **No change overtakes its row.** The engine hands out the stream only once every row has arrived:
 //!   after a checkpoint that follows the last split, or to the reader that read them all.
+//! - **`latest`** would mean a later place after a restart without state, so that stream waits for a checkpoint.
 //! - **Aborted checkpoints** leave no trace, since taking a state changes nothing. The slot is confirmed only
 //!   as far as the engine [says](Reader::confirm), for a checkpoint that is complete.
 //! - **A savepoint that the slot has passed** is refused, as is any checkpoint that the server cannot go on from.
@@ -151,7 +152,10 @@ async fn conclude<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     outcome.unwrap_or_else(|panic| Err(panicked(&*panic))).map_err(|error| {
         let text = error.to_string();
         match ["`gauss-cdc resnapshot`", "`gauss-cdc drop`", "--state"].iter().any(|it| text.contains(it)) {
-            true => error.advise(format_args!("Inside an engine, do this instead: {START_AFRESH}")),
+            true => error.advise(format_args!(
+                "Inside an engine, do this instead: {START_AFRESH}, on a new slot.name. Remove the old slot with \
+                 `gauss-cdc drop --url … --table … --slot …`"
+            )),
             false => error,
         }
     })

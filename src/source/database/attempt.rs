@@ -67,7 +67,11 @@ impl Attempt<'_> {
             tracing::info!("every table has been read before; to read one again, use `gauss-cdc resnapshot`");
         }
         *self.host = None;
-        let Some(replication) = replication.filter(|_| !control.until_streaming) else { return Ok(()) };
+        let Some(replication) = replication else { return Ok(()) };
+        if control.until_streaming {
+            // Whoever streams must start at the position found here, even if there was no snapshot.
+            return self.driver.handle(Event::CheckpointDue).await.map(drop);
+        }
         if !control.stop.is_cancelled() {
             self.follow(replication, horizon, survey, owner, monitor).await?;
         }

@@ -27,7 +27,9 @@ public final class Assigner implements AutoCloseable {
         /** The stream starts after a checkpoint, whose barriers have pushed every row through the job. */
         BY_CHECKPOINT,
         /** One reader reads everything. */
-        BY_ONE_READER
+        BY_ONE_READER,
+        /** The same, in a job that has no checkpoints to wait for. */
+        WITHOUT_CHECKPOINTS
     }
 
     private enum Kind {
@@ -43,6 +45,7 @@ public final class Assigner implements AutoCloseable {
     private final int[] room;
 
     private final int workers;
+    private final boolean hasCheckpoints;
     /** What the core wants next; null while it is being asked. */
     private Kind kind;
     /** The text of the chunk or the stream. */
@@ -63,7 +66,8 @@ public final class Assigner implements AutoCloseable {
         String[] texts = states.toArray(new String[0]);
         this.session = Session.started(handle -> Native.enumerate(handle, job.options, job.layouts, texts, isExact));
         this.engine = engine;
-        this.workers = ordering == Ordering.BY_ONE_READER ? 1 : readers;
+        this.workers = ordering == Ordering.BY_CHECKPOINT ? readers : 1;
+        this.hasCheckpoints = ordering != Ordering.WITHOUT_CHECKPOINTS;
         this.room = new int[readers];
         Arrays.fill(room, -1);
         fetch();
@@ -153,6 +157,8 @@ public final class Assigner implements AutoCloseable {
         } else if (kind == Kind.STREAM && !hasRowsInFlight && room[STREAMER] >= 0) {
             engine.assign(STREAMER, split);
             end(STREAMER + 1);
+        } else if (kind == Kind.CHECKPOINT && !hasCheckpoints) {
+            fetch();
         } else if (kind == Kind.END) {
             end(0);
         }

@@ -65,8 +65,7 @@ public final class GaussCdcSource implements Source<RowData, Split, EnumeratorSt
         this.isAppendOnly = options.isAppendOnly();
         this.confirmationDelay = options.confirmationDelay();
         this.ordering = isBounded ? Ordering.BY_CHECKPOINT : ordering(flink);
-        // Without checkpoints, a restart knows nothing of the rows before it.
-        this.isExact = options.isExact() || !hasCheckpoints(flink);
+        this.isExact = options.isExact();
     }
 
     private static Layout layout(Options options, RowType columns, List<String> key) {
@@ -77,6 +76,10 @@ public final class GaussCdcSource implements Source<RowData, Split, EnumeratorSt
         for (RowType.RowField field : columns.getFields()) {
             Layout.Role role = field.getType().isNullable() ? Layout.Role.NULLABLE : Layout.Role.NOT_NULL;
             boolean isKey = options.isUpsert() && key.contains(field.getName());
+            if (options.isUpsert() && options.isAppendOnly() && !isKey && role == Layout.Role.NOT_NULL) {
+                throw new ValidationException("column " + field.getName() + " cannot be NOT NULL, since an upsert"
+                        + " changelog's deletes have only their keys. Or set changelog-mode = all");
+            }
             String type = ColumnDecoder.of(field.getName(), field.getType()).type;
             layout.add(field.getName(), type, isKey ? Layout.Role.KEY : role);
         }
@@ -93,7 +96,7 @@ public final class GaussCdcSource implements Source<RowData, Split, EnumeratorSt
         if (!hasCheckpoints(flink)) {
             LOG.warn("Checkpoints are off, so the slot is never confirmed and keeps all WAL, and one subtask reads the"
                     + " snapshot. Set execution.checkpointing.interval");
-            return Ordering.BY_ONE_READER;
+            return Ordering.WITHOUT_CHECKPOINTS;
         } else if (flink.get(CheckpointingOptions.ENABLE_UNALIGNED)) {
             LOG.warn("One subtask reads the snapshot, since an unaligned checkpoint would not keep a change from"
                     + " overtaking the rows of another");

@@ -5,6 +5,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
 import org.apache.flink.configuration.ReadableConfig;
+import org.apache.flink.table.api.ValidationException;
 import org.apache.flink.table.connector.ChangelogMode;
 import org.apache.flink.table.connector.source.DynamicTableSource;
 import org.apache.flink.table.connector.source.ScanTableSource;
@@ -32,6 +33,9 @@ final class GaussCdcTableSource implements ScanTableSource, SupportsReadingMetad
     public ChangelogMode getChangelogMode() {
         if (options.isBounded() || options.isAppendOnly()) {
             return ChangelogMode.insertOnly();
+        } else if (options.isUpsert() && !options.isExact()) {
+            throw new ValidationException("scan.incremental.snapshot.backfill.skip needs changelog-mode = all, since"
+                    + " Flink drops the replayed deletes of an upsert changelog");
         }
         return options.isUpsert() ? ChangelogMode.upsert() : ChangelogMode.all();
     }

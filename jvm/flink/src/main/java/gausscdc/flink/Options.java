@@ -70,6 +70,8 @@ final class Options {
 
     /** None of these decides which rows are delivered. Each has why it is not needed. */
     private static final Map<String, String> WITHOUT_EFFECT = Map.of(
+            "scan.newly-added-table.enabled", "a table that matches is always read",
+            "connection.pool.size", "each subtask has its own connection",
             "scan.incremental.snapshot.enabled", "the snapshot is always read in chunks",
             "scan.incremental.snapshot.chunk.key-column", "a table is split on its key, or else by pages",
             "scan.incremental.snapshot.unbounded-chunk-first.enabled", "no chunk is held in memory",
@@ -170,6 +172,13 @@ final class Options {
             String name = identifier(schema) + "." + identifier(table);
             core.put("table-names", "[\"" + name.replace("\"", "\\\"") + "\"]");
         } else {
+            if (!isExact()) {
+                LoggerFactory.getLogger(Options.class)
+                        .warn(
+                                "{} does not cover a table that joins later. If the job fails while it reads one, a sink"
+                                        + " that does not roll back may keep rows of it that were deleted",
+                                REPLAYS.key());
+            }
             String database = SPECIAL.matcher(typed.get(DATABASE)).replaceAll("\\\\$0");
             core.put("table-pattern", database + "\\.(?:" + schema + ")\\.(?:" + table + ")");
         }

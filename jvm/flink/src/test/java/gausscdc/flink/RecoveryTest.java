@@ -211,6 +211,21 @@ class RecoveryTest {
         checkpointUntil("the sink equals the table", () -> rows.equals(Set.copyOf(Valve.WRITTEN.values())));
     }
 
+    @ParameterizedTest
+    @EnumSource
+    void latestMeansOnePlaceThroughAnEarlyFailure(Database.Server server) throws Exception {
+        prepare(server, "t");
+        Writers.fill(database, "t", "PRIMARY KEY", 0);
+        options.put("scan.startup.mode", "latest-offset");
+        checkpointOnlyOnDemand();
+        start(1);
+        checkpointUntil("the stream starts", database::isStreaming);
+        database.execute("INSERT INTO t SELECT n, 'x' FROM generate_series(1, 3000) n");
+        Valve.failTask();
+        Valve.openWide();
+        awaitEqual("t");
+    }
+
     private void checkpointOnlyOnDemand() {
         configuration.set(CheckpointingOptions.CHECKPOINTING_INTERVAL, Duration.ofDays(10_000));
         configuration.set(CheckpointingOptions.MIN_PAUSE_BETWEEN_CHECKPOINTS, Duration.ZERO);

@@ -203,6 +203,17 @@ class SqlTest {
         assertThatThrownBy(() -> run("id INT", "SELECT * FROM t")).hasStackTraceContaining("primary key");
         run("n INT PRIMARY KEY NOT ENFORCED", "SELECT * FROM t");
         assertFailure("the declared key (n)");
+        options.put("scan.read-changelog-as-append-only.enabled", "true");
+        assertThatThrownBy(() -> run("id INT PRIMARY KEY NOT ENFORCED, n INT NOT NULL", "SELECT * FROM t"))
+                .hasStackTraceContaining("n cannot be NOT NULL");
+        options.remove("scan.read-changelog-as-append-only.enabled");
+        options.put("scan.incremental.snapshot.backfill.skip", "true");
+        assertThatThrownBy(() -> run("id INT PRIMARY KEY NOT ENFORCED", "SELECT * FROM t"))
+                .hasStackTraceContaining("needs changelog-mode = all");
+        options.putAll(Map.of("changelog-mode", "all", "connection.pool.size", "5"));
+        database.execute("ALTER TABLE t REPLICA IDENTITY DEFAULT");
+        run("id INT", "SELECT * FROM t");
+        assertFailure("set changelog-mode = upsert");
         options.put("password", "wrong");
         run("id INT PRIMARY KEY NOT ENFORCED", "SELECT * FROM t");
         assertFailure("password");
