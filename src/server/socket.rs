@@ -7,28 +7,33 @@ use std::io::{self, Read, Write};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 
 use crate::job::Host;
 
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10));
 
+/// At this round trip, a narrow window still carries more than a server can decode.
+const NEAR: Duration = Duration::from_micros(250);
+const NARROW: usize = 32 << 10;
+
 /// Clones share the socket, which closes with the last of them.
 #[derive(Clone)]
 pub struct Socket(Arc<Mutex<State>>);
 
 /// At most one of the streams is present; neither, if moving between them failed.
-#[derive(Default)]
 struct State {
     watched: Option<TcpStream>,
     unwatched: Option<std::net::TcpStream>,
     /// A writer waits for a wake-up, which only a watched socket gives.
     write_blocked: bool,
+    /// As long as connecting took. `None` on a Unix socket, where messages never merge.
+    round_trip: Option<Duration>,
 }
 
 pub fn is_unix(host: &Host) -> bool {
@@ -46,15 +51,31 @@ pub fn address(host: &Host) -> String {
 
 impl Socket {
     pub async fn connect(host: &Host) -> io::Result<Self> {
-        let stream = if is_unix(host) {
-            connect_unix(&address(host)).await?
+        let (stream, round_trip) = if is_unix(host) {
+            (connect_unix(&address(host)).await?, None)
         } else {
-            let stream = TcpStream::connect((host.name.as_str(), host.port)).await?;
+            let addresses = Vec::from_iter(lookup_host((host.name.as_str(), host.port)).await?);
+            let began = Instant::now();
+            let stream = TcpStream::connect(&addresses[..]).await?;
+            let round_trip =
+                if stream.peer_addr()?.ip().is_loopback() { Duration::ZERO } else { began.elapsed() };
             stream.set_nodelay(true)?;
             SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
-            stream
+            (stream, Some(round_trip))
         };
-        Ok(Self(Arc::new(Mutex::new(State { watched: Some(stream), ..State::default() }))))
+        Ok(Self(Arc::new(Mutex::new(State {
+            watched: Some(stream),
+            unwatched: None,
+            write_blocked: false,
+            round_trip,
+        }))))
+    }
+
+    /// Makes TCP's window narrow for good, and returns the round trip; unless that would bound the speed.
+    pub fn narrow(&self) -> Option<Duration> {
+        let state = self.state();
+        let round_trip = state.round_trip.filter(|&it| it < NEAR)?;
+        state.socket()?.set_recv_buffer_size(NARROW).ok().map(|()| round_trip)
     }
 
     /// Stops wake-ups until a read or write would block. No read may be waiting.
@@ -85,7 +106,18 @@ async fn connect_unix(_path: &str) -> io::Result<TcpStream> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
+impl Drop for State {
+    fn drop(&mut self) {
+        // Closing is not enough if the program that embeds us has forked.
+        _ = self.socket().map(|socket| socket.shutdown(std::net::Shutdown::Both));
+    }
+}
+
 impl State {
+    fn socket(&self) -> Option<SockRef<'_>> {
+        self.watched.as_ref().map(SockRef::from).or(self.unwatched.as_ref().map(SockRef::from))
+    }
+
     /// Runs `call` on an unwatched socket. `None` means that the caller has to wait.
     fn attempt(
         &mut self,

@@ -7,7 +7,7 @@ use tokio::io::ReadHalf;
 use tokio::time::{sleep, timeout};
 
 use super::dialect::Dialect;
-use super::pacing::Pacer;
+use super::pacing::{Pacer, TICK};
 use super::protocol::{Frame, ReadBuffer, parse_frame, server_error, tag};
 use super::socket::Socket;
 use super::status::StatusSender;
@@ -39,17 +39,9 @@ impl ReplicationStream {
     pub(super) fn new(wire: Wire, dialect: Dialect, watchdog: Watchdog, status_interval: Duration) -> Self {
         let Wire { transport, socket, buffer, .. } = wire;
         let (reader, writer) = tokio::io::split(transport);
+        let pacer = Pacer::new(Instant::now(), socket.narrow());
         let status = StatusSender::spawn(writer, dialect, status_interval);
-        Self {
-            reader,
-            socket,
-            buffer,
-            dialect,
-            status,
-            watchdog,
-            pacer: Pacer::new(Instant::now()),
-            notices: Vec::new(),
-        }
+        Self { reader, socket, buffer, dialect, status, watchdog, pacer, notices: Vec::new() }
     }
 
     /// The next frame that has already arrived.
@@ -62,11 +54,11 @@ impl ReplicationStream {
                 None => return Ok(None),
             }
         };
+        self.pacer.count_frame(body.len());
         let (frame, reply_wanted) = parse_frame(self.dialect, self.buffer.take(body))?;
         if reply_wanted {
             self.status.send_now();
         }
-        self.pacer.count_frame();
         Ok(Some(frame))
     }
 
@@ -83,13 +75,12 @@ impl ReplicationStream {
         while self.buffer.peek()?.is_none() {
             // Reads from an unwatched socket do not yield by themselves.
             tokio::task::coop::consume_budget().await;
-            if self.pacer.should_pause(Instant::now()) && !self.buffer.is_full() {
+            if let Some(pause) = self.pacer.pause(Instant::now()) {
                 self.socket.unwatch().map_err(connection_lost)?;
-                sleep(ONE_TICK).await;
+                sleep(pause - TICK + ONE_TICK).await;
             }
             let (reader, buffer) = (&mut self.reader, &mut self.buffer);
             self.watchdog.guard(poll_fn(|cx| poll_receive(reader, buffer, cx))).await?;
-            self.pacer.note_read(Instant::now());
         }
         Ok(())
     }

@@ -76,7 +76,7 @@ impl ReadBuffer {
     }
 
     /// Whether the last read took all the room it had, which suggests that more is waiting.
-    pub fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.end == self.bytes.len()
     }
 
