@@ -70,13 +70,22 @@ pub fn check_writable(path: &Path) -> Result<()> {
     tempfile::tempfile_in(path).map(drop).map_err(|error| file_error("write in", path, error))
 }
 
-/// Locks `path`, creating it if need be, until the file is dropped or the process dies. `None` if
-/// someone else holds the lock.
-pub fn try_lock(path: &Path) -> Result<Option<File>> {
+/// Lasts until it is dropped or the process dies.
+pub struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough if the program that embeds us has forked.
+        _ = self.0.unlock();
+    }
+}
+
+/// Locks `path`, creating it if need be. `None` if someone else holds the lock.
+pub fn try_lock(path: &Path) -> Result<Option<Lock>> {
     let file = File::options().create(true).append(true).open(path);
     let file = file.map_err(|error| file_error("open", path, error))?;
     match file.try_lock() {
-        Ok(()) => Ok(Some(file)),
+        Ok(()) => Ok(Some(Lock(file))),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(file_error("lock", path, error)),
     }

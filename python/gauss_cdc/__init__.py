@@ -26,7 +26,7 @@ __all__ = [
 
 _logger = logging.getLogger(__name__)
 
-_Options = Mapping[str, str | int | float | bool | list[str]]
+_Options = Mapping[str, str | int | float | bool | list[str] | None]
 _Path = str | os.PathLike[str]
 
 
@@ -41,12 +41,13 @@ class Reader(Iterator[Batch]):
         return next(self._batches)
 
     def stop(self) -> None:
-        """Ends the loop after the batches in hand, so that none comes again. Safe from any thread."""
+        """Ends the loop after the batches in hand, and at a checkpoint. Safe from any thread."""
         self._task.stop()
 
     def close(self) -> None:
         """Ends the job now, and frees its slot and state. What was not acknowledged comes again."""
-        self._batches.close()
+        self._task.close()
+        _forward_log()
 
     def __enter__(self) -> "Reader":
         return self
@@ -83,9 +84,11 @@ def read(
         TransientError: While iterating, an outage outlasted the retries. Reading again is safe.
         FatalError: While iterating, something needs the fix that the message gives.
     """
+    options = {"parallelism": parallelism, **(options or {})}
     # A batch waits for the next checkpoint, unless it is large.
-    defaults = {"checkpoint.interval": 250} | ({} if parallelism is None else {"parallelism": parallelism})
-    job = _job(url, tables, slot, state, {**defaults, **(options or {})})
+    if not any(name.endswith("checkpoint.interval") for name in options):
+        options["checkpoint.interval"] = 250
+    job = _job(url, tables, slot, state, options)
     return Reader(job.read(until_caught_up, _names(text_columns)))
 
 
@@ -120,15 +123,15 @@ def resnapshot(
 def _job(
     url: str, tables: Iterable[str], slot: str | None, state: _Path | None, options: _Options
 ) -> _native.Job:
-    texts = {name: value if isinstance(value, str) else _spell(value) for name, value in options.items()}
-    texts |= {} if slot is None else {"slot.name": slot}
+    given = [*options.items(), ("slot.name", slot)]
+    texts = {name: _spell(value) for name, value in given if value is not None}
     job = _native.Job(url, _names(tables), texts, None if state is None else os.fspath(state))
     _forward_log()
     return job
 
 
 def _spell(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _names(names: Iterable[str]) -> list[str]:

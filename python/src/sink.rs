@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use gauss_cdc::arrow::{ArrowConverter, TableBatch};
-use gauss_cdc::{Batch, Capabilities, Checkpoint, Error, Result, Sink, SinkContext, async_trait};
+use gauss_cdc::{Batch, Capabilities, Checkpoint, Error, Result, Sink, SinkContext, Table, async_trait};
 use tokio::sync::{mpsc, oneshot};
 
 /// Large enough to spread Python's cost for each batch.
@@ -47,6 +47,15 @@ impl Sink for Loop {
     async fn open(&mut self, context: &SinkContext) -> Result<Option<Checkpoint>> {
         self.converter.check(context.tables());
         Ok(None)
+    }
+
+    async fn destinations(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
+        Ok(tables.iter().map(|table| Some(self.converter.destination(table))).collect())
+    }
+
+    /// The loop may have kept them.
+    async fn holds_rows(&mut self, _: &Table) -> Result<bool> {
+        Ok(true)
     }
 
     fn capabilities(&self) -> Capabilities {

@@ -26,6 +26,15 @@ type Work = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
 pub struct Task {
     handle: Option<Handle>,
     state: Mutex<State>,
+    process: u32,
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            std::mem::forget(std::mem::take(&mut self.state));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -77,14 +86,20 @@ impl Running {
 
 impl Task {
     pub fn reading(pipeline: Pipeline, items: mpsc::Receiver<Item>) -> Self {
-        Self {
-            handle: Some(pipeline.handle()),
-            state: Mutex::new(State::New(Box::pin(pipeline.run()), items)),
-        }
+        Self::new(Some(pipeline.handle()), Box::pin(pipeline.run()), items)
     }
 
     pub fn command(work: impl Future<Output = Result<()>> + Send + 'static) -> Self {
-        Self { handle: None, state: Mutex::new(State::New(Box::pin(work), mpsc::channel(1).1)) }
+        Self::new(None, Box::pin(work), mpsc::channel(1).1)
+    }
+
+    fn new(handle: Option<Handle>, work: Work, items: mpsc::Receiver<Item>) -> Self {
+        Self { handle, state: Mutex::new(State::New(work, items)), process: std::process::id() }
+    }
+
+    /// A forked child has none of the job's threads, and shares its locks and sockets. It must touch nothing.
+    fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -92,6 +107,9 @@ impl Task {
     }
 
     fn wait(&self) -> Result<(Option<TableBatch>, bool)> {
+        if self.is_inherited() {
+            return Err(Error::invalid_job("this reader is another process's. Call `read` after the fork"));
+        }
         let mut state = self.state();
         let mut running = match std::mem::take(&mut *state) {
             State::New(work, items) => Running::start(work, items)?,
@@ -135,14 +153,16 @@ impl Task {
     }
 
     fn stop(&self) {
-        self.handle.iter().for_each(Handle::stop);
+        self.handle.iter().filter(|_| !self.is_inherited()).for_each(Handle::stop);
     }
 
     /// Acknowledges nothing more.
     fn close(&self, py: Python<'_>) {
         self.stop();
         py.detach(|| {
-            if let State::Running(running) = std::mem::take(&mut *self.state()) {
+            if !self.is_inherited()
+                && let State::Running(running) = std::mem::take(&mut *self.state())
+            {
                 running.close();
             }
         });

@@ -1,3 +1,4 @@
+import os
 import signal
 import socket
 import sys
@@ -115,6 +116,58 @@ def test_other_threads_run_during_the_wait(db: Database) -> None:
             assert batches.result() == []
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_another_thread_can_close_the_reader(db: Database) -> None:
+    db.create()
+    db.catch_up()
+    reader = db.read()
+    with ThreadPoolExecutor() as threads:
+        batches = threads.submit(list, reader)
+        eventually(lambda: db.sql("SELECT 1 FROM pg_replication_slots WHERE active"))
+        reader.close()
+        assert batches.result() == []
+
+
+def test_a_forked_child_neither_ends_the_job_nor_holds_it(db: Database) -> None:
+    db.create()
+    db.catch_up()
+    db.sql("INSERT INTO t VALUES (2)")
+    code = (
+        "next(reader)\n"
+        "if not os.fork(): raise SystemExit\n"
+        "print(os.wait()[1])\n"
+        "print(len(next(reader)))\n"
+        "if not (sleeper := os.fork()): __import__('signal').pause()\n"
+        "reader.close()\n"
+        "print(sleeper)"
+    )
+    with db.spawn(code) as process:
+        assert process.stdout and process.stdout.readline() == "0\n"
+        with pytest.raises(gauss_cdc.TransientError, match="in use"):
+            db.catch_up()
+        db.sql("INSERT INTO t VALUES (3)")
+        assert process.stdout.readline() == "1\n"
+        sleeper = int(process.stdout.readline())
+        try:
+            assert db.catch_up() == ["I3"]
+        finally:
+            os.kill(sleeper, signal.SIGKILL)
+
+
+def test_a_key_that_becomes_text_needs_a_new_read(db: Database) -> None:
+    db.create()
+    db.catch_up()
+    with pytest.raises(gauss_cdc.Error, match="resnapshot"):
+        db.catch_up(text_columns=["id"])
+    gauss_cdc.resnapshot(**db.job, table="public.t")
+    assert db.catch_up(text_columns=["id"]) == ["T", "I1"]
+
+
+def test_an_option_that_is_none_is_not_given(db: Database, caplog: pytest.LogCaptureFixture) -> None:
+    db.create()
+    assert db.catch_up(options={"password": None, "execution.checkpoint.interval": 100}) == ["I1"]
+    assert "interval" not in caplog.text
 
 
 def test_a_bad_job_is_told_from_an_outage(db: Database) -> None:

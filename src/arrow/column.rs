@@ -76,9 +76,9 @@ impl ColumnBuilder {
         self.nulls.append_non_null();
         match &mut self.values {
             Values::Boolean(values) => values.append(literal::boolean(text)?),
-            Values::Int16(values) => values.push(integer(text)?),
-            Values::Int32(values) => values.push(integer(text)?),
-            Values::Int64(values) => values.push(integer(text)?),
+            Values::Int16(values) => values.push(literal::integer(text)?),
+            Values::Int32(values) => values.push(literal::integer(text)?),
+            Values::Int64(values) => values.push(literal::integer(text)?),
             Values::Float32(values) => values.push(literal::float(text)?),
             Values::Float64(values) => values.push(literal::float(text)?),
             Values::Decimal { values, whole_digits, scale } => {
@@ -205,18 +205,6 @@ fn primitive<T: ArrowPrimitiveType>(
 fn fitted<T>(mut values: Vec<T>) -> Vec<T> {
     values.shrink_to_fit();
     values
-}
-
-#[inline]
-fn integer<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
-    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
-    if digits.is_empty() {
-        return None;
-    }
-    let value = digits.iter().try_fold(0_i64, |value, digit| {
-        value.checked_mul(10)?.checked_add(sign * i64::from(char::from(*digit).to_digit(10)?))
-    });
-    value?.try_into().ok()
 }
 
 /// The number in units of its last place. Nothing is rounded.

@@ -40,12 +40,12 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use rows::Rows;
 #[cfg(feature = "parquet")]
-pub(crate) use schema::{POSITION, is_listed};
+pub(crate) use schema::POSITION;
 pub use {arrow_array, arrow_schema};
 
 use crate::format::Warnings;
 use crate::model::{
-    Batch, Change, ChangeKind, Datum, Error, Position, Result, Row, Table, TableCache, TableName,
+    Batch, Change, ChangeKind, Column, Datum, Error, Position, Result, Row, Table, TableCache, TableName,
 };
 
 /// Consecutive changes of one of the source's tables, with one schema.
@@ -103,6 +103,19 @@ impl ArrowConverter {
                 );
             }
         }
+    }
+
+    /// Text for a sink's [`destinations`](crate::Sink::destinations). It changes with those of the table's text
+    /// columns whose older rows would not fit the newer: its arrays, and those that identify a row.
+    pub fn destination(&self, table: &Table) -> String {
+        let matters = |&(index, column): &(usize, &Column)| {
+            (table.key().is_empty() || table.key().contains(&index) || column.ty.array_delimiter.is_some())
+                && schema::is_listed(table, column, &self.text_columns)
+        };
+        format!(
+            "{:?}",
+            Vec::from_iter(table.columns().iter().enumerate().filter(matters).map(|(_, it)| it.name()))
+        )
     }
 
     /// Goes on from an earlier converter's [`last_position`](Self::last_position).

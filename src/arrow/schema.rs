@@ -84,11 +84,11 @@ fn arrow_type(ty: &ColumnType) -> ArrowType {
 
 /// Parquet wants a scale from 0 to the precision. Readers round decimals of 256 bits to floats, or reject them.
 fn decimal(precision: u32, scale: i32) -> Option<ArrowType> {
-    let (whole_digits, scale) = (precision.saturating_add_signed(-scale), u8::try_from(scale.max(0)).ok()?);
+    // With no digit before the point, DuckDB spells 0.5 as `.5`, which would not match it once the column is widened.
+    let whole_digits = precision.saturating_add_signed(-scale).max(1);
+    let scale = u8::try_from(scale.max(0)).ok()?;
     let precision = u8::try_from(whole_digits + u32::from(scale)).ok()?;
-    (1..=DECIMAL128_MAX_PRECISION)
-        .contains(&precision)
-        .then_some(ArrowType::Decimal128(precision, scale as i8))
+    (precision <= DECIMAL128_MAX_PRECISION).then_some(ArrowType::Decimal128(precision, scale as i8))
 }
 
 fn instant() -> ArrowType {

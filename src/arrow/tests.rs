@@ -60,9 +60,9 @@ fn numbers_keep_every_digit() {
     for (declared, text, stored, units) in [
         ((12, 4), "-.25", (12, 4), -2500),
         ((38, 0), &*"9".repeat(38), (38, 0), 10_i128.pow(38) - 1),
-        ((2, 2), "0.5000", (2, 2), 50),
+        ((2, 2), "0.5000", (3, 2), 50),
         ((5, -2), "9999900", (7, 0), 9_999_900),
-        ((2, 5), "0.00099", (5, 5), 99),
+        ((2, 5), "0.00099", (6, 5), 99),
     ] {
         let column = column(ColumnType::numeric(declared.0, declared.1), text);
         assert_eq!(column.data_type(), &ArrowType::Decimal128(stored.0, stored.1));

@@ -1,12 +1,11 @@
 //! `plan`, `resnapshot` and `drop`.
 
-use std::fs::File;
-
 use super::ledger::Ledger;
 use super::shards::Shards;
 use super::sinks::NamedSink;
 use super::state::{CUSTOM_STORE, StateDirectory};
 use super::{CheckpointStore, Pipeline, sinks};
+use crate::durable::Lock;
 use crate::job::{DatabaseSource, Job, Lane, table_name};
 use crate::model::{Error, ErrorKind, Result, START_OVER, TableName};
 use crate::server::Connection;
@@ -157,7 +156,7 @@ impl Pipeline {
 async fn drop_lane(
     lane: &Lane,
     state: &StateDirectory,
-    lock: Option<File>,
+    lock: Option<Lock>,
     sinks: Vec<NamedSink>,
     mut store: Option<Box<dyn CheckpointStore>>,
 ) -> Result<()> {

@@ -4,7 +4,6 @@
 
 use std::convert::Infallible;
 use std::fmt;
-use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -19,6 +18,7 @@ use super::state::{CUSTOM_STORE, StateDirectory};
 use super::supervisor::supervise;
 use super::throttle::Throttle;
 use super::{ChangeStream, CheckpointStore, Enumerator};
+use crate::durable::Lock;
 use crate::job::{Job, Lane, SinkKind, SourceSpec};
 use crate::model::{Error, Result};
 use crate::sink::Sink;
@@ -290,7 +290,7 @@ impl fmt::Debug for Pipeline {
 }
 
 /// Locks the state directory. A standby instance waits for it.
-async fn take(state: &StateDirectory, lane: &Lane, activity: &Activity) -> Result<File> {
+async fn take(state: &StateDirectory, lane: &Lane, activity: &Activity) -> Result<Lock> {
     let is_standby = lane.database().is_some_and(|source| source.standby);
     loop {
         match state.lock().await {

@@ -130,7 +130,7 @@ pub fn of_lane(lane: &Lane) -> Vec<NamedSink> {
         transform: Transform::for_sink(&spec.transforms, place, matches!(spec.kind, SinkKind::Jdbc(_))),
         sources: Vec::new(),
         refuses_truncates: !spec.kind.carries_truncate(),
-        shards: Shards::new(lane, Arc::clone(&spec.feeds)),
+        shards: Shards::of_sink(lane, spec),
         is_merged: false,
     };
     lane.sinks.iter().enumerate().map(named).collect()
@@ -147,7 +147,7 @@ pub fn custom(lane: &Lane, number: usize, sink: Box<dyn Sink>) -> NamedSink {
         transform: custom_transform(lane, number - 1),
         sources: Vec::new(),
         refuses_truncates: false,
-        shards: Shards::new(lane, own.cloned().collect()),
+        shards: Shards::new(lane, own.cloned().collect(), None),
         is_merged: false,
     }
 }

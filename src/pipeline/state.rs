@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::ledger::{Ledger, unusable};
 use crate::durable::{
-    check_writable, create_directory, draft_of, file_error, remove_if_there, replace_file, sealed_text,
+    Lock, check_writable, create_directory, draft_of, file_error, remove_if_there, replace_file, sealed_text,
     try_lock,
 };
 use crate::job::Lane;
@@ -73,7 +73,7 @@ impl StateDirectory {
     }
 
     /// Creates the directory and takes it for as long as the file is held.
-    pub async fn lock(&self) -> Result<File> {
+    pub async fn lock(&self) -> Result<Lock> {
         create_directory(&self.0)?;
         let started = Instant::now();
         loop {

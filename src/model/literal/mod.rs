@@ -15,7 +15,7 @@ pub use array::{ArrayReader, Token, elements};
 pub use binary::{decode_hex, hex_digits};
 pub use interval::{Interval, interval};
 pub use mysql::{ZERO_DATE, elapsed, write_elapsed, zero_date, zero_date_of};
-pub use number::{Decimal, NonFinite, float, is_integer};
+pub use number::{Decimal, NonFinite, float, integer, is_integer};
 pub use print::{trim_fraction, write_bytea, write_date};
 pub use temporal::{Bounded, date, time, time_tz, timestamp, timestamp_tz};
 

@@ -9,6 +9,19 @@ pub fn is_integer(text: &[u8]) -> bool {
     }
 }
 
+/// Reads an integer of at most 64 bits.
+#[inline]
+pub fn integer<T: TryFrom<i64>>(text: &[u8]) -> Option<T> {
+    let (sign, digits) = text.strip_prefix(b"-").map_or((1, text), |digits| (-1, digits));
+    if digits.is_empty() {
+        return None;
+    }
+    let value = digits.iter().try_fold(0_i64, |value, digit| {
+        value.checked_mul(10)?.checked_add(sign * i64::from(char::from(*digit).to_digit(10)?))
+    });
+    value?.try_into().ok()
+}
+
 /// Reads an `f32` or an `f64`. Digits too large for it do not fit; they are not an infinity.
 #[inline]
 pub fn float<F: FromStr + Into<f64> + Copy>(text: &[u8]) -> Option<F> {

@@ -112,7 +112,9 @@ impl Sink for LocalFile {
     #[cfg(feature = "parquet")]
     async fn destinations(&mut self, tables: &[Arc<Table>]) -> Result<Vec<Option<String>>> {
         let text_columns = self.options.format.parquet().map(|parquet| &parquet.text_columns);
-        Ok(tables.iter().map(|table| Some(parquet::identifying_text_columns(table, text_columns?))).collect())
+        let converter =
+            text_columns.map(|names| crate::arrow::ArrowConverter::new().with_text_columns(names));
+        Ok(tables.iter().map(|table| Some(converter.as_ref()?.destination(table))).collect())
     }
 
     /// Readers may have taken the files away, so any row that was ever committed counts.

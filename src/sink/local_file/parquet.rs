@@ -19,20 +19,13 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
 use super::manifest::RESTORE;
-use crate::arrow::{POSITION, is_listed};
+use crate::arrow::POSITION;
 use crate::durable::file_error;
 use crate::job::Codec;
-use crate::model::{Column, Error, Result, Table};
+use crate::model::{Error, Result};
 
 /// A row group is held in memory until it is complete.
 const ROW_GROUP_SIZE: usize = 32 << 20;
-
-/// Rows from before and after a change of this would not be matched with each other.
-pub fn identifying_text_columns(table: &Table, text_columns: &[String]) -> String {
-    let identifies = |&index: &usize| table.key().is_empty() || table.key().contains(&index);
-    let columns = (0..table.columns().len()).filter(identifies).map(|index| &table.columns()[index]);
-    format!("{:?}", Vec::from_iter(columns.filter(|it| is_listed(table, it, text_columns)).map(Column::name)))
-}
 
 /// What a journal of such records begins with.
 pub fn header(records: &RecordBatch) -> Result<Vec<u8>> {

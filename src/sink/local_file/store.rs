@@ -1,5 +1,5 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use super::manifest::Manifest;
 use super::staged::StagedFile;
 #[cfg(feature = "parquet")]
 use crate::arrow::{ArrowConverter, TableBatch};
-use crate::durable::{self, file_error};
+use crate::durable::{self, Lock, file_error};
 use crate::fail_point;
-use crate::format::{Delimited, FormatOptions};
+use crate::format::Delimited;
 use crate::job::{ExistingFiles, LocalFileSink};
 use crate::model::{Checkpoint, Error, Position, Result, Table, TableCache, TableName};
 use crate::sink::known_tables::KnownTables;
@@ -25,7 +25,7 @@ use crate::sink::line_writer::{Block, Output};
 pub struct Store {
     options: LocalFileSink,
     layout: Layout,
-    lock: Option<File>,
+    lock: Option<Lock>,
     committed_checkpoint: Option<String>,
     committed_parquet: bool,
     /// Present if each other folder has to be found empty when its first change comes.
@@ -43,6 +43,8 @@ pub struct Store {
     /// Rows that have yet to reach a draft.
     #[cfg(feature = "parquet")]
     converter: ArrowConverter,
+    /// When the first of those came.
+    converting_since: Option<Instant>,
 }
 
 const MAX_BUFFERED: usize = 4 << 20;
@@ -67,6 +69,7 @@ impl Store {
             position: None,
             #[cfg(feature = "parquet")]
             converter: ArrowConverter::new(),
+            converting_since: None,
         }
     }
 
@@ -99,7 +102,7 @@ impl Store {
         let shared =
             tables.iter().find_map(|table| Some((owners.insert(self.layout.folder(table), table)?, table)));
         if let Some((first, second)) =
-            shared.filter(|_| !self.options.format.lines().is_some_and(FormatOptions::names_tables))
+            shared.filter(|_| self.options.format.lines().is_some_and(|lines| !lines.names_tables()))
         {
             tracing::warn!(
                 "tables {} and {} are written to one folder, in a format that does not tell their rows apart. \
@@ -231,7 +234,7 @@ impl Store {
         if self.drafts.is_empty() { Ok(()) } else { self.store(|_| true) }
     }
 
-    fn take_lock(&self) -> Result<File> {
+    fn take_lock(&self) -> Result<Lock> {
         let (attempts, pause) = LOCK_WAIT;
         for _ in 0..attempts {
             match durable::try_lock(&self.layout.lock())? {
@@ -317,7 +320,9 @@ impl Store {
         })?;
         self.buffered += route.header.len();
         self.latest.insert(route.place.clone(), self.drafts.len());
-        self.drafts.push(Draft::new(number, route, &self.layout, &self.options)?);
+        let mut draft = Draft::new(number, route, &self.layout, &self.options)?;
+        draft.began = self.converting_since.unwrap_or(draft.began);
+        self.drafts.push(draft);
         Ok(self.drafts.len() - 1)
     }
 }
@@ -335,6 +340,7 @@ impl Output for Store {
 #[cfg(feature = "parquet")]
 impl Store {
     pub fn convert(&mut self, batch: &crate::model::Batch) -> Result<()> {
+        self.converting_since.get_or_insert_with(Instant::now);
         self.converter.push(batch)?;
         if self.converter.size() >= MAX_BUFFERED { self.write_converted() } else { Ok(()) }
     }
@@ -348,6 +354,7 @@ impl Store {
             let write = |rows, file: &mut StagedFile| file.append(&super::parquet::entry(&records, rows)?);
             self.append(&route, 0..records.num_rows(), size, write)?;
         }
+        self.converting_since = None;
         Ok(())
     }
 }

@@ -10,6 +10,10 @@ pub fn cases() -> Vec<Case> {
         case!(the_newest_rows_are_the_table),
         case!(columns_that_older_rows_lack_have_the_table_read_again),
         case!(a_value_that_does_not_fit_stops_the_job_until_it_is_text),
+        case!(an_array_that_becomes_text_needs_a_new_read),
+        case!(a_widened_key_matches_its_older_rows),
+        case!(a_truncate_cannot_erase_another_table_in_its_folder),
+        case!(a_toast_value_is_not_read_back_as_another_type),
         case!(the_slot_moves_on_while_a_file_stays_open),
         case!(a_crash_at_any_step_of_a_commit_repeats_nothing),
         case!(nothing_is_lost_or_repeated).alone(),
@@ -168,6 +172,52 @@ async fn a_value_that_does_not_fit_stops_the_job_until_it_is_text(server: Server
     rekeyed.command("resnapshot").args(&[db.qualify("t")]).run().await.succeeded();
     rekeyed.catch_up().await;
     assert_rebuilds(&db, &rekeyed, &["t"]).await;
+}
+
+async fn an_array_that_becomes_text_needs_a_new_read(server: Server) {
+    let db = server.database().await;
+    db.create_table("t", "id int PRIMARY KEY, a text[]").await;
+    db.execute("INSERT INTO t VALUES (1, '{a}')").await;
+    let job = db.job(&["t"]);
+    writing(job.clone(), "").catch_up().await;
+    writing(job, "text_columns = [a]").try_catch_up().await.failed().logged(&["gauss-cdc resnapshot"]);
+}
+
+async fn a_widened_key_matches_its_older_rows(server: Server) {
+    let db = server.database().await;
+    db.create_table("t", "id numeric(2,2) PRIMARY KEY, v text").await;
+    db.execute("INSERT INTO t VALUES (0.5, 'old')").await;
+    let job = writing(db.job(&["t"]).source("schema-changes.enabled", true), "");
+    job.catch_up().await;
+    db.execute("ALTER TABLE t ALTER id TYPE numeric").await;
+    db.execute("UPDATE t SET v = 'new'").await;
+    job.catch_up().await;
+    assert!(read(&job, "describe", &["t"]).await.lines().next().unwrap().ends_with(" | 0.50"));
+}
+
+async fn a_truncate_cannot_erase_another_table_in_its_folder(server: Server) {
+    let db = server.database().await;
+    db.create_numbered("a", 1).await;
+    db.create_numbered("b", 1).await;
+    let job = db.job(&["a", "b"]).rolling_files("${schema_name}", "file_format_type = parquet");
+    job.catch_up().await.logged(&["both arrive as", "a folder of its own"]);
+    job.command("resnapshot").args(&[db.qualify("a")]).run().await.failed().logged(&["a folder of its own"]);
+    db.execute("TRUNCATE b").await;
+    job.try_catch_up().await.failed();
+}
+
+async fn a_toast_value_is_not_read_back_as_another_type(server: Server) {
+    let db = server.database().await;
+    db.execute(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, b bytea); ALTER TABLE t ALTER b SET STORAGE EXTERNAL",
+    )
+    .await;
+    db.execute("INSERT INTO t VALUES (1, 0, repeat('x', 9000)::bytea)").await;
+    let job = writing(db.job(&["t"]).source("require-replica-identity-full", false), "");
+    job.catch_up().await;
+    db.execute("UPDATE t SET n = 1").await;
+    db.execute("ALTER TABLE t ALTER b TYPE text USING encode(b, 'escape')").await;
+    job.catch_up().await.logged(&["stale"]);
 }
 
 async fn the_slot_moves_on_while_a_file_stays_open(server: Server) {

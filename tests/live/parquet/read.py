@@ -59,11 +59,13 @@ def rebuild(folder: Path) -> None:
 def describe(folder: Path) -> None:
     """Prints each column's type in pyarrow, and its distinct values in DuckDB."""
     files = [str(file) for file in sorted(folder.glob("*.parquet"))]
-    table = pyarrow.parquet.read_table(files)
-    table.validate(full=True)
+    for file in files:
+        table = pyarrow.parquet.read_table(file)
+        table.validate(full=True)
     duckdb.sql("SET TimeZone = 'UTC'")
     for field in table.schema:
-        values = duckdb.read_parquet(files).select(f"{quoted([field.name])}::text").distinct().fetchall()
+        rows = duckdb.read_parquet(files, union_by_name=True)
+        values = rows.select(f"{quoted([field.name])}::text").distinct().fetchall()
         print(field.name, field.type, *sorted(value for (value,) in values if value is not None), sep=" | ")
 
 

@@ -91,9 +91,10 @@ impl ReadBack {
     }
 }
 
-/// What a column of `then` is called in `now`, unless it has been dropped.
+/// What a column of `then` is called in `now`, unless it has been dropped, or its values are spelled otherwise now.
 fn name_in<'a>(now: &'a Table, then: &Table, column: usize) -> Option<&'a str> {
     let old = &then.columns()[column];
-    let found = now.columns().iter().find(|new| new.is_same(old))?;
-    Some(found.name())
+    let new = now.columns().iter().find(|new| new.is_same(old))?;
+    (new.ty.spelling == old.ty.spelling && new.ty.array_delimiter == old.ty.array_delimiter)
+        .then(|| new.name())
 }
