@@ -27,7 +27,7 @@ mod watchdog;
 mod wire;
 
 pub use connection::Connection;
-pub use copy::CopyOut;
+pub use copy::{CopyIn, CopyOut};
 pub use cut_short::CutShort;
 pub use dialect::{Dialect, quote_identifier, quote_literal};
 pub use dolphin::Dolphin;

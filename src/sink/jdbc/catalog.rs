@@ -123,7 +123,6 @@ pub struct TargetColumn {
     /// On MySQL, its collation and its comment, which a new definition must repeat.
     #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     pub collation: String,
-    #[cfg_attr(not(feature = "mysql"), expect(dead_code))]
     pub comment: String,
     /// Empty unless it is an enum.
     pub labels: BTreeSet<String>,

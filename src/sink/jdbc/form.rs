@@ -57,11 +57,13 @@ pub struct Form {
     pub row: String,
     pub separator: &'static str,
     pub tail: String,
+    /// Whether `row` comes only once instead, with every row's value in each slot, as the elements of an array.
+    pub has_arrays: bool,
 }
 
 impl Form {
     pub fn list(head: String, row: String, tail: String) -> Self {
-        Self { head, row, separator: ",", tail }
+        Self { head, row, separator: ",", tail, has_arrays: false }
     }
 
     /// One statement for each row, many in a round trip.

@@ -19,6 +19,7 @@
 mod admission;
 mod apply;
 mod backlog;
+mod binary;
 mod catalog;
 mod check;
 mod checkpoint;

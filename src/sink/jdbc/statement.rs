@@ -1,11 +1,14 @@
 //! A statement that takes any number of rows.
 
+use super::binary::{self, Encoder};
 use super::fold::Image;
 use super::form::{Field, Form, MARK, names};
 use super::mapping::Mapping;
 use super::refusal;
 use super::target::Target;
+use super::value::Codec;
 use crate::model::{Datum, Error, Result};
+use crate::server::CopyIn;
 
 /// A statement ends with the row that takes it past this size.
 const FULL_SIZE: usize = 1 << 20;
@@ -20,14 +23,15 @@ pub struct Statement<'m> {
     row: Vec<(String, Option<&'m Field>)>,
     separator: &'static str,
     tail: String,
+    has_arrays: bool,
 }
 
 impl<'m> Statement<'m> {
-    pub fn new(mapping: &'m Mapping, Form { head, row, separator, tail }: Form) -> Self {
+    pub fn new(mapping: &'m Mapping, Form { head, row, separator, tail, has_arrays }: Form) -> Self {
         let field = |index: &&str| mapping.fields.iter().chain(&mapping.shard).nth(index.parse().ok()?);
         let parts: Vec<_> = row.split(MARK).collect();
         let row = parts.chunks(2).map(|part| (part[0].to_owned(), part.get(1).and_then(field))).collect();
-        Self { mapping, head, row, separator, tail }
+        Self { mapping, head, row, separator, tail, has_arrays }
     }
 
     /// The statement for one row.
@@ -77,42 +81,65 @@ impl<'m> Statement<'m> {
             return self.run(target, batch_size, images).await.map(drop);
         };
         let copy = format!("COPY {} ({}) FROM STDIN", self.mapping.table, names(&fields));
-        let mut input = connection.copy_in(&copy).await?;
-        let mut piece = Vec::with_capacity(2 * COPY_PIECE);
-        while !images.is_empty() {
-            piece.clear();
-            while piece.len() < COPY_PIECE
-                && let Some(image) = images.split_off_first()
-            {
-                self.write_copy_line(image, &mut piece)?;
-            }
-            input.send(&piece).await?;
+        let encoders = Option::<Vec<_>>::from_iter(fields.iter().map(|field| binary::encoder(field)));
+        if let Some(encoders) = encoders.filter(|_| !connection.dialect().is_opengauss()) {
+            let (copy, mut text) = (format!("{copy} (FORMAT binary)"), Vec::new());
+            let mut input = connection.copy_in(&copy).await?;
+            input.send(binary::HEADER).await?;
+            let write = |image: &Image<'_>, out: &mut Vec<u8>| {
+                self.write_binary_row(image, fields.iter().copied().zip(&encoders), &mut text, out)
+            };
+            send_rows(&mut input, &mut images, write).await?;
+            input.send(&binary::TRAILER).await?;
+            input.finish().await?;
         }
-        input.finish().await.map(drop)
+        if !images.is_empty() {
+            let mut input = connection.copy_in(&copy).await?;
+            let write =
+                |image: &Image<'_>, out: &mut Vec<u8>| self.write_copy_line(image, out).map(|()| true);
+            send_rows(&mut input, &mut images, write).await?;
+            input.finish().await?;
+        }
+        Ok(())
     }
 
     /// The statement for as many of the images as it should take, which are taken off the slice.
     fn next_text(&self, most: usize, images: &mut &[&Image<'_>]) -> Result<String> {
         let mut text = self.head.clone().into_bytes();
-        let mut count = 0;
-        while count < most
-            && (count == 0 || text.len() < FULL_SIZE)
-            && let Some(image) = images.split_off_first()
-        {
-            if count > 0 {
+        let (mut count, mut size) = (0, 0);
+        while count < most.min(images.len()) && size < FULL_SIZE {
+            size += self.size(images[count]);
+            count += 1;
+        }
+        let taken = images.split_off(..count).unwrap_or_default();
+        let write = if self.has_arrays { Codec::write_element } else { Codec::write_literal };
+        for (index, rows) in taken.chunks(if self.has_arrays { count.max(1) } else { 1 }).enumerate() {
+            if index > 0 {
                 text.extend_from_slice(self.separator.as_bytes());
             }
             for (fixed, field) in &self.row {
                 text.extend_from_slice(fixed.as_bytes());
-                if let Some(field) = field {
-                    let written = field.codec.write_literal(self.value(image, field), &mut text);
+                let Some(field) = field else { continue };
+                for image in rows {
+                    let written = write(&field.codec, self.value(image, field), &mut text);
                     written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))?;
+                    text.push(b',');
                 }
+                text.pop();
             }
-            count += 1;
         }
         text.extend_from_slice(self.tail.as_bytes());
         String::from_utf8(text).map_err(Error::fatal)
+    }
+
+    /// About how much text the row takes.
+    fn size(&self, image: &Image<'_>) -> usize {
+        let size =
+            |(fixed, field): &(String, Option<&Field>)| match field.map(|field| self.value(image, field)) {
+                Some(Datum::Text(text)) => fixed.len() + text.len(),
+                _ => fixed.len(),
+            };
+        self.row.iter().map(size).sum()
     }
 
     #[inline]
@@ -134,4 +161,49 @@ impl<'m> Statement<'m> {
         out.push(b'\n');
         Ok(())
     }
+
+    /// False, with nothing written, if one of the row's values has to go as text.
+    fn write_binary_row<'f>(
+        &self,
+        image: &Image<'_>,
+        fields: impl ExactSizeIterator<Item = (&'f Field, &'f Encoder)>,
+        text: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<bool> {
+        let row_start = out.len();
+        out.extend_from_slice(&(fields.len() as i16).to_be_bytes());
+        for (field, encode) in fields {
+            text.clear();
+            out.extend_from_slice(&binary::NULL);
+            let (start, written) = (out.len(), field.codec.write_text(self.value(image, field), text));
+            if written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))? {
+                let Some(length) = encode(text, out).and_then(|()| i32::try_from(out.len() - start).ok())
+                else {
+                    out.truncate(row_start);
+                    return Ok(false);
+                };
+                out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Takes images off the slice and sends them, up to the first that `write` declines.
+async fn send_rows(
+    input: &mut CopyIn<'_>,
+    images: &mut &[&Image<'_>],
+    mut write: impl FnMut(&Image<'_>, &mut Vec<u8>) -> Result<bool>,
+) -> Result<()> {
+    let mut piece = Vec::with_capacity(2 * COPY_PIECE);
+    while let [image, rest @ ..] = *images
+        && write(image, &mut piece)?
+    {
+        *images = rest;
+        if piece.len() >= COPY_PIECE {
+            input.send(&piece).await?;
+            piece.clear();
+        }
+    }
+    input.send(&piece).await
 }

@@ -1,12 +1,13 @@
 //! Types and values, within one kind of server and across kinds.
 
-use super::{pair, verify};
+use super::{follow, pair, verify};
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
     let mut cases =
         on_each_target![every_type_arrives_whole, a_value_that_does_not_fit_names_table_key_and_column];
     cases.extend([
+        case!(binary_rows_and_arrays_alter_no_value).postgres_only(),
         case!(every_type_crosses_between_opengauss_and_postgres).opengauss_only(),
         case!(mode_a_takes_an_empty_string_only_on_request).opengauss_only(),
         case!(an_existing_mysql_table_alters_no_value).needs(MySql::PEER),
@@ -102,6 +103,47 @@ async fn every_type_arrives_whole(server: Server, to: To) {
         );
         assert_eq!(target.rows(&sql).await, [format!("{ty}|{text}")]);
     }
+}
+
+/// A table of only such types is loaded in COPY's binary format, and updated from arrays.
+async fn binary_rows_and_arrays_alter_no_value(server: Server) {
+    let kinds: [(&str, &[&str]); 17] = [
+        ("bool", &["t", "f"]),
+        ("int2", &["-32768", "32767"]),
+        ("int4", &["-2147483648", "0"]),
+        ("int8", &["-9223372036854775808", "9223372036854775807"]),
+        ("float4", &["0.1", "-0", "NaN", "-Infinity", "3.4e38"]),
+        ("float8", &["1e-300", "0", "Infinity", "0.30000000000000004"]),
+        (
+            "numeric",
+            &["0", "0.000", "-0.00001", "10000", "9999.99990", "100000000.00000001", "-1e900", "NaN"],
+        ),
+        ("numeric(6,2)", &["-0.5", "1234"]),
+        ("date", &["0001-01-01", "1999-12-31", "5874897-12-31", "-infinity", "infinity", "0044-03-15 BC"]),
+        ("time", &["00:00", "24:00", "23:59:59.999999"]),
+        (
+            "timestamp",
+            &["1999-12-31 23:59:59.999999", "294276-12-31", "-infinity", "infinity", "0001-01-01 BC"],
+        ),
+        ("timestamptz(3)", &["2024-03-09 08:05:00.125+08", "1900-01-01"]),
+        ("text", &["", "NULL", r#" {a,"b"}\ '' "#, "\t订单\n"]),
+        ("char(3)", &["", "a "]),
+        ("jsonb", &[r#"{"a": [1.10, "\\\"'' "]}"#, "null"]),
+        ("bytea", &["", r"\x00275c22ff"]),
+        ("uuid", &["00000000-0000-0000-0000-00000000000a"]),
+    ];
+    let columns = Vec::from_iter(kinds.iter().zip(0..).map(|((ty, _), index)| format!("c{index} {ty}")));
+    let (db, target) =
+        pair(&server, To::Same, &format!("id serial PRIMARY KEY, {}", columns.join(", "))).await;
+    let job = target.job(&db, &["t"], "");
+    // One that has to go as text takes the rest of its load with it, so each kind has a load of its own.
+    for (index, (_, values)) in kinds.iter().enumerate() {
+        follow(&db, &target, &job, &format!("INSERT INTO t (c{index}) VALUES ('{}')", values.join("'), ('")))
+            .await;
+    }
+    let numbers = "SELECT round(((random() - 0.5) * 10 ^ (n % 23 - 9))::numeric, n % 14) FROM generate_series(1, 500) n";
+    follow(&db, &target, &job, &format!("SELECT setseed(0); INSERT INTO t (c6) {numbers}")).await;
+    follow(&db, &target, &job, "UPDATE t SET c0 = c0 IS NULL").await;
 }
 
 async fn every_type_crosses_between_opengauss_and_postgres(opengauss: Server) {

@@ -223,7 +223,7 @@ impl Dialect for MySql {
             [only] if !is_collated(&only.column) => (format!("{} IN ", only.name), slot(only), ","),
             _ => (String::new(), self.key_equals(key), " OR "),
         };
-        Form { head: format!("{start} WHERE {head}("), row, separator, tail: ")".to_owned() }
+        Form { separator, ..Form::list(format!("{start} WHERE {head}("), row, ")".to_owned()) }
     }
 
     fn key_equals(&self, key: &[&Field]) -> String {
