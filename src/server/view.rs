@@ -6,6 +6,8 @@
 //! that a table can be rewritten under the snapshot, which then sees it empty; see [`View::copy`].
 //! A standby of openGauss has no savepoints, so there the locks stay. Replay ends a session that is in its way.
 
+use std::collections::HashMap;
+
 use super::catalog::{Listed, Storage, oid_array};
 use super::{Connection, CopyOut, Dialect, Record, quote_literal};
 use crate::coordinator::Cut;
@@ -125,21 +127,28 @@ impl View {
         if savepoint(&self.connection).is_empty() { "" } else { "ROLLBACK TO SAVEPOINT unlocked" }
     }
 
-    pub async fn size(&mut self, table: &Listed, partitions: &[Listed]) -> Result<Size> {
+    /// The size of each table, which comes with its partitions.
+    pub async fn sizes(&mut self, tables: &[(&Listed, &[Listed])]) -> Result<Vec<Size>> {
         let query = format!(
-            "SELECT COALESCE(pg_catalog.pg_relation_size(oid), 0), current_setting('block_size'), reltuples::float8, \
-             relpages::bigint FROM pg_catalog.pg_class WHERE oid = ANY ('{}'::oid[])",
-            stores(table, partitions),
+            "SELECT oid, COALESCE(pg_catalog.pg_relation_size(oid), 0), current_setting('block_size'), \
+             reltuples::float8, relpages::bigint FROM pg_catalog.pg_class WHERE oid = ANY ('{}'::oid[])",
+            oid_array(tables.iter().flat_map(|(table, partitions)| stores(table, partitions))),
         );
-        let mut size = Size::default();
-        for record in self.query(&query).await? {
-            let pages = record.parse::<u64>(0)?.div_ceil(record.parse::<u64>(1)?.max(1));
-            size.pages += pages;
-            size.longest = size.longest.max(pages);
-            size.analyzed_rows += record.parse::<f64>(2)?.max(0.0);
-            size.analyzed_pages += record.parse::<i64>(3)?.max(0).unsigned_abs();
-        }
-        Ok(size)
+        let records = self.query(&query).await?;
+        let by_oid = records.iter().map(|record| Ok((record.parse::<u32>(0)?, record)));
+        let records = by_oid.collect::<Result<HashMap<_, _>>>()?;
+        let size = |&(table, partitions): &(&Listed, &[Listed])| {
+            let mut size = Size::default();
+            for record in stores(table, partitions).iter().filter_map(|oid| records.get(oid)) {
+                let pages = record.parse::<u64>(1)?.div_ceil(record.parse::<u64>(2)?.max(1));
+                size.pages += pages;
+                size.longest = size.longest.max(pages);
+                size.analyzed_rows += record.parse::<f64>(3)?.max(0.0);
+                size.analyzed_pages += record.parse::<i64>(4)?.max(0).unsigned_abs();
+            }
+            Ok(size)
+        };
+        tables.iter().map(size).collect()
     }
 
     /// Copies out the result of a query on one table, having made sure under a lock that the table
@@ -147,9 +156,8 @@ impl View {
     pub async fn copy(&mut self, table: &Listed, partitions: &[Listed], query: &str) -> Result<CopyOut<'_>> {
         let mut changes = format!(
             "SELECT 1 FROM pg_catalog.pg_class WHERE oid = ANY ('{}'::oid[]) \
-             AND relfilenode <> COALESCE(pg_catalog.pg_relation_filenode(oid), 0) \
-             UNION ALL SELECT 1 WHERE {}::regclass::oid <> {}",
-            stores(table, partitions),
+             AND (relfilenode <> COALESCE(pg_catalog.pg_relation_filenode(oid), 0) OR {}::regclass::oid <> {})",
+            oid_array(stores(table, partitions).into_iter().chain([table.oid])),
             quote_literal(&table.quoted()),
             table.oid,
         );
@@ -210,10 +218,10 @@ fn savepoint(connection: &Connection) -> &'static str {
 }
 
 /// The relations that hold a table's rows.
-fn stores(table: &Listed, partitions: &[Listed]) -> String {
+fn stores(table: &Listed, partitions: &[Listed]) -> Vec<u32> {
     match table.storage {
-        Storage::Partitions => oid_array(partitions.iter().map(|partition| partition.oid)),
-        _ => oid_array([table.oid]),
+        Storage::Partitions => partitions.iter().map(|partition| partition.oid).collect(),
+        _ => vec![table.oid],
     }
 }
 

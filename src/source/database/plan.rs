@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::capture::Captured;
-use super::split::{Splitter, Strategy};
+use super::split::{Splitter, Strategy, sizes};
 use super::{capture, preflight};
 use crate::coordinator::{Chunk, Edge, KeyRange};
 use crate::job::DatabaseSource;
@@ -73,7 +73,8 @@ async fn plan_table(view: &mut View, table: &Captured, source: &DatabaseSource) 
         Edge::Start | Edge::BeforeNulls | Edge::End => None,
     };
     let page = |page: u64| vec![format!("({page},0)")];
-    let splitter = Splitter::new(view, table, &source.split).await?;
+    let size = sizes(view, &[table]).await?.pop().unwrap_or_default();
+    let splitter = Splitter::new(view, table, size, &source.split).await?;
     let mut pending = splitter.split(view, KeyRange::WHOLE).await?;
     let mut chunks = Vec::new();
     while let Some(chunk) = pending.next(view).await? {

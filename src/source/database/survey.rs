@@ -75,10 +75,7 @@ impl Survey {
         };
         connection.execute(&View::begin(connection.dialect(), None)).await?;
         let outcome = survey.read_catalog(connection, types, source, streams).await;
-        if !outcome.as_ref().is_err_and(Error::is_retryable) {
-            connection.execute("ROLLBACK").await?;
-        }
-        outcome?;
+        end_view(connection, outcome).await?;
         if streams && matches!(source.plugin, Plugin::MppdbParallel { .. }) {
             survey.parallel_display = ParallelDisplay::read(connection).await?;
         }
@@ -121,7 +118,9 @@ impl Survey {
         connection: &mut Connection,
         source: &DatabaseSource,
     ) -> Result<()> {
-        for (oid, (now, _)) in evidence::gather(connection, source, self).await? {
+        connection.execute(&View::begin(connection.dialect(), None)).await?;
+        let gathered = evidence::gather(connection, source, self).await;
+        for (oid, (now, _)) in end_view(connection, gathered).await? {
             self.evidence
                 .entry(oid)
                 .and_modify(|(known, _)| Arc::make_mut(known).publication = now.publication);
@@ -177,6 +176,13 @@ impl Survey {
         self.publication_name = Some(name.to_owned());
         Ok(())
     }
+}
+
+async fn end_view<T>(connection: &mut Connection, outcome: Result<T>) -> Result<T> {
+    if !outcome.as_ref().is_err_and(Error::is_retryable) {
+        connection.execute("ROLLBACK").await?;
+    }
+    outcome
 }
 
 async fn without_identity(

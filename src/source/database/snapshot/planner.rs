@@ -9,8 +9,8 @@ use super::{Message, PlannedChunk, Reading, explain};
 use crate::coordinator::Event;
 use crate::job::SplitOptions;
 use crate::model::Result;
-use crate::server::View;
-use crate::source::database::split::Splitter;
+use crate::server::{Size, View};
+use crate::source::database::split::{self, Splitter};
 
 pub struct Planner {
     pub readings: Arc<[Reading]>,
@@ -28,8 +28,17 @@ impl Planner {
     /// Returns the view, which may be the one that exported the snapshot: a reader may be about to join that.
     pub async fn run(mut self, mut view: View) -> Result<Option<View>> {
         let readings = Arc::clone(&self.readings);
+        let mut sizes = Vec::new();
         for (index, reading) in readings.iter().enumerate() {
-            if !self.plan(&mut view, index, reading).await.map_err(|error| explain(error, &reading.table))? {
+            let planned = async {
+                // Ever more at a time, so that the first table does not wait for all.
+                if index == sizes.len() {
+                    let ahead = Vec::from_iter(readings[index..].iter().take(index + 1).map(|it| &*it.table));
+                    sizes.extend(split::sizes(&mut view, &ahead).await?);
+                }
+                self.plan(&mut view, index, reading, sizes[index]).await
+            };
+            if !planned.await.map_err(|error| explain(error, &reading.table))? {
                 break;
             }
         }
@@ -37,8 +46,8 @@ impl Planner {
     }
 
     /// Whether to go on. A send fails only when the snapshot has ended.
-    async fn plan(&mut self, view: &mut View, index: usize, reading: &Reading) -> Result<bool> {
-        let splitter = Splitter::new(view, &reading.table, &self.options).await?;
+    async fn plan(&mut self, view: &mut View, index: usize, reading: &Reading, size: Size) -> Result<bool> {
+        let splitter = Splitter::new(view, &reading.table, size, &self.options).await?;
         let _ = self.messages.send(Message::Estimated { reading: index, rows: splitter.rows });
         let mut may_pause = true;
         for range in &reading.ranges {

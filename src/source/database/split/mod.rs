@@ -5,5 +5,5 @@ mod splitter;
 mod strategy;
 
 pub use key::locate;
-pub use splitter::Splitter;
+pub use splitter::{Splitter, sizes};
 pub use strategy::Strategy;

@@ -10,6 +10,9 @@ use crate::source::database::capture::Captured;
 /// Without statistics, rows are counted on about this many pages.
 const COUNTED_PAGES: u64 = 1000;
 
+/// On a page of 8 KB.
+const MOST_ROWS_IN_PAGE: u64 = 291;
+
 /// Without an index every chunk scans the whole table, so there are few.
 const UNINDEXED_CHUNKS: u64 = 16;
 
@@ -43,8 +46,12 @@ enum Bounds {
 }
 
 impl<'a> Splitter<'a> {
-    pub async fn new(view: &mut View, table: &'a Captured, options: &'a SplitOptions) -> Result<Self> {
-        let size = view.size(&table.listed, &table.partitions).await?;
+    pub async fn new(
+        view: &mut View,
+        table: &'a Captured,
+        size: Size,
+        options: &'a SplitOptions,
+    ) -> Result<Self> {
         let rows = estimate_rows(view, table, size, options.chunk_rows).await?;
         let key = &table.split_key;
         let chunk_rows = if table.split_key_is_indexed || key.is_empty() {
@@ -159,6 +166,11 @@ impl Chunks<'_> {
     }
 }
 
+/// Asks in one query, which matters when there are thousands.
+pub async fn sizes(view: &mut View, tables: &[&Captured]) -> Result<Vec<Size>> {
+    view.sizes(&Vec::from_iter(tables.iter().map(|table| (&table.listed, &table.partitions[..])))).await
+}
+
 /// The condition that a row lies in the range and has no NULL in its key.
 fn keyed_within(table: &Captured, range: &KeyRange) -> String {
     let to = if range.to == Edge::End { Edge::BeforeNulls } else { range.to.clone() };
@@ -173,9 +185,10 @@ fn sampling(method: &str, share: f64) -> String {
     }
 }
 
-/// Trusts the statistics only if they are fresh and do not make the table a single chunk.
+/// Trusts the statistics only if they are fresh, and cannot be wrong about making the table a single chunk.
 async fn estimate_rows(view: &mut View, table: &Captured, size: Size, chunk_rows: u64) -> Result<u64> {
-    if size.analyzed_rows > chunk_rows as f64 && size.pages.abs_diff(size.analyzed_pages) <= size.pages / 10 {
+    let is_harmless = size.analyzed_rows > chunk_rows as f64 || size.pages * MOST_ROWS_IN_PAGE <= chunk_rows;
+    if is_harmless && size.pages.abs_diff(size.analyzed_pages) <= size.pages / 10 {
         return Ok((size.analyzed_rows * size.pages as f64 / size.analyzed_pages.max(1) as f64) as u64);
     }
     let share = (COUNTED_PAGES as f64 / size.pages.max(1) as f64).min(1.0);
