@@ -132,15 +132,17 @@ install_jars() {
 }
 
 # install_artifacts NAME GROUP:ARTIFACT:VERSION...: gathers Maven artifacts, and what they need, in one folder.
+# TRANSITIVE=no is for jars that hold what they need.
 install_artifacts() {
-    local folder=$GAUSS_CDC_CACHE/$1 dependencies
+    local folder=$GAUSS_CDC_CACHE/$1 dependencies rest=''
+    [[ ${TRANSITIVE:-} != no ]] || rest='<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>'
     have javac || apt_install default-jdk-headless || return 1
     [[ ! -d $folder ]] || return 0
     have mvn || apt_install maven || return 1
     say "Fetching the jars of $2"
     make_scratch
     dependencies=$(printf '%s\n' "${@:2}" | sed -E \
-        's|(.*):(.*):(.*)|<dependency><groupId>\1</groupId><artifactId>\2</artifactId><version>\3</version></dependency>|')
+        "s|(.*):(.*):(.*)|<dependency><groupId>\1</groupId><artifactId>\2</artifactId><version>\3</version>$rest</dependency>|")
     cat >"$SCRATCH/pom.xml" <<END
 <project>
   <modelVersion>4.0.0</modelVersion>

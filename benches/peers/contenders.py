@@ -1,14 +1,10 @@
 """Each program that is timed, doing one piece of work and having its events counted."""
 
 import os
-import resource
 import shlex
-import subprocess
-import time
-from pathlib import Path
 
 from database import Database
-from measure import Sample, counted, expect, run
+from measure import Sample, counted, expect, run, watched
 
 PUBLICATION = "bench"
 PGOUTPUT_OPTIONS = {"proto_version": "1", "publication_names": PUBLICATION}
@@ -71,23 +67,6 @@ def gauss_cdc_job(
     return sample
 
 
-def gauss_cdc_into(db: Database, target: Database, events: int) -> Sample:
-    login = f'username = "{db.user}", password = "{db.password}"'
-    job = db.folder / f"{target.name}.conf"
-    job.write_text(f"""
-        env {{ parallelism = 2 }}
-        source {{ Postgres-CDC {{
-            url = "{db.jdbc_url}", {login}, slot.name = {target.name}, table-names = ["{db.name}.public.orders"]
-        }} }}
-        sink {{ Jdbc {{ url = "{target.jdbc_url}", {login}, database = {target.name}, table = "public.orders" }} }}
-    """)
-    command = [os.environ["GAUSS_CDC_BIN"], "run", str(job), "--state", str(db.folder / target.name)]
-    sample = counted([*command, "--until-caught-up"], CHANGES_READ, events)
-    count = "SELECT count(*) FROM orders;"
-    expect(int(target.sql(count)), int(db.sql(count)), "the Jdbc sink")
-    return sample
-
-
 def copy_out(db: Database, tables: list[str], events: int) -> Sample:
     if db.is_opengauss:
         # gsql does not tell how many rows it copied.
@@ -98,11 +77,15 @@ def copy_out(db: Database, tables: list[str], events: int) -> Sample:
     return counted(db.client("-f", str(script)), r"^COPY (\d+)$", events)
 
 
-def copy_into(db: Database, target: Database, events: int) -> Sample:
-    target.script("load.sql", rows=0)
-    ends = db.client("-c", "COPY orders TO STDOUT"), target.client("-c", "COPY orders FROM STDIN")
-    sample = counted(["sh", "-c", " | ".join(map(shlex.join, ends))], r"^COPY (\d+)$", events)
-    target.sql("DROP TABLE orders;")
+def decode_in_sql(db: Database, slot: str, events: int) -> Sample:
+    """Has the server decode the backlog, and send nothing but the number of its inserts, updates and deletes."""
+    options = ", ".join(f"'{name}', '{value}'" for name, value in PGOUTPUT_OPTIONS.items())
+    query = f"""
+        SELECT count(*) FROM pg_logical_slot_peek_binary_changes('{slot}', NULL, NULL, {options})
+        WHERE get_byte(data, 0) IN (ascii('I'), ascii('U'), ascii('D'))
+    """
+    sample = counted(db.client("-c", query), r"^(\d+)$", events)
+    db.drop_slots(slot)
     return sample
 
 
@@ -125,22 +108,7 @@ def pg_recvlogical(db: Database, slot: str, end: str, transactions: int) -> Samp
 
 def opengauss_recvlogical(db: Database, slot: str, plugin: str, last_value: bytes) -> Sample:
     """openGauss's client has no end position, so it is stopped when the backlog's last value comes."""
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    with subprocess.Popen([*_recvlogical(db, slot, plugin), "--file=-"], stdout=subprocess.PIPE) as client:
-        tail = b""
-        while last_value not in tail:
-            # Gathering spares the client a wake-up of ours for each change.
-            time.sleep(0.001)
-            piece = os.read(client.stdout.fileno(), 1 << 20) if client.stdout else b""
-            if not piece:
-                raise SystemExit("pg_recvlogical ended before the backlog did")
-            tail = tail[-len(last_value) :] + piece
-        seconds = time.monotonic() - started
-        status = Path(f"/proc/{client.pid}/status").read_text()
-        client.kill()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Sample(seconds, cpu, int(status.split("VmHWM:")[1].split()[0]) / 1024)
+    return watched([*_recvlogical(db, slot, plugin), "--file=-"], last_value)
 
 
 def debezium(db: Database, slot: str, events: int, snapshot_mode: str) -> Sample:
@@ -172,8 +140,5 @@ def debezium(db: Database, slot: str, events: int, snapshot_mode: str) -> Sample
     sample = counted(
         ["java", "-cp", classes, "RunDebezium", str(properties), str(events)], r"^(\d+)$", events
     )
-    # Its walsender takes a moment to notice that the engine has halted.
-    while db.sql(f"SELECT 1 FROM pg_replication_slots WHERE slot_name = '{slot}' AND active;"):
-        time.sleep(0.1)
     db.drop_slots(slot)
     return sample

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -73,6 +74,9 @@ class Database:
 
     def drop_slots(self, prefix: str = "") -> None:
         ours = f"database = '{self.name}' AND slot_name LIKE '{prefix}%'"
+        # A walsender takes a moment to notice that its client has gone.
+        while self.sql(f"SELECT 1 FROM pg_replication_slots WHERE {ours} AND active;"):
+            time.sleep(0.1)
         self.sql(f"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE {ours};")
 
     @contextmanager

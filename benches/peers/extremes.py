@@ -28,8 +28,8 @@ SHAPES = [
 ]
 
 
-def every_shape(server: Database, rounds: int) -> None:
-    for shape in SHAPES:
+def each_shape(server: Database, rounds: int, shapes: list[Shape]) -> None:
+    for shape in shapes:
         with server.scratch("bench") as db:
             one_shape(db, shape, rounds)
 

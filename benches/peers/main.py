@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 import columns
+import distant
 import extremes
 import latency
+import replica
 import reread
 import throughput
 import transforms
@@ -16,13 +18,16 @@ from database import Database
 SUITES: dict[str, Callable[[Database, int], None]] = {
     "main": throughput.postgres,
     "quick": partial(throughput.postgres, every_peer=False),
-    "jdbc": throughput.into_postgres,
+    "long": throughput.long_backlog,
+    "distant": distant.postgres,
+    "jdbc": replica.into_postgres,
     "arrow": columns.into_arrow,
     "files": columns.into_files,
     "transforms": transforms.postgres,
     "latency": latency.postgres,
     "reread": reread.postgres,
-    "extremes": extremes.every_shape,
+    "tables": partial(extremes.each_shape, shapes=extremes.SHAPES[:1]),
+    "extremes": partial(extremes.each_shape, shapes=extremes.SHAPES[1:]),
     "scale": partial(throughput.postgres, scale=10, every_peer=False),
     "opengauss": throughput.opengauss,
 }

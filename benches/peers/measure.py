@@ -1,12 +1,15 @@
 """Times commands, and prints medians with their ratios to a peer."""
 
+import os
 import re
+import resource
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -42,12 +45,32 @@ def counted(command: Sequence[str], pattern: str, events: int, *, discard: bool 
     return sample
 
 
+def watched(command: Sequence[str], last_words: bytes) -> Sample:
+    """Runs a command that would not end by itself, until it prints these."""
+    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+        tail = b""
+        while last_words not in tail:
+            # Gathering spares the client a wake-up of ours for each line.
+            time.sleep(0.001)
+            piece = os.read(client.stdout.fileno(), 1 << 20) if client.stdout else b""
+            if not piece:
+                raise SystemExit(f"{command[0]} ended early:\n{tail.decode(errors='replace')}")
+            tail = tail[-2000:] + piece
+        seconds = time.monotonic() - started
+        status = Path(f"/proc/{client.pid}/status").read_text()
+        client.kill()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Sample(seconds, cpu, int(status.split("VmHWM:")[1].split()[0]) / 1024)
+
+
 def expect(found: int, events: int, who: str) -> None:
     if found != events:
         raise SystemExit(f"{who} handled {found} events, not {events}")
 
 
-def compare(title: str, contenders: Mapping[str, Contender], rounds: int) -> None:
+def compare(title: str, contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[Sample]]:
     """Runs the contenders in turn, `rounds` times over. Ratios are to the first."""
     samples: dict[str, list[Sample]] = {name: [] for name in contenders}
     for number in range(rounds):
@@ -55,9 +78,18 @@ def compare(title: str, contenders: Mapping[str, Contender], rounds: int) -> Non
             samples[name].append(contender(number))
 
     print(f"\n| {title} | Wall, s | Ratio | Client CPU, s | Peak memory, MB |\n|---|--:|--:|--:|--:|")
-    peer = statistics.median(sample.seconds for sample in next(iter(samples.values())))
+    peer = next(iter(samples.values()))
     for name, taken in samples.items():
         seconds = statistics.median(sample.seconds for sample in taken)
         cpu = statistics.median(sample.cpu_seconds for sample in taken)
         memory = statistics.median(sample.megabytes for sample in taken)
-        print(f"| {name} | {seconds:.2f} | {seconds / peer:.2f} | {cpu:.2f} | {memory:.0f} |", flush=True)
+        share = "" if taken is peer else ratio(taken, peer)
+        print(f"| {name} | {seconds:.2f} | {share} | {cpu:.2f} | {memory:.0f} |", flush=True)
+    return samples
+
+
+def ratio(taken: Sequence[Sample], peer: Sequence[Sample]) -> str:
+    """The median and the range of the rounds' ratios."""
+    ratios = [ours.seconds / theirs.seconds for ours, theirs in zip(taken, peer, strict=True)]
+    spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
+    return f"{statistics.median(ratios):.2f}{spread}"

@@ -1,13 +1,13 @@
 """The two workloads: a snapshot, and a backlog of changes."""
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from functools import partial
 
 import contenders
+import seatunnel
 from contenders import PUBLICATION
 from database import Database
-from measure import Contender, Sample, compare
+from measure import Contender, Sample, compare, ratio
 
 ROWS = 2_000_000
 TRANSACTIONS = 10_000
@@ -47,7 +47,11 @@ def postgres(server: Database, rounds: int, *, scale: int = 1, every_peer: bool 
         db.sql(f"CREATE PUBLICATION {PUBLICATION} FOR TABLE orders; CHECKPOINT;")
 
         def field(
-            peer: str, by_peer: SlotReader, ours: Callable[..., Sample], events: int, mode: str
+            peer: str,
+            by_peer: SlotReader,
+            ours: Callable[..., Sample],
+            events: int,
+            slow: Mapping[str, SlotReader],
         ) -> dict[str, SlotReader]:
             readers = {peer: by_peer, "gauss-cdc, Ogg JSON": lambda slot: ours(db, slot, events)}
             if every_peer:
@@ -57,51 +61,51 @@ def postgres(server: Database, rounds: int, *, scale: int = 1, every_peer: bool 
                 readers["gauss-cdc, Debezium JSON with schemas"] = lambda slot: ours(
                     db, slot, events, DEBEZIUM_JSON
                 )
-                readers["Debezium"] = lambda slot: contenders.debezium(db, slot, events, mode)
+                readers |= slow
             return readers
 
+        slow: dict[str, SlotReader] = {
+            "Debezium": lambda slot: contenders.debezium(db, slot, rows, "initial"),
+            "SeaTunnel": lambda slot: seatunnel.snapshot(db, slot, rows),
+        }
         readers = field(
             "`COPY` through psql",
             lambda _: contenders.copy_out(db, ["orders"], rows),
             contenders.gauss_cdc,
             rows,
-            "initial",
+            slow,
         )
         compare(f"Snapshot, {rows:,} rows", on_new_slots("snapshot", readers), rounds)
 
         def by_client(slot: str) -> Sample:
             return contenders.pg_recvlogical(db, slot, end, transactions)
 
-        readers = field("`pg_recvlogical`", by_client, contenders.gauss_cdc_backlog, changes, "no_data")
+        slow = {"Debezium": lambda slot: contenders.debezium(db, slot, changes, "no_data")}
+        readers = field("`pg_recvlogical`", by_client, contenders.gauss_cdc_backlog, changes, slow)
         keep_backlog(db, "backlog", len(readers), rounds)
         db.script("backlog.sql", rows=rows, transactions=transactions)
         end = wal_end(db)
         compare(f"Backlog, {changes:,} changes", on_new_slots("backlog", readers), rounds)
 
 
-def into_postgres(server: Database, rounds: int) -> None:
-    changes = TRANSACTIONS * CHANGES_PER_TRANSACTION
-    with server.scratch("bench") as db, ExitStack() as stack:
-        targets = [stack.enter_context(server.scratch(f"target_{number}")) for number in range(rounds)]
-        db.script("load.sql", rows=ROWS)
-        db.sql(f"CREATE PUBLICATION {PUBLICATION} FOR TABLE orders; CHECKPOINT;")
-        snapshots: dict[str, Contender] = {
-            "`COPY` piped into `COPY`": lambda number: contenders.copy_into(db, targets[number], ROWS),
-            "gauss-cdc, Jdbc sink": lambda number: contenders.gauss_cdc_into(db, targets[number], ROWS),
-        }
-        compare(f"Snapshot into PostgreSQL, {ROWS:,} rows", snapshots, rounds)
-
-        # The targets share the source's WAL. Their loading is not part of the backlog.
-        for target in targets:
-            contenders.gauss_cdc_into(db, target, 0)
-        keep_backlog(db, "backlog", 1, rounds)
-        db.script("backlog.sql", rows=ROWS, transactions=TRANSACTIONS)
-        by_client = partial(contenders.pg_recvlogical, db, end=wal_end(db), transactions=TRANSACTIONS)
-        backlogs = on_new_slots("backlog", {"`pg_recvlogical`": by_client})
-        backlogs["gauss-cdc, Jdbc sink"] = lambda number: contenders.gauss_cdc_into(
-            db, targets[number], changes
-        )
-        compare(f"Backlog into PostgreSQL, {changes:,} changes", backlogs, rounds)
+def long_backlog(server: Database, rounds: int) -> None:
+    """Five times the usual backlog beside the server's decoding alone, and beside a tenth of itself."""
+    samples = []
+    for transactions in (TRANSACTIONS // 2, TRANSACTIONS * 5):
+        changes = transactions * CHANGES_PER_TRANSACTION
+        with server.scratch("bench") as db:
+            db.script("load.sql", rows=changes)
+            db.sql(f"CREATE PUBLICATION {PUBLICATION} FOR TABLE orders; CHECKPOINT;")
+            readers: dict[str, SlotReader] = {
+                "Decoding alone, in SQL": partial(contenders.decode_in_sql, db, events=changes),
+                "gauss-cdc, Ogg JSON": partial(contenders.gauss_cdc_backlog, db, events=changes),
+            }
+            keep_backlog(db, "backlog", len(readers), rounds)
+            db.script("backlog.sql", rows=changes, transactions=transactions)
+            wal_end(db)
+            taken = compare(f"Backlog, {changes:,} changes", on_new_slots("backlog", readers), rounds)
+            samples.append(taken["gauss-cdc, Ogg JSON"])
+    print(f"\nTen times the changes took gauss-cdc {ratio(samples[1], samples[0])} times as long.")
 
 
 def opengauss(server: Database, rounds: int) -> None:
