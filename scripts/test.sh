@@ -30,7 +30,9 @@ test_postgres_version() {
         conda_install "${bin%/bin}" "postgresql=$1"
     fi
     say "The live tests on PostgreSQL $1"
-    GAUSS_CDC_TEST_PG_BIN=$bin GAUSS_CDC_TEST_POSTGRES_URL='' cargo test --locked --test live -- postgres::
+    # These are slow, and about what lies beyond the server.
+    local others=(--skip={kafka::,flink::,debezium::,to_mysql,jdbc::shards::,memory::})
+    GAUSS_CDC_TEST_PG_BIN=$bin GAUSS_CDC_TEST_POSTGRES_URL='' cargo test --locked --test live -- "${others[@]}" postgres::
 }
 
 # Builds the wheel, and tests it from a folder outside the checkout.

@@ -12,11 +12,19 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-async fn assert_frugal(job: &Job, lines: usize) {
+/// Counts what the rows take beyond an idle job's memory, which is mostly the debug build's code.
+async fn assert_takes(job: &Job, lines: usize, most: u64) {
     let output = job.command("run").args(&["--until-caught-up"]).discard_output().run().await.succeeded();
-    eprintln!("{lines} rows took {:.1} MB of memory", output.peak_memory as f64 / 1e6);
+    let mut idle = job.streaming().await;
+    let taken = output.peak_memory.saturating_sub(idle.peak_memory());
+    idle.stop().await;
+    eprintln!("{lines} rows took {:.1} MB of memory", taken as f64 / 1e6);
     assert_eq!(output.line_count, lines);
-    assert!(output.peak_memory < 64_000_000);
+    assert!(taken < most);
+}
+
+async fn assert_frugal(job: &Job, lines: usize) {
+    assert_takes(job, lines, 48_000_000).await;
 }
 
 async fn a_table_of_two_million_rows_and_a_transaction_of_one_million(server: Server) {
@@ -52,9 +60,6 @@ async fn a_huge_value_is_held_only_a_few_times(server: Server, plugin: &'static 
     let steps = [(insert(1), 2), (insert(2), 2 + between), ("UPDATE t SET n = 1 WHERE id = 1".into(), 3)];
     for (statement, copies) in steps {
         db.execute(&statement).await;
-        let output = job.command("run").args(&["--until-caught-up"]).discard_output().run().await.succeeded();
-        eprintln!("{plugin}: {statement} took {:.1} MB of memory", output.peak_memory as f64 / 1e6);
-        assert_eq!(output.line_count, 2);
-        assert!(output.peak_memory < copies * SIZE + 50_000_000);
+        assert_takes(&job, 2, copies * SIZE + 25_000_000).await;
     }
 }
