@@ -11,7 +11,7 @@ pub fn cases() -> Vec<Case> {
         case!(a_source_joins_and_leaves_without_disturbing_the_others),
         case!(lines_stay_whole_and_files_apart),
         case!(one_failure_stops_all_in_order),
-        case!(a_truncate_of_one_shard_never_reaches_readers_of_all),
+        case!(a_truncate_of_one_shard_never_reaches_readers_of_all).alone(),
     ]
 }
 
