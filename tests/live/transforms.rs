@@ -300,6 +300,10 @@ async fn older_changes_meet_the_rules_for_todays_columns(server: Server) {
         ("", "'secret@a', 'n'", "ADD card text", drops("email, card"), r#"{"id":1,"note":"n"}"#),
         ("", "'secret@a', 'n'", "ADD zone int DEFAULT 5", adds.into(), r#"{"id":1,"zone":5}"#),
     ] {
+        // PostgreSQL 10 rewrites the table, which leaves it stale.
+        if after.contains("DEFAULT") && !server.is_opengauss() && server.major_version().await < 11 {
+            continue;
+        }
         let db = server.database().await;
         db.create_table("t", "id int PRIMARY KEY, email text, note text").await;
         let job = db.job(&["t"]).sink("Console { format = json }");

@@ -202,8 +202,10 @@ async fn a_truncate_cannot_erase_another_table_in_its_folder(server: Server) {
     let job = db.job(&["a", "b"]).rolling_files("${schema_name}", "file_format_type = parquet");
     job.catch_up().await.logged(&["both arrive as", "a folder of its own"]);
     job.command("resnapshot").args(&[db.qualify("a")]).run().await.failed().logged(&["a folder of its own"]);
-    db.execute("TRUNCATE b").await;
-    job.try_catch_up().await.failed();
+    if server.streams_truncates().await {
+        db.execute("TRUNCATE b").await;
+        job.try_catch_up().await.failed();
+    }
 }
 
 async fn a_toast_value_is_not_read_back_as_another_type(server: Server) {
