@@ -78,6 +78,7 @@ def test_a_value_that_does_not_fit_comes_as_text_on_request(db: Database) -> Non
     db.create("id numeric(3) PRIMARY KEY", "('NaN')")
     with pytest.raises(gauss_cdc.FatalError, match="text_columns"):
         db.catch_up()
+    gauss_cdc.resnapshot(**db.job, table="public.t")
     assert db.catch_up(text_columns=["t.id"])[-1] == "INaN"
 
 
