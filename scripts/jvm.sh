@@ -103,7 +103,9 @@ demo_flink() {
     HOME=$FLINK "$FLINK/bin/sql-client.sh" --init "$FLINK/tables.sql" --file "$FLINK/query.sql" \
         > >(tee >(grep --line-buffered '^| [-+][IUD] |' >"$output")) &
     client=$!
-    on_exit end_job "$client"
+    # Asked to stop, the client prints a stack trace.
+    on_exit kill -KILL "$client"
+    disown "$client"
     wait_for_lines "$client" "$output" "$rows"
 
     # Each with the lines that it adds to the query's changelog.
