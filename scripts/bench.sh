@@ -21,8 +21,10 @@ bench() {
     export GAUSS_CDC_JAVA_CLASSES=$SCRATCH GAUSS_CDC_BIN POSTGRES_URL
     if [[ " $* " == *" main "* || ! " $* " =~ \ [a-z]+\  ]]; then
         install_peer debezium || die "could not install Debezium"
-        TRANSITIVE=no install_artifacts seatunnel "${SEATUNNEL_ARTIFACTS[@]}" || die "could not install SeaTunnel"
         javac -cp "$GAUSS_CDC_CACHE/debezium/*" -d "$GAUSS_CDC_JAVA_CLASSES" tests/live/debezium/RunDebezium.java
+    fi
+    if [[ " $* " == *" seatunnel "* ]]; then
+        TRANSITIVE=no install_artifacts seatunnel "${SEATUNNEL_ARTIFACTS[@]}" || die "could not install SeaTunnel"
     fi
     if [[ " $* " == *" arrow "* && -z ${GAUSS_CDC_BENCH_PYTHON:-} ]]; then
         install_environment python-peers "${ARROW_PEERS[@]}" || die "could not install ${ARROW_PEERS[*]}"

@@ -23,7 +23,7 @@ def postgres(server: Database, rounds: int) -> None:
     with Path("/dev/net/tun").open("r+b", buffering=0) as device:
         fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", b"far", IFF_TUN_NO_PI))
         subprocess.run(["ip", "address", "add", NEAR, "peer", FAR, "dev", "far"], check=True)
-        subprocess.run(["ip", "link", "set", "far", "up", "mtu", "65000", "txqueuelen", "100000"], check=True)
+        subprocess.run(["ip", "link", "set", "far", "up", "mtu", "65000", "txqueuelen", "30000"], check=True)
         with Path(server.sql("SHOW hba_file;")).open("a") as rules:
             rules.write(f"host all all {FAR}/32 md5\n")
         server.sql("SELECT pg_reload_conf();")

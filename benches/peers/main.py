@@ -11,6 +11,7 @@ import extremes
 import latency
 import replica
 import reread
+import seatunnel
 import throughput
 import transforms
 from database import Database
@@ -21,6 +22,7 @@ SUITES: dict[str, Callable[[Database, int], None]] = {
     "long": throughput.long_backlog,
     "distant": distant.postgres,
     "jdbc": replica.into_postgres,
+    "seatunnel": seatunnel.postgres,
     "arrow": columns.into_arrow,
     "files": columns.into_files,
     "transforms": transforms.postgres,

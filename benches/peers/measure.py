@@ -48,7 +48,7 @@ def counted(command: Sequence[str], pattern: str, events: int, *, discard: bool 
 def watched(command: Sequence[str], last_words: bytes) -> Sample:
     """Runs a command that would not end by itself, until it prints these."""
     before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as client:
         tail = b""
         while last_words not in tail:
             # Gathering spares the client a wake-up of ours for each line.

@@ -4,9 +4,10 @@ import json
 import os
 from pathlib import Path
 
-from contenders import PUBLICATION
+from contenders import PUBLICATION, gauss_cdc
 from database import Database
-from measure import Sample, watched
+from measure import Sample, compare, watched
+from throughput import ROWS, SlotReader, on_new_slots
 
 # Alone on loopback, and looking for nobody.
 MEMBER = {
@@ -18,6 +19,18 @@ MEMBER = {
     "properties": {"hazelcast.phone.home.enabled": False, "hazelcast.socket.bind.any": False},
 }
 CLIENT = {"network": {"cluster-members": ["127.0.0.1:25801"], "auto-detection": {"enabled": False}}}
+
+
+def postgres(server: Database, rounds: int) -> None:
+    rows = ROWS // 10
+    with server.scratch("bench") as db:
+        db.script("load.sql", rows=rows)
+        db.sql(f"CREATE PUBLICATION {PUBLICATION} FOR TABLE orders; CHECKPOINT;")
+        readers: dict[str, SlotReader] = {
+            "SeaTunnel": lambda slot: snapshot(db, slot, rows),
+            "gauss-cdc, Ogg JSON": lambda slot: gauss_cdc(db, slot, rows),
+        }
+        compare(f"Snapshot, {rows:,} rows", on_new_slots("snapshot", readers), rounds)
 
 
 def snapshot(db: Database, slot: str, rows: int) -> Sample:
@@ -54,6 +67,8 @@ def snapshot(db: Database, slot: str, rows: int) -> Sample:
         "org.apache.seatunnel.core.starter.seatunnel.SeaTunnelClient",
         *("--master", "local", "--config", str(saved("job.json", job))),
     ]
-    sample = watched(command, f" {rows}\n".encode())
+    # Or its two readers race to create it.
+    db.create_slot(slot)
+    sample = watched(command, f"Read Count So Far         : {rows:19}\n".encode())
     db.drop_slots(slot)
     return sample

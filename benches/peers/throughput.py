@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 import contenders
-import seatunnel
 from contenders import PUBLICATION
 from database import Database
 from measure import Contender, Sample, compare, ratio
@@ -47,11 +46,7 @@ def postgres(server: Database, rounds: int, *, scale: int = 1, every_peer: bool 
         db.sql(f"CREATE PUBLICATION {PUBLICATION} FOR TABLE orders; CHECKPOINT;")
 
         def field(
-            peer: str,
-            by_peer: SlotReader,
-            ours: Callable[..., Sample],
-            events: int,
-            slow: Mapping[str, SlotReader],
+            peer: str, by_peer: SlotReader, ours: Callable[..., Sample], events: int, mode: str
         ) -> dict[str, SlotReader]:
             readers = {peer: by_peer, "gauss-cdc, Ogg JSON": lambda slot: ours(db, slot, events)}
             if every_peer:
@@ -61,27 +56,22 @@ def postgres(server: Database, rounds: int, *, scale: int = 1, every_peer: bool 
                 readers["gauss-cdc, Debezium JSON with schemas"] = lambda slot: ours(
                     db, slot, events, DEBEZIUM_JSON
                 )
-                readers |= slow
+                readers["Debezium"] = lambda slot: contenders.debezium(db, slot, events, mode)
             return readers
 
-        slow: dict[str, SlotReader] = {
-            "Debezium": lambda slot: contenders.debezium(db, slot, rows, "initial"),
-            "SeaTunnel": lambda slot: seatunnel.snapshot(db, slot, rows),
-        }
         readers = field(
             "`COPY` through psql",
             lambda _: contenders.copy_out(db, ["orders"], rows),
             contenders.gauss_cdc,
             rows,
-            slow,
+            "initial",
         )
         compare(f"Snapshot, {rows:,} rows", on_new_slots("snapshot", readers), rounds)
 
         def by_client(slot: str) -> Sample:
             return contenders.pg_recvlogical(db, slot, end, transactions)
 
-        slow = {"Debezium": lambda slot: contenders.debezium(db, slot, changes, "no_data")}
-        readers = field("`pg_recvlogical`", by_client, contenders.gauss_cdc_backlog, changes, slow)
+        readers = field("`pg_recvlogical`", by_client, contenders.gauss_cdc_backlog, changes, "no_data")
         keep_backlog(db, "backlog", len(readers), rounds)
         db.script("backlog.sql", rows=rows, transactions=transactions)
         end = wal_end(db)
