@@ -116,10 +116,13 @@ impl Coordinator {
         let (snapshot, plan) = self.entry(index)?;
         snapshot.tallies[index].open_chunks += 1;
         let is_first = !std::mem::replace(&mut snapshot.tallies[index].is_begun, true);
-        // Ever more tables are announced at a time, to keep such checkpoints few.
+        // Ever more tables are announced at a time, to keep such checkpoints few. Those that cannot resume
+        // go slowly, since a crash then costs each a truncate.
         let from = snapshot.announced;
         if index >= from {
-            snapshot.announced = plan.entries.len().min(if is_at_once { usize::MAX } else { 2 * index + 1 });
+            let resumable = plan.entries.partition_point(|(read, _)| read.resumable);
+            let end = (2 * index + 1).max(resumable.min(index.saturating_mul(index)));
+            snapshot.announced = plan.entries.len().min(if is_at_once { usize::MAX } else { end });
         }
         for ahead in from..snapshot.announced {
             self.begin_entry(&plan, ahead, |state| *state != TableState::Stale)?;
