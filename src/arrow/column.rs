@@ -94,9 +94,7 @@ impl ColumnBuilder {
                 values.push(bounded(literal::timestamp_tz(text)?, i64::MAX, micros)?)
             }
             Values::Binary(ends, bytes) => {
-                let (digits, start) = (literal::hex_digits(text), bytes.len());
-                bytes.resize(start + digits.len() / 2, 0);
-                literal::decode_hex(digits, &mut bytes[start..])?;
+                literal::append_hex(literal::hex_digits(text), bytes)?;
                 ends.0.push(bytes.len());
             }
             Values::Text(ends, bytes) => {

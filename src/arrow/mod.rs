@@ -45,7 +45,7 @@ pub use {arrow_array, arrow_schema};
 
 use crate::format::Warnings;
 use crate::model::{
-    Batch, Change, ChangeKind, Column, Datum, Error, Position, Result, Row, Table, TableCache, TableName,
+    Batch, Change, ChangeKind, Column, Error, Position, Result, Row, Table, TableCache, TableName,
 };
 
 /// Consecutive changes of one of the source's tables, with one schema.
@@ -158,7 +158,7 @@ impl ArrowConverter {
             // Only its old values say which row of a keyless table changed.
             ChangeKind::Update
                 if change.table().key().is_empty()
-                    && let Some(before) = change.wanted_before().filter(|&row| is_whole(row)) =>
+                    && let Some(before) = change.wanted_before().filter(|row| row.is_whole()) =>
             {
                 self.push_row(b'D', Some(before), change)?;
                 self.push_row(b'I', change.after(), change)
@@ -229,8 +229,4 @@ impl fmt::Debug for ArrowConverter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ArrowConverter").field("size", &self.size).finish_non_exhaustive()
     }
-}
-
-fn is_whole(row: Row<'_>) -> bool {
-    row.datums().all(|datum| datum != Datum::Absent)
 }

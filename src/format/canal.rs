@@ -7,7 +7,7 @@
 use super::encoder::Writer;
 use super::json_text::{Snippet, quote, write_padded};
 use super::{Image, JsonObject, Messages};
-use crate::model::{Change, ChangeKind, Datum, Result, Row, Spelling, Table, TableCache};
+use crate::model::{Change, ChangeKind, Result, Row, Spelling, Table, TableCache};
 
 pub struct Canal {
     dialect: &'static Dialect,
@@ -72,7 +72,7 @@ impl Prepared {
     }
 
     fn is_whole(&self, row: Row<'_>) -> bool {
-        self.has_all_columns && row.datums().all(|datum| datum != Datum::Absent)
+        self.has_all_columns && row.is_whole()
     }
 }
 

@@ -222,6 +222,11 @@ impl<'a> Row<'a> {
         self.cells.iter().map(move |cell| cell.read(text))
     }
 
+    /// Whether no value is absent.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.datums().all(|datum| datum != Datum::Absent)
+    }
+
     /// The key as `(id=7)`, for messages; every column if the table has no key.
     pub(crate) fn describe_key(&self) -> String {
         let is_shown = |&column: &usize| !self.table.columns()[column].is_withheld;

@@ -99,9 +99,8 @@ fn scalar<'a>(ty: &ColumnType, text: &'a [u8]) -> Option<Value<'a>> {
         Spelling::Float4 => Value::Float(literal::float(text)?),
         Spelling::Float8 => Value::Double(literal::float(text)?),
         Spelling::Binary => {
-            let digits = literal::hex_digits(text);
-            let mut bytes = vec![0; digits.len() / 2];
-            literal::decode_hex(digits, &mut bytes)?;
+            let mut bytes = Vec::new();
+            literal::append_hex(literal::hex_digits(text), &mut bytes)?;
             Value::Bytes(bytes)
         }
         Spelling::Date | Spelling::Timestamp | Spelling::TimestampTz

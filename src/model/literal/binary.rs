@@ -21,6 +21,13 @@ pub fn decode_hex(digits: &[u8], bytes: &mut [u8]) -> Option<()> {
     valid.then_some(())
 }
 
+/// Appends the bytes that hex digits stand for.
+pub fn append_hex(digits: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let start = out.len();
+    out.resize(start + digits.len() / 2, 0);
+    decode_hex(digits, &mut out[start..])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,7 +12,7 @@ mod temporal;
 use std::borrow::Cow;
 
 pub use array::{ArrayReader, Token, elements};
-pub use binary::{decode_hex, hex_digits};
+pub use binary::{append_hex, decode_hex, hex_digits};
 pub use interval::{Interval, interval};
 pub use mysql::{ZERO_DATE, elapsed, write_elapsed, zero_date, zero_date_of};
 pub use number::{Decimal, NonFinite, float, integer, is_integer};

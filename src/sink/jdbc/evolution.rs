@@ -6,7 +6,7 @@
 
 use super::catalog::{TargetColumn, TargetTable};
 use super::dialect::{Declared, Dialect};
-use super::fit::{self, Brought, Extent, Fit, Step, is_same};
+use super::fit::{self, Brought, Extent, Fit, Step};
 use super::form::join;
 use super::mapping;
 use super::types;
@@ -143,7 +143,7 @@ impl Evolution<'_> {
         let is_same_table =
             |now: &&Table| now.id().zip(self.table.id()).is_none_or(|(now, then)| now == then);
         let now = self.at_open.filter(|_| self.is_older).filter(is_same_table)?;
-        now.columns().iter().position(|now| is_same(column, now))
+        now.columns().iter().position(|now| column.is_same(now))
     }
 
     fn name_now<'c>(&'c self, column: &'c Column) -> &'c str {
@@ -154,7 +154,7 @@ impl Evolution<'_> {
 
     fn is_new(&self, column: &Column) -> bool {
         self.is_announced
-            && !self.previous.is_some_and(|table| table.columns().iter().any(|old| is_same(old, column)))
+            && !self.previous.is_some_and(|table| table.columns().iter().any(|old| old.is_same(column)))
     }
 
     /// Whether the column belongs to an old shape, and the source has dropped it since.
@@ -193,7 +193,7 @@ impl Evolution<'_> {
         let Some(baseline) = self.baseline() else { return Vec::new() };
         let mut clauses = Vec::new();
         for (old, place) in baseline.columns().iter().zip(mapping::places(self.options, baseline, target)) {
-            if let Some((place, index)) = place.zip(added.iter().position(|new| is_same(old, new))) {
+            if let Some((place, index)) = place.zip(added.iter().position(|new| old.is_same(new))) {
                 let (from, to) = (
                     &target.columns[place].name,
                     self.options.case.apply(self.name_now(added.remove(index))),
@@ -233,7 +233,7 @@ impl Evolution<'_> {
         is_unexplained: bool,
     ) -> Vec<String> {
         let may_have_changed = |column: &Column| match self.baseline() {
-            Some(old) => old.columns().iter().any(|old| is_same(old, column) && old.ty != column.ty),
+            Some(old) => old.columns().iter().any(|old| old.is_same(column) && old.ty != column.ty),
             None => is_unexplained,
         };
         let mut clauses = Vec::new();

@@ -167,11 +167,6 @@ pub fn is_never_null(dialect: &dyn Dialect, column: &Column) -> bool {
     !(column.nullable || may_be_empty && dialect.values().empty == Empty::Null)
 }
 
-/// Ids decide where both are known, and otherwise names.
-pub fn is_same(old: &Column, new: &Column) -> bool {
-    old.id.zip(new.id).map_or(old.name == new.name, |(old, new)| old == new)
-}
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
     /// The rows stay, so no type gets narrower and the key stays too.
@@ -263,7 +258,7 @@ impl Fit<'_> {
             places.iter().map(|place| place.map(|it| plan.table.columns[it].name.clone())).collect();
         for (old, found) in previous.columns().iter().zip(found) {
             let from = found.clone().unwrap_or_else(|| self.options.case.apply(&old.name));
-            match self.table.columns().iter().find(|new| is_same(old, new)) {
+            match self.table.columns().iter().find(|new| old.is_same(new)) {
                 // It would pass for the new column.
                 None if self.table.columns().iter().any(|new| new.name.eq_ignore_ascii_case(&from)) => {
                     self.remove(plan, &from)
@@ -337,7 +332,7 @@ impl Fit<'_> {
         let (column, wanted) =
             (&self.table.columns()[index], self.dialect.declare(self.table, Some(key), index));
         let mut written = plan.table.columns[place].clone();
-        let before = self.previous.and_then(|table| table.columns().iter().find(|old| is_same(old, column)));
+        let before = self.previous.and_then(|table| table.columns().iter().find(|old| old.is_same(column)));
         let known = plan.brought.columns.get(&written.name).cloned();
         let last = known.clone().flatten();
         let has_changed = last.as_ref().is_some_and(|last| *last != wanted.sql)

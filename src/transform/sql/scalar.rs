@@ -43,10 +43,8 @@ impl<'a> Scalar<'a> {
             Type::Text | Type::Untyped | Type::Array => Self::Text(string()?),
             Type::Bytes => {
                 let digits = literal::hex_digits(text);
-                let bytes = memory.bytes(|out| {
-                    out.resize(digits.len() / 2, 0);
-                    literal::decode_hex(digits, out).ok_or("it is not hexadecimal")
-                });
+                let bytes =
+                    memory.bytes(|out| literal::append_hex(digits, out).ok_or("it is not hexadecimal"));
                 Self::Bytes(bytes.ok()?)
             }
             Type::Date => Self::Moment(match literal::date(text)? {

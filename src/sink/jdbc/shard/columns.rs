@@ -6,7 +6,6 @@
 use super::owned_by;
 use crate::job::JdbcSink;
 use crate::model::{Datum, Result, Table};
-use crate::sink::jdbc::fit::is_same;
 use crate::sink::jdbc::form::{Field, join};
 use crate::sink::jdbc::mapping::{self, Mapping};
 
@@ -26,7 +25,7 @@ impl<'m> Carry<'m> {
         let (mut moves, mut added) = (Vec::new(), Vec::new());
         for field in &mapping.fields {
             let column = &mapping.source.columns()[field.source];
-            match previous.columns().iter().position(|old| is_same(old, column)).map(|index| places[index]) {
+            match previous.columns().iter().position(|old| old.is_same(column)).map(|index| places[index]) {
                 None => added.push(field),
                 Some(Some(from)) if from != field.target => moves.push((field, from)),
                 Some(_) => {}

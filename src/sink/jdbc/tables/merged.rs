@@ -14,7 +14,7 @@ use crate::job::{DataSaveMode, JdbcSink, SchemaSaveMode};
 use crate::model::{Error, Result, Spelling, Table, TableName};
 use crate::sink::jdbc::catalog::{TargetName, TargetTable};
 use crate::sink::jdbc::evolution::Evolution;
-use crate::sink::jdbc::fit::{Step, is_never_null, is_same};
+use crate::sink::jdbc::fit::{Step, is_never_null};
 use crate::sink::jdbc::link::Link;
 use crate::sink::jdbc::mapping;
 use crate::sink::jdbc::records::{Record, Shards, shard_of};
@@ -251,7 +251,7 @@ impl Tables {
                 steps.push(Step::Loosen(written.clone()));
                 written.is_required = false;
             }
-            let old = previous.and_then(|old| old.columns().iter().find(|old| is_same(old, column)));
+            let old = previous.and_then(|old| old.columns().iter().find(|old| old.is_same(column)));
             let has_changed = old.is_some_and(|old| old.ty != column.ty);
             let room = Room::of(&written.ty, &column.ty, &wanted.ty);
             // Another shard gave the column its type, which would take '007' for 7.
