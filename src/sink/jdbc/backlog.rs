@@ -7,6 +7,8 @@ use crate::model::{Batch, Change};
 
 /// Enough to make round trips negligible.
 const FULL_SIZE: usize = 4 << 20;
+/// A target that has nothing to do gets this much already, so that a commit finds little left to write.
+const EARLY_SIZE: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Backlog {
@@ -30,6 +32,14 @@ impl Backlog {
 
     pub fn is_full(&self) -> bool {
         self.size >= FULL_SIZE
+    }
+
+    /// Whether it is worth writing already, and [`take_ready`](Self::take_ready) would cut no transaction.
+    pub fn is_ready_early(&self) -> bool {
+        let first = self.batches.first().and_then(|batch| batch.changes().nth(self.taken));
+        let commits = first.zip(changes(&self.batches).next_back());
+        self.size >= EARLY_SIZE
+            && commits.is_some_and(|(first, last)| first.origin().commit != last.origin().commit)
     }
 
     pub fn take_all(&mut self) -> Portion {
@@ -99,5 +109,20 @@ mod tests {
         backlog.push(batch(&[3, 4]));
         assert_eq!(commits(backlog.take_all()), [3, 4]);
         assert_eq!((backlog.size, backlog.batches.len()), (0, 0));
+    }
+
+    #[test]
+    fn only_a_transaction_that_has_ended_is_written_early() {
+        let mut backlog = Backlog::default();
+        backlog.push(batch(&[1, 2]));
+        assert!(!backlog.is_ready_early());
+        while backlog.size < 2 * EARLY_SIZE {
+            backlog.push(batch(&[2; 1000]));
+        }
+        assert!(backlog.is_ready_early());
+        assert_eq!(backlog.take_ready().changes().len(), 1);
+        assert!(!backlog.is_ready_early());
+        backlog.push(batch(&[3]));
+        assert!(backlog.is_ready_early());
     }
 }

@@ -187,7 +187,10 @@ impl Sink for Jdbc {
 
     async fn write(&mut self, batch: Arc<Batch>) -> Result<()> {
         self.backlog.push(batch);
-        while self.backlog.is_full() {
+        if let Some(written) = self.writing.try_join_next() {
+            self.session = Some(written.map_err(Error::fatal)??);
+        }
+        while self.backlog.is_full() || self.session.is_some() && self.backlog.is_ready_early() {
             let mut session = self.take_session().await?;
             let portion = self.backlog.take_ready();
             self.writing.spawn(async move {
