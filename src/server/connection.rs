@@ -5,7 +5,7 @@ use super::copy::{CopyIn, CopyOut};
 use super::dialect::{Dialect, refusal_of_release};
 use super::dolphin::{APPLICATION_WITH_LETTERS, Dolphin};
 use super::link::Link;
-use super::protocol::{Progress, Record, Reply};
+use super::protocol::{Format, Progress, Record};
 use super::session::Session;
 use super::socket::address;
 use super::watchdog::{Duty, Watchdog};
@@ -107,10 +107,12 @@ impl Connection {
         if params.is_empty() {
             return Ok(self.link.run(sql, Progress::Ready).await?.records);
         }
-        self.link.request(|requests| requests.bound_query(sql, params))?;
-        let mut reply = Reply::default();
-        self.link.advance(&mut reply, Progress::Ready).await?;
-        Ok(reply.records)
+        Ok(self.link.run_bound(sql, params, Format::Text).await?.records)
+    }
+
+    /// Runs one statement with parameters in their binary form, and returns the number of rows that it affected.
+    pub(crate) async fn execute_binary(&mut self, sql: &str, params: &[Vec<u8>]) -> Result<u64> {
+        Ok(self.link.run_bound(sql, params, Format::Binary).await?.last_count)
     }
 
     /// Returns the row of a query that must have exactly one.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::protocol::{Progress, Reply, Requests};
+use super::protocol::{Format, Progress, Reply, Requests};
 use super::watchdog::Watchdog;
 use super::wire::Wire;
 use crate::job::{Endpoint, Host, TlsOptions};
@@ -86,6 +86,19 @@ impl Link {
         self.request(|requests| requests.query(sql))?;
         let mut reply = Reply::default();
         self.advance(&mut reply, goal).await?;
+        Ok(reply)
+    }
+
+    /// Sends one statement with its parameters, and reads all of its reply.
+    pub async fn run_bound(
+        &mut self,
+        sql: &str,
+        params: &[impl AsRef<[u8]>],
+        format: Format,
+    ) -> Result<Reply> {
+        self.request(|requests| requests.bound_query(sql, params, format))?;
+        let mut reply = Reply::default();
+        self.advance(&mut reply, Progress::Ready).await?;
         Ok(reply)
     }
 

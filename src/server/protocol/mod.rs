@@ -13,7 +13,7 @@ pub use login::{Greeting, Login, LoginStep};
 pub use read_buffer::ReadBuffer;
 pub use record::Record;
 pub use reply::{Progress, Reply};
-pub use request::{ProtocolVersion, Requests};
+pub use request::{Format, ProtocolVersion, Requests};
 pub use server_error::{bare_refusal, server_error};
 pub use streaming::{Frame, parse_frame, status_update};
 

@@ -18,6 +18,13 @@ pub enum ProtocolVersion {
     OpenGauss = 0x3_0033,
 }
 
+/// How a statement's parameters are written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Binary,
+}
+
 /// Messages that wait to be sent. A request that cannot be encoded leaves nothing behind.
 #[derive(Default)]
 pub struct Requests {
@@ -64,15 +71,15 @@ impl Requests {
         self.encode(|out| frontend::query(sql, out))
     }
 
-    /// One statement, with text parameters.
-    pub fn bound_query(&mut self, sql: &str, params: &[&str]) -> Result<()> {
-        let write_value = |value: &&str, out: &mut BytesMut| {
-            out.put_slice(value.as_bytes());
+    /// One statement, with its parameters.
+    pub fn bound_query<T: AsRef<[u8]>>(&mut self, sql: &str, params: &[T], format: Format) -> Result<()> {
+        let write_value = |value: &T, out: &mut BytesMut| {
+            out.put_slice(value.as_ref());
             Ok(IsNull::No)
         };
         self.encode(|out| {
             frontend::parse("", sql, [], out)?;
-            frontend::bind("", "", [], params, write_value, [], out)
+            frontend::bind("", "", (format == Format::Binary).then_some(1), params, write_value, [], out)
                 .map_err(|_| io::Error::other("it has too many parameters, or too large a one"))?;
             frontend::execute("", 0, out)?;
             frontend::sync(out);

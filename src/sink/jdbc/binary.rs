@@ -1,10 +1,10 @@
-//! COPY's binary format, which spares the target a third of its work: it need not parse.
+//! PostgreSQL's binary forms of values, which spare the target a third of its work: it need not parse.
 
 use super::form::Field;
 use crate::model::literal::{self, Bounded, Decimal};
 use crate::model::{Date, Timestamp};
 
-/// The signature, no flags and no extension.
+/// COPY's signature, no flags and no extension.
 pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: [u8; 2] = (-1_i16).to_be_bytes();
 pub const NULL: [u8; 4] = (-1_i32).to_be_bytes();
@@ -14,33 +14,50 @@ const EPOCH_DAYS: i64 = 10_957;
 /// Longer numbers might overflow the format's counts.
 const LONGEST_NUMBER: usize = 1000;
 
-/// Appends the value that the target would read from the text. `None` leaves the text for the target to judge.
-pub type Encoder = fn(&[u8], &mut Vec<u8>) -> Option<()>;
+#[derive(Clone, Copy)]
+pub struct Encoder {
+    oid: u32,
+    /// Appends the value that the target would read from the text. `None` leaves the text for the target to judge.
+    pub encode: fn(&[u8], &mut Vec<u8>) -> Option<()>,
+}
 
-/// Goes by the type's name in SQL, which no type of a user's can have.
-pub fn encoder(field: &Field) -> Option<Encoder> {
-    Some(match &*field.column.cast {
-        "boolean" => |text, out| put(out, &[literal::boolean(text)?.into()]),
-        "smallint" => |text, out| put(out, &literal::integer::<i16>(text)?.to_be_bytes()),
-        "integer" => |text, out| put(out, &literal::integer::<i32>(text)?.to_be_bytes()),
-        "bigint" => |text, out| put(out, &literal::integer::<i64>(text)?.to_be_bytes()),
-        "real" => |text, out| put(out, &float::<f32>(text)?.to_be_bytes()),
-        "double precision" => |text, out| put(out, &float::<f64>(text)?.to_be_bytes()),
-        "numeric" => numeric,
-        "date" => |text, out| put(out, &days(literal::date(text)?)?.to_be_bytes()),
-        "time without time zone" => |text, out| put(out, &literal::time(text)?.micros().to_be_bytes()),
-        "timestamp without time zone" => {
-            |text, out| put(out, &micros(literal::timestamp(text)?)?.to_be_bytes())
+impl Encoder {
+    /// Goes by the type's name in SQL, which no type of a user's can have.
+    pub fn of(field: &Field) -> Option<Self> {
+        let new = |oid, encode| Some(Self { oid, encode });
+        match &*field.column.cast {
+            "boolean" => new(16, |text, out| put(out, &[literal::boolean(text)?.into()])),
+            "smallint" => new(21, |text, out| put(out, &literal::integer::<i16>(text)?.to_be_bytes())),
+            "integer" => new(23, |text, out| put(out, &literal::integer::<i32>(text)?.to_be_bytes())),
+            "bigint" => new(20, |text, out| put(out, &literal::integer::<i64>(text)?.to_be_bytes())),
+            "real" => new(700, |text, out| put(out, &float::<f32>(text)?.to_be_bytes())),
+            "double precision" => new(701, |text, out| put(out, &float::<f64>(text)?.to_be_bytes())),
+            "numeric" => new(1700, numeric),
+            "date" => new(1082, |text, out| put(out, &days(literal::date(text)?)?.to_be_bytes())),
+            "time without time zone" => {
+                new(1083, |text, out| put(out, &literal::time(text)?.micros().to_be_bytes()))
+            }
+            "timestamp without time zone" => {
+                new(1114, |text, out| put(out, &micros(literal::timestamp(text)?)?.to_be_bytes()))
+            }
+            "timestamp with time zone" => {
+                new(1184, |text, out| put(out, &micros(literal::timestamp_tz(text)?)?.to_be_bytes()))
+            }
+            "text" => new(25, string),
+            "character varying" => new(1043, string),
+            "bpchar" => new(1042, string),
+            "json" => new(114, string),
+            "jsonb" => new(3802, |text, out| put(out, &[1]).and(string(text, out))),
+            "bytea" => new(17, |text, out| literal::append_hex(text.strip_prefix(b"\\x")?, out)),
+            "uuid" => new(2950, |text, out| put(out, uuid::Uuid::try_parse_ascii(text).ok()?.as_bytes())),
+            _ => None,
         }
-        "timestamp with time zone" => {
-            |text, out| put(out, &micros(literal::timestamp_tz(text)?)?.to_be_bytes())
-        }
-        "text" | "character varying" | "bpchar" | "json" => string,
-        "jsonb" => |text, out| put(out, &[1]).and(string(text, out)),
-        "bytea" => |text, out| hex(text.strip_prefix(b"\\x")?, out),
-        "uuid" => |text, out| put(out, uuid::Uuid::try_parse_ascii(text).ok()?.as_bytes()),
-        _ => return None,
-    })
+    }
+
+    /// What precedes the elements of an array: one dimension, which counts from 1 and may hold NULLs.
+    pub fn array_header(self, length: usize) -> Vec<u8> {
+        [1, 1, self.oid, length as u32, 1].into_iter().flat_map(u32::to_be_bytes).collect()
+    }
 }
 
 #[inline]
@@ -51,12 +68,6 @@ fn put(out: &mut Vec<u8>, bytes: &[u8]) -> Option<()> {
 
 fn string(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     memchr::memchr(0, text).is_none().then(|| out.extend_from_slice(text))
-}
-
-fn hex(digits: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let start = out.len();
-    out.resize(start + digits.len() / 2, 0);
-    literal::decode_hex(digits, &mut out[start..])
 }
 
 /// The server refuses a number that is too small for its type, where Rust makes it zero.

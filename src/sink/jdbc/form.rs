@@ -57,13 +57,13 @@ pub struct Form {
     pub row: String,
     pub separator: &'static str,
     pub tail: String,
-    /// Whether `row` comes only once instead, with every row's value in each slot, as the elements of an array.
-    pub has_arrays: bool,
+    /// A statement that does the same, with an array of all rows' values as the parameter for each slot.
+    pub on_arrays: Option<String>,
 }
 
 impl Form {
     pub fn list(head: String, row: String, tail: String) -> Self {
-        Self { head, row, separator: ",", tail, has_arrays: false }
+        Self { head, row, separator: ",", tail, on_arrays: None }
     }
 
     /// One statement for each row, many in a round trip.

@@ -6,7 +6,6 @@ use super::form::{Field, Form, MARK, names};
 use super::mapping::Mapping;
 use super::refusal;
 use super::target::Target;
-use super::value::Codec;
 use crate::model::{Datum, Error, Result};
 use crate::server::CopyIn;
 
@@ -23,20 +22,20 @@ pub struct Statement<'m> {
     row: Vec<(String, Option<&'m Field>)>,
     separator: &'static str,
     tail: String,
-    has_arrays: bool,
+    on_arrays: Option<String>,
 }
 
 impl<'m> Statement<'m> {
-    pub fn new(mapping: &'m Mapping, Form { head, row, separator, tail, has_arrays }: Form) -> Self {
+    pub fn new(mapping: &'m Mapping, Form { head, row, separator, tail, on_arrays }: Form) -> Self {
         let field = |index: &&str| mapping.fields.iter().chain(&mapping.shard).nth(index.parse().ok()?);
         let parts: Vec<_> = row.split(MARK).collect();
         let row = parts.chunks(2).map(|part| (part[0].to_owned(), part.get(1).and_then(field))).collect();
-        Self { mapping, head, row, separator, tail, has_arrays }
+        Self { mapping, head, row, separator, tail, on_arrays }
     }
 
     /// The statement for one row.
     pub fn render(&self, image: &Image<'_>) -> Result<String> {
-        self.next_text(1, &mut &[image][..])
+        self.text(&[image])
     }
 
     /// Runs the statement on `batch_size` rows at a time, and returns how many rows it found.
@@ -48,7 +47,13 @@ impl<'m> Statement<'m> {
     ) -> Result<u64> {
         let mut found = 0;
         while !images.is_empty() {
-            found += target.execute(&self.next_text(batch_size, &mut images)?).await?;
+            let rows = self.take(batch_size, &mut images);
+            found += match (&self.on_arrays, target.copier()) {
+                (Some(sql), Some(connection)) if let Some(arrays) = self.arrays(rows)? => {
+                    connection.execute_binary(sql, &arrays).await?
+                }
+                _ => target.execute(&self.text(rows)?).await?,
+            };
         }
         Ok(found)
     }
@@ -61,7 +66,7 @@ impl<'m> Statement<'m> {
         mut images: &[&Image<'_>],
     ) -> Result<bool> {
         while !images.is_empty() {
-            if !target.query(&self.next_text(batch_size, &mut images)?).await?.is_empty() {
+            if !target.query(&self.text(self.take(batch_size, &mut images))?).await?.is_empty() {
                 return Ok(true);
             }
         }
@@ -75,19 +80,18 @@ impl<'m> Statement<'m> {
         batch_size: usize,
         mut images: &[&Image<'_>],
     ) -> Result<()> {
-        let fields: Vec<_> = self.row.iter().filter_map(|(_, field)| *field).collect();
+        let fields = Vec::from_iter(self.fields());
         let Some(connection) = target.copier().filter(|_| fields.iter().all(|field| field.codec.can_copy()))
         else {
             return self.run(target, batch_size, images).await.map(drop);
         };
         let copy = format!("COPY {} ({}) FROM STDIN", self.mapping.table, names(&fields));
-        let encoders = Option::<Vec<_>>::from_iter(fields.iter().map(|field| binary::encoder(field)));
-        if let Some(encoders) = encoders.filter(|_| !connection.dialect().is_opengauss()) {
+        if let Some(encoders) = self.encoders().filter(|_| !connection.dialect().is_opengauss()) {
             let (copy, mut text) = (format!("{copy} (FORMAT binary)"), Vec::new());
             let mut input = connection.copy_in(&copy).await?;
             input.send(binary::HEADER).await?;
             let write = |image: &Image<'_>, out: &mut Vec<u8>| {
-                self.write_binary_row(image, fields.iter().copied().zip(&encoders), &mut text, out)
+                self.write_binary_row(image, &encoders, &mut text, out)
             };
             send_rows(&mut input, &mut images, write).await?;
             input.send(&binary::TRAILER).await?;
@@ -103,33 +107,56 @@ impl<'m> Statement<'m> {
         Ok(())
     }
 
-    /// The statement for as many of the images as it should take, which are taken off the slice.
-    fn next_text(&self, most: usize, images: &mut &[&Image<'_>]) -> Result<String> {
-        let mut text = self.head.clone().into_bytes();
+    fn fields(&self) -> impl Iterator<Item = &'m Field> {
+        self.row.iter().filter_map(|(_, field)| *field)
+    }
+
+    /// `None` unless every field has one.
+    fn encoders(&self) -> Option<Vec<(&'m Field, Encoder)>> {
+        self.fields().map(|field| Some((field, Encoder::of(field)?))).collect()
+    }
+
+    /// Takes as many images off the slice as one statement should hold.
+    fn take<'s, 'i>(&self, most: usize, images: &mut &'s [&'s Image<'i>]) -> &'s [&'s Image<'i>] {
         let (mut count, mut size) = (0, 0);
         while count < most.min(images.len()) && size < FULL_SIZE {
             size += self.size(images[count]);
             count += 1;
         }
-        let taken = images.split_off(..count).unwrap_or_default();
-        let write = if self.has_arrays { Codec::write_element } else { Codec::write_literal };
-        for (index, rows) in taken.chunks(if self.has_arrays { count.max(1) } else { 1 }).enumerate() {
+        images.split_off(..count).unwrap_or_default()
+    }
+
+    fn text(&self, images: &[&Image<'_>]) -> Result<String> {
+        let mut text = self.head.clone().into_bytes();
+        for (index, image) in images.iter().enumerate() {
             if index > 0 {
                 text.extend_from_slice(self.separator.as_bytes());
             }
             for (fixed, field) in &self.row {
                 text.extend_from_slice(fixed.as_bytes());
                 let Some(field) = field else { continue };
-                for image in rows {
-                    let written = write(&field.codec, self.value(image, field), &mut text);
-                    written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))?;
-                    text.push(b',');
-                }
-                text.pop();
+                let written = field.codec.write_literal(self.value(image, field), &mut text);
+                written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))?;
             }
         }
         text.extend_from_slice(self.tail.as_bytes());
         String::from_utf8(text).map_err(Error::fatal)
+    }
+
+    /// Each field's values as a binary array. `None` if one of them has to go as text.
+    fn arrays(&self, images: &[&Image<'_>]) -> Result<Option<Vec<Vec<u8>>>> {
+        let Some(encoders) = self.encoders() else { return Ok(None) };
+        let mut arrays =
+            Vec::from_iter(encoders.iter().map(|(_, encoder)| encoder.array_header(images.len())));
+        let mut text = Vec::new();
+        for image in images {
+            for (&field, array) in encoders.iter().zip(&mut arrays) {
+                if !self.write_binary(image, field, &mut text, array)? {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(arrays))
     }
 
     /// About how much text the row takes.
@@ -151,7 +178,7 @@ impl<'m> Statement<'m> {
     }
 
     fn write_copy_line(&self, image: &Image<'_>, out: &mut Vec<u8>) -> Result<()> {
-        for (index, field) in self.row.iter().filter_map(|(_, field)| *field).enumerate() {
+        for (index, field) in self.fields().enumerate() {
             if index > 0 {
                 out.push(b'\t');
             }
@@ -163,29 +190,41 @@ impl<'m> Statement<'m> {
     }
 
     /// False, with nothing written, if one of the row's values has to go as text.
-    fn write_binary_row<'f>(
+    fn write_binary_row(
         &self,
         image: &Image<'_>,
-        fields: impl ExactSizeIterator<Item = (&'f Field, &'f Encoder)>,
+        fields: &[(&Field, Encoder)],
         text: &mut Vec<u8>,
         out: &mut Vec<u8>,
     ) -> Result<bool> {
-        let row_start = out.len();
+        let start = out.len();
         out.extend_from_slice(&(fields.len() as i16).to_be_bytes());
-        for (field, encode) in fields {
-            text.clear();
-            out.extend_from_slice(&binary::NULL);
-            let (start, written) = (out.len(), field.codec.write_text(self.value(image, field), text));
-            if written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))? {
-                let Some(length) = encode(text, out).and_then(|()| i32::try_from(out.len() - start).ok())
-                else {
-                    out.truncate(row_start);
-                    return Ok(false);
-                };
-                out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        for &field in fields {
+            if !self.write_binary(image, field, text, out)? {
+                out.truncate(start);
+                return Ok(false);
             }
         }
         Ok(true)
+    }
+
+    /// Appends a value behind its length. False if it has to go as text.
+    #[inline]
+    fn write_binary(
+        &self,
+        image: &Image<'_>,
+        (field, encoder): (&Field, Encoder),
+        text: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<bool> {
+        text.clear();
+        out.extend_from_slice(&binary::NULL);
+        let (start, written) = (out.len(), field.codec.write_text(self.value(image, field), text));
+        if !written.map_err(|cause| refusal::of_value(cause, self.mapping, field, image.row))? {
+            return Ok(true);
+        }
+        let length = (encoder.encode)(text, out).and_then(|()| i32::try_from(out.len() - start).ok());
+        Ok(length.map(|length| out[start - 4..start].copy_from_slice(&length.to_be_bytes())).is_some())
     }
 }
 

@@ -132,28 +132,6 @@ impl Codec {
         Ok(())
     }
 
-    /// Appends an element of an array's literal in PostgreSQL.
-    pub fn write_element(&self, datum: Datum<'_>, out: &mut Vec<u8>) -> Result<()> {
-        out.push(b'"');
-        let start = out.len();
-        if !self.write_text(datum, out)? {
-            out.splice(start - 1.., *b"NULL");
-            return Ok(());
-        }
-        if has(&out[start..], |byte| matches!(byte, 0 | b'"' | b'\'' | b'\\')) {
-            for byte in out.split_off(start) {
-                match byte {
-                    0 => return Err(Error::fatal(HAS_NUL)),
-                    b'"' | b'\\' => out.extend([b'\\', byte]),
-                    b'\'' => out.extend([byte, byte]),
-                    _ => out.push(byte),
-                }
-            }
-        }
-        out.push(b'"');
-        Ok(())
-    }
-
     pub fn literal(&self, datum: Datum<'_>) -> Result<String> {
         let mut out = Vec::new();
         self.write_literal(datum, &mut out)?;

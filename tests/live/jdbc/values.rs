@@ -107,7 +107,7 @@ async fn every_type_arrives_whole(server: Server, to: To) {
 
 /// A table of only such types is loaded in COPY's binary format, and updated from arrays.
 async fn binary_rows_and_arrays_alter_no_value(server: Server) {
-    let kinds: [(&str, &[&str]); 17] = [
+    let kinds: [(&str, &[&str]); 19] = [
         ("bool", &["t", "f"]),
         ("int2", &["-32768", "32767"]),
         ("int4", &["-2147483648", "0"]),
@@ -128,6 +128,8 @@ async fn binary_rows_and_arrays_alter_no_value(server: Server) {
         ("timestamptz(3)", &["2024-03-09 08:05:00.125+08", "1900-01-01"]),
         ("text", &["", "NULL", r#" {a,"b"}\ '' "#, "\t订单\n"]),
         ("char(3)", &["", "a "]),
+        ("varchar(2)", &["订单", ""]),
+        ("json", &[r#"{"b":1,  "a":2}"#]),
         ("jsonb", &[r#"{"a": [1.10, "\\\"'' "]}"#, "null"]),
         ("bytea", &["", r"\x00275c22ff"]),
         ("uuid", &["00000000-0000-0000-0000-00000000000a"]),
@@ -135,8 +137,9 @@ async fn binary_rows_and_arrays_alter_no_value(server: Server) {
     let columns = Vec::from_iter(kinds.iter().zip(0..).map(|((ty, _), index)| format!("c{index} {ty}")));
     let (db, target) =
         pair(&server, To::Same, &format!("id serial PRIMARY KEY, {}", columns.join(", "))).await;
-    let job = target.job(&db, &["t"], "");
-    // One that has to go as text takes the rest of its load with it, so each kind has a load of its own.
+    // A value that has to go as text takes the rest of its load with it, and all of its statement. So each kind has a
+    // load of its own, and each update a statement.
+    let job = target.job(&db, &["t"], "batch_size = 1");
     for (index, (_, values)) in kinds.iter().enumerate() {
         follow(&db, &target, &job, &format!("INSERT INTO t (c{index}) VALUES ('{}')", values.join("'), ('")))
             .await;

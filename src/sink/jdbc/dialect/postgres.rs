@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use super::{Declared, Dialect, Syntax};
 use crate::model::{ColumnType, Datum, Error, Result, Spelling, Table};
 use crate::server::{Dolphin, quote_identifier, quote_literal};
-use crate::sink::jdbc::binary;
 use crate::sink::jdbc::catalog::{PrimaryKey, TargetColumn, TargetName, TargetTable};
 use crate::sink::jdbc::form::{Field, Form, Rows, join, names, slot};
 use crate::sink::jdbc::value::{Codec, Empty, HAS_NUL, ValueRules, quote};
@@ -71,19 +70,12 @@ impl Family for Postgres {
         let tail = format!(" ON CONFLICT ({}) DO {action}", names(rows.key));
         // The index lacks a shard's label, and the row in the way may be another shard's.
         let is_exact = key_is_unique && rows.key.iter().all(|field| field.source != Field::LABEL);
-        let form = match rows.fields.iter().all(|field| binary::encoder(field).is_some()) {
-            // The server takes these in 60% of the time of a list of rows, each of whose values it must plan.
-            true => Form {
-                head: format!("{} SELECT * FROM unnest(", self.insert_into(rows.table, &names(rows.fields))),
-                row: join(rows.fields, ",", |field| {
-                    format!("'{{{}}}'::{}[]", slot(field), field.column.cast)
-                }) + ")",
-                has_arrays: true,
-                ..Form::default()
-            },
-            false => self.insert(rows),
-        };
-        is_exact.then_some(Form { tail, ..form })
+        // The server would plan each value of a list of rows, which takes as long as the upsert itself.
+        let arrays =
+            join(rows.fields.iter().zip(1..), ", ", |(it, nth)| format!("${nth}::{}[]", it.column.cast));
+        let insert = self.insert_into(rows.table, &names(rows.fields));
+        let on_arrays = Some(format!("{insert} SELECT * FROM unnest({arrays}){tail}"));
+        is_exact.then(|| Form { tail, on_arrays, ..self.insert(rows) })
     }
 }
 
