@@ -17,10 +17,17 @@ class Sample:
     seconds: float
     cpu_seconds: float
     megabytes: float
+    machine_seconds: float
+    """The CPU time of all processes, the servers' included."""
 
 
 Contender = Callable[[int], Sample]
 """Does the work once, given the round's number."""
+
+
+def machine_time() -> float:
+    user, nice, system, _idle, _disk, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / os.sysconf("SC_CLK_TCK")
 
 
 def run(command: Sequence[str], *, discard: bool = False) -> tuple[Sample, str]:
@@ -29,13 +36,13 @@ def run(command: Sequence[str], *, discard: bool = False) -> tuple[Sample, str]:
         # A child of this process would start with our own peak memory; a child of time(1) does not.
         timed = ["time", "--format", "%U %S %M", "--output", usage.name, *command]
         stdout = subprocess.DEVNULL if discard else subprocess.PIPE
-        started = time.monotonic()
+        busy, started = machine_time(), time.monotonic()
         done = subprocess.run(timed, stdout=stdout, stderr=subprocess.PIPE, text=True, check=False)
-        seconds = time.monotonic() - started
+        busy, seconds = machine_time() - busy, time.monotonic() - started
         if done.returncode != 0:
             raise SystemExit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
         user, system, kilobytes = map(float, usage.read().split())
-    return Sample(seconds, user + system, kilobytes / 1024), (done.stdout or "") + done.stderr
+    return Sample(seconds, user + system, kilobytes / 1024, busy), (done.stdout or "") + done.stderr
 
 
 def counted(command: Sequence[str], pattern: str, events: int, *, discard: bool = False) -> Sample:
@@ -47,7 +54,7 @@ def counted(command: Sequence[str], pattern: str, events: int, *, discard: bool 
 
 def watched(command: Sequence[str], last_words: bytes) -> Sample:
     """Runs a command that would not end by itself, until it prints these."""
-    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+    before, busy, started = resource.getrusage(resource.RUSAGE_CHILDREN), machine_time(), time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as client:
         tail = b""
         while last_words not in tail:
@@ -57,12 +64,12 @@ def watched(command: Sequence[str], last_words: bytes) -> Sample:
             if not piece:
                 raise SystemExit(f"{command[0]} ended early:\n{tail.decode(errors='replace')}")
             tail = tail[-2000:] + piece
-        seconds = time.monotonic() - started
+        busy, seconds = machine_time() - busy, time.monotonic() - started
         status = Path(f"/proc/{client.pid}/status").read_text()
         client.kill()
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return Sample(seconds, cpu, int(status.split("VmHWM:")[1].split()[0]) / 1024)
+    return Sample(seconds, cpu, int(status.split("VmHWM:")[1].split()[0]) / 1024, busy)
 
 
 def expect(found: int, events: int, who: str) -> None:
@@ -77,14 +84,16 @@ def compare(title: str, contenders: Mapping[str, Contender], rounds: int) -> dic
         for name, contender in contenders.items():
             samples[name].append(contender(number))
 
-    print(f"\n| {title} | Wall, s | Ratio | Client CPU, s | Peak memory, MB |\n|---|--:|--:|--:|--:|")
+    print(f"\n| {title} | Wall, s | Ratio | Client CPU, s | Peak memory, MB | All CPU, s |")
+    print("|---|--:|--:|--:|--:|--:|")
     peer = next(iter(samples.values()))
     for name, taken in samples.items():
         seconds = statistics.median(sample.seconds for sample in taken)
         cpu = statistics.median(sample.cpu_seconds for sample in taken)
         memory = statistics.median(sample.megabytes for sample in taken)
+        busy = statistics.median(sample.machine_seconds for sample in taken)
         share = "" if taken is peer else ratio(taken, peer)
-        print(f"| {name} | {seconds:.2f} | {share} | {cpu:.2f} | {memory:.0f} |", flush=True)
+        print(f"| {name} | {seconds:.2f} | {share} | {cpu:.2f} | {memory:.0f} | {busy:.2f} |", flush=True)
     return samples
 
 

@@ -17,7 +17,7 @@ import org.apache.flink.table.types.utils.DataTypeUtils;
 
 /**
  * Times Flink CDC's connector and ours in one Flink, on the server of the PG* variables. Its arguments are the number
- * of rows and of rounds. docs/performance.md has the method.
+ * of rows and of rounds, and then `backlog` to leave the snapshots out. docs/performance.md has the method.
  */
 public final class FlinkBench {
     private static final List<String> CONNECTORS = List.of("postgres-cdc", "gauss-cdc");
@@ -36,11 +36,17 @@ public final class FlinkBench {
     public static void main(String[] arguments) throws Exception {
         int rows = arguments.length > 0 ? Integer.parseInt(arguments[0]) : 1_000_000;
         int rounds = arguments.length > 1 ? Integer.parseInt(arguments[1]) : 3;
-        int transactions = rows / 200;
         psql("-v", "rows=" + rows, "-f", "benches/peers/sql/load.sql");
         psql("-c", "CREATE PUBLICATION dbz_publication FOR TABLE orders");
+        if (!List.of(arguments).contains("backlog")) {
+            timeSnapshots(rows, rounds);
+        }
+        timeBacklogs(rows, rounds);
+        report();
+        System.exit(0);
+    }
 
-        // The first round warms the JVM up, and is not counted.
+    private static void timeSnapshots(int rows, int rounds) throws Exception {
         for (int round = 0; round <= rounds; round++) {
             for (int parallelism : round == 0 ? List.of(2) : List.of(1, 2, 4)) {
                 for (String connector : CONNECTORS) {
@@ -50,6 +56,10 @@ public final class FlinkBench {
                 }
             }
         }
+    }
+
+    private static void timeBacklogs(int rows, int rounds) throws Exception {
+        int transactions = rows / 200;
         for (int round = 0; round <= rounds; round++) {
             for (String connector : CONNECTORS) {
                 psql("-c", "SELECT pg_create_logical_replication_slot('" + slot(round, connector) + "', 'pgoutput')");
@@ -67,8 +77,6 @@ public final class FlinkBench {
                         run(connector, "committed-offset", slot(round, connector), 1, changes));
             }
         }
-        report();
-        System.exit(0);
     }
 
     private static String slot(int round, String connector) {
@@ -135,6 +143,7 @@ public final class FlinkBench {
         return false;
     }
 
+    /** Round 0 warms the JVM up, and is not counted. */
     private static void record(int round, String name, Timing timing) {
         System.err.println("round " + round + ": " + name + " " + timing);
         if (round > 0) {
