@@ -8,7 +8,7 @@ use arrow_schema::DataType as ArrowType;
 
 use super::*;
 use crate::model::sample::{insert, table};
-use crate::model::{Column, ColumnType, DataType, Value};
+use crate::model::{Column, ColumnType, DataType, Datum, Value};
 use crate::testing::{Changes, TableBuilder};
 
 fn convert(mut converter: ArrowConverter, batch: &Batch) -> Result<Vec<TableBatch>> {
