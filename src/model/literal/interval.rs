@@ -1,7 +1,7 @@
 use super::Bounded;
 
-/// The three parts that a server keeps of an interval. Each has its own sign.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The three parts that a server keeps of an interval. Each has its own sign. They order by months first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval {
     pub months: i64,
     pub days: i64,

@@ -30,6 +30,7 @@ mod fit;
 mod fold;
 mod form;
 mod link;
+mod loss;
 mod mapping;
 mod marks;
 mod mender;

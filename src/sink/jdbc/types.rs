@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::model::literal::Interval;
 use crate::model::{ColumnType, Spelling};
 
 /// The most characters that a value has, if the type is a string with a limit.
@@ -42,8 +43,31 @@ pub fn holds(wide: &ColumnType, narrow: &ColumnType) -> bool {
             _ => true,
         },
         (Spelling::Timestamp, Spelling::Date) => true,
-        _ => wide.name == narrow.name && is_no_shorter,
+        _ if wide.name != narrow.name => false,
+        _ if wide.name == "interval" => interval_step(wide) <= interval_step(narrow),
+        _ => is_no_shorter,
     }
+}
+
+/// How many decimals of a second a time, a timestamp or an interval keeps.
+pub fn second_digits(ty: &ColumnType) -> u32 {
+    u32::from(ty.modifier as u16).min(6)
+}
+
+/// The least interval that an `interval` type tells from none.
+pub fn interval_step(ty: &ColumnType) -> Interval {
+    // Above its precision, the modifier has a bit for each field.
+    let has = |field: u32| (ty.modifier >> 16) & (1 << field) != 0;
+    let (month, day, hour, minute, second) = (1, 3, 10, 11, 12);
+    let (months, days, micros) = match () {
+        () if has(second) => (0, 0, 10_i64.pow(6 - second_digits(ty))),
+        () if has(minute) => (0, 0, 60_000_000),
+        () if has(hour) => (0, 0, 3_600_000_000),
+        () if has(day) => (0, 1, 0),
+        () if has(month) => (1, 0, 0),
+        () => (12, 0, 0),
+    };
+    Interval { months, days, micros }
 }
 
 /// The least and the greatest value of an integer type.

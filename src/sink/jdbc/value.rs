@@ -4,8 +4,9 @@
 //! spaces, without a word. Those losses are caught here.
 
 use super::admission::Admits;
+use super::loss::{self, SECONDS_ROUNDED, TIME_LOST};
 use super::reading::{DateTime, Digits};
-use super::types::{digits, holds, string_length};
+use super::types::{digits, holds, second_digits, string_length};
 use crate::format::{Separator, write_array, write_json, write_plain, write_server_text};
 use crate::model::literal::{self, Decimal};
 use crate::model::{ColumnType, Datum, Error, Result, Spelling, Time};
@@ -60,19 +61,7 @@ impl Codec {
         let is_alike = from.name == to.name
             && from.spelling == to.spelling
             && from.array_delimiter == to.array_delimiter;
-        let is_unbounded = !matches!(
-            to.spelling,
-            Spelling::Integer
-                | Spelling::Numeric
-                | Spelling::Float4
-                | Spelling::Float8
-                | Spelling::Date
-                | Spelling::Time
-                | Spelling::Timestamp
-                | Spelling::TimestampTz
-        ) && string_length(&element(to)).is_none();
-        let is_verbatim =
-            rules.has_source_types && (are_arrays && is_unbounded || is_alike && holds(to, from));
+        let is_verbatim = rules.has_source_types && (are_arrays || is_alike) && holds(to, from);
         let is_free_text =
             !is_verbatim || are_arrays || matches!(from.spelling, Spelling::Text | Spelling::Binary);
         let has_seconds =
@@ -176,27 +165,27 @@ impl Codec {
         Ok(())
     }
 
-    fn check_elements(&self, array: &[u8]) -> Result<()> {
-        let Some(delimiter) = self.to.array_delimiter else { return Ok(()) };
-        let codec = Self::new(self.rules, &element(&self.from), &element(&self.to));
-        let delimiter = self.from.array_delimiter.unwrap_or(delimiter);
-        literal::elements(array, delimiter)
-            .iter()
-            .flatten()
-            .try_for_each(|text| codec.convert(text, &mut Vec::new()))
+    /// Appends the text of an array, if the target would keep each element whole.
+    fn write_elements(&self, array: &[u8], delimiter: u8, out: &mut Vec<u8>) -> Result<()> {
+        let from =
+            self.from.array_delimiter.map_or_else(|| ColumnType::new("text", -1), |_| element(&self.from));
+        let codec = Self::new(self.rules, &from, &element(&self.to));
+        for text in literal::elements(array, delimiter).iter().flatten() {
+            codec.convert(text, &mut Vec::new())?;
+        }
+        out.extend_from_slice(array);
+        Ok(())
     }
 
     fn convert_any(&self, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let spelling = self.from.spelling;
         match self.from.array_delimiter {
+            Some(delimiter) if self.to.array_delimiter.is_some() => self.write_elements(text, delimiter, out),
             Some(delimiter) if !self.rules.has_source_types || self.to.name.starts_with("json") => {
                 let element = |text: &[u8], out: &mut Vec<u8>| write_json(spelling, Separator::T, text, out);
                 write_array(text, delimiter, out, element).ok_or_else(|| self.invalid())
             }
-            Some(_) => {
-                self.check_elements(text)?;
-                self.write_string(text, out)
-            }
+            Some(_) => self.convert_scalar(Spelling::Text, text, out),
             None if spelling == Spelling::RawJson => self.convert_json(text, out),
             None => self.convert_scalar(spelling, text, out),
         }
@@ -218,13 +207,14 @@ impl Codec {
             };
             write_plain(Spelling::RawJson, json, &mut text).map(|()| spelling)
         };
-        match spelling.ok_or_else(|| Error::fatal("the message does not spell it as that type"))? {
-            _ if is_array => self.write_string(&text, out),
-            spelling => self.convert_scalar(spelling, &text, out),
-        }
+        let spelling = spelling.ok_or_else(|| Error::fatal("the message does not spell it as that type"))?;
+        self.convert_scalar(spelling, &text, out)
     }
 
     fn convert_scalar(&self, from: Spelling, text: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        if let Some(delimiter) = self.to.array_delimiter {
+            return self.write_elements(text, delimiter, out);
+        }
         // Servers and plugins print one float in several ways.
         let mut plain = Vec::new();
         let text = match from {
@@ -241,8 +231,10 @@ impl Codec {
             }
             _ => text,
         };
+        if let Some(loss) = loss::of(&self.to, text) {
+            return Err(Error::fatal(loss));
+        }
         match self.to.spelling {
-            _ if self.to.array_delimiter.is_some() => out.extend_from_slice(text),
             _ if self.rules.bits_are_numbers && self.to.name == "bit" => self.write_bits(from, text, out)?,
             Spelling::Integer | Spelling::Numeric => self.write_exact(text, out)?,
             Spelling::Float4 | Spelling::Float8 => self.write_float(text, out)?,
@@ -250,13 +242,7 @@ impl Codec {
             Spelling::Date | Spelling::Timestamp | Spelling::TimestampTz => {
                 self.write_date_time(text, out)?
             }
-            Spelling::Time => {
-                // Only the fraction counts, so any time of day can stand for a longer time.
-                let fraction =
-                    |micros: i64| Time::new(0, 0, 0, (micros.unsigned_abs() % 1_000_000) as u32 * 1000);
-                self.check_fraction(literal::time(text).or_else(|| fraction(literal::elapsed(text)?)))?;
-                out.extend_from_slice(text);
-            }
+            Spelling::Time => out.extend_from_slice(text),
             Spelling::Bool | Spelling::Text | Spelling::RawJson => self.write_string(text, out)?,
         }
         Ok(())
@@ -330,8 +316,9 @@ impl Codec {
         let value = DateTime::parse(text);
         let zero = if value.is_none() { literal::zero_date(text) } else { None };
         let time = value.and_then(|value| value.time).or(zero.filter(|time| time.micros() != 0));
-        if self.to.spelling == Spelling::Date && time.is_some() {
-            return Err(Error::fatal("its time of day would be lost"));
+        let has_unread_time = value.is_none() && zero.is_none() && text.contains(&b':');
+        if self.to.spelling == Spelling::Date && (time.is_some() || has_unread_time) {
+            return Err(Error::fatal(TIME_LOST));
         }
         self.check_fraction(time)?;
         match value.filter(|value| (1..=9999).contains(&value.date.year())) {
@@ -352,10 +339,10 @@ impl Codec {
     }
 
     fn check_fraction(&self, time: Option<Time>) -> Result<()> {
-        let kept = u32::try_from(self.to.modifier).map_or(6, |digits| digits.min(6));
+        let kept = second_digits(&self.to);
         let unit = if self.to.name == "smalldatetime" { 60_000_000_000 } else { 10_u64.pow(9 - kept) };
         match time.map(|time| u64::from(time.second()) * 1_000_000_000 + u64::from(time.nanosecond())) {
-            Some(nanoseconds) if nanoseconds % unit != 0 => Err(Error::fatal("its seconds would be rounded")),
+            Some(nanoseconds) if nanoseconds % unit != 0 => Err(Error::fatal(SECONDS_ROUNDED)),
             _ => Ok(()),
         }
     }

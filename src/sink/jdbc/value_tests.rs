@@ -112,6 +112,9 @@ fn elements_of_arrays_are_not_rounded() {
     assert_eq!(literal(&postgres(), "numeric[]", &cents, "{1.25,NULL}"), "'{1.25,NULL}'");
     assert_eq!(literal(&postgres(), "numeric[]", &cents, "{{1},{1.255}}"), "it would be rounded");
     assert_eq!(literal(&postgres(), "float8[]", &ty("float4[]"), "{0.1234567891}"), "it would be rounded");
+    assert_eq!(literal(&postgres(), "text", &cents, "{1.255}"), "it would be rounded");
+    assert_eq!(literal(&postgres(), "message", &cents, "[1.255]"), "it would be rounded");
+    assert_eq!(literal(&postgres(), "json[]", &ty("jsonb[]"), "{1,true}"), "'{1,true}'");
 }
 
 #[cfg(feature = "mysql")]

@@ -8,6 +8,7 @@ pub fn cases() -> Vec<Case> {
         on_each_target![every_type_arrives_whole, a_value_that_does_not_fit_names_table_key_and_column];
     cases.extend([
         case!(binary_rows_and_arrays_alter_no_value).postgres_only(),
+        case!(a_narrower_column_drops_no_part_of_a_value),
         case!(every_type_crosses_between_opengauss_and_postgres).opengauss_only(),
         case!(mode_a_takes_an_empty_string_only_on_request).opengauss_only(),
         case!(an_existing_mysql_table_alters_no_value).needs(MySql::PEER),
@@ -182,6 +183,41 @@ async fn a_value_that_does_not_fit_names_table_key_and_column(server: Server, to
         db.execute(&format!("DELETE FROM t WHERE id = 1; UPDATE t SET amount = {fits}; UPDATE t SET amount = {too_much} WHERE id = 37")).await;
         job.try_catch_up().await.exited(1).logged(&[&db.qualify("t"), "(id=37)", "amount"]);
         assert_eq!(target.rows("SELECT count(*) FROM t").await, ["50"]);
+    }
+}
+
+/// The server would take each last value, and store less.
+async fn a_narrower_column_drops_no_part_of_a_value(server: Server) {
+    let long_name = "n".repeat(64);
+    let kinds = [
+        ("interval", "interval(1)", "1.5 s", "1.55 s"),
+        ("interval[]", "interval(0)[]", "{1s,NULL}", "{1s,1.5s}"),
+        ("interval second(3)", "interval(0)", "2 s", "1.5 s"),
+        ("interval", "interval hour to minute", "-90 min", "90 s"),
+        ("interval", "interval hour", "2 h", "90 min"),
+        ("interval", "interval day", "1 mon 2 days", "1 day 5 h"),
+        ("interval", "interval year to month", "17 mons", "1 mon 3 days"),
+        ("interval month", "interval year", "24 mons", "17 mons"),
+        ("text", "interval day", "5", "P1DT5H"),
+        ("timetz", "timetz(0)", "10:00:00+08", "10:00:00.5+08"),
+        ("text", "time", "10:00:00", "10:00:00+08"),
+        ("text", "time", "10:00:00", "2024-01-01 10:00:00"),
+        ("text", "date", "2024-01-01", "2024-01-01 10:00"),
+        ("text", "daterange", "[2024-01-01,)", "[2024-01-01 10:00:00,)"),
+        ("numeric", "money", "1.230", "1.234"),
+        ("int8", "oid", "1", "-1"),
+        ("text", "name", &long_name[1..], &long_name),
+        ("text", r#""char""#, "a", "abc"),
+        ("text", "numeric(9,2)[]", "{1.25}", "{1.255}"),
+    ];
+    let (db, target) = pair(&server, To::Same, "id int").await;
+    for (index, (wide, narrow, fits, too_much)) in kinds.into_iter().enumerate() {
+        let table = format!("t{index}");
+        db.create_table(&table, &format!("id int PRIMARY KEY, odd {wide}")).await;
+        target.execute(&format!("CREATE TABLE {table} (id int PRIMARY KEY, odd {narrow})")).await;
+        db.execute(&format!("INSERT INTO {table} VALUES (1, '{fits}'), (2, '{too_much}')")).await;
+        let job = target.job(&db, &[&table], "").source("startup.mode", "snapshot-only");
+        job.try_catch_up().await.exited(1).logged(&[&db.qualify(&table), "(id=2)", "odd"]);
     }
 }
 
