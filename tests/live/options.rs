@@ -13,7 +13,8 @@ pub fn cases() -> Vec<Case> {
         case!(a_pattern_picks_tables_and_finds_new_ones),
         case!(a_configured_key_replaces_the_tables_own),
         case!(column_lists_apply_to_snapshot_and_stream),
-        case!(each_truncate_mode_does_as_it_says).since_postgres(11).since_opengauss(6),
+        // Under another case's open transaction, openGauss would overlook the truncate.
+        case!(each_truncate_mode_does_as_it_says).since_postgres(11).since_opengauss(6).alone(),
         case!(the_heartbeat_query_runs_and_an_idle_slot_advances),
         case!(read_limits_slow_down_both_phases),
         case!(readers_follow_parallelism_up_to_the_pool_size),
