@@ -1,5 +1,6 @@
 //! Says which row, and which value in it, the target refused.
 
+use super::catalog::TargetColumn;
 use super::form::{Field, join};
 use super::mapping::{Mapping, Repeats};
 use super::runs::Step;
@@ -70,7 +71,10 @@ pub fn of_repeat(mapping: &Mapping, row: Option<Row<'_>>) -> Error {
 
 /// The DDL that lets the target take the row, if its own constraints are stricter than the source's.
 fn mend(mapping: &Mapping, row: Row<'_>, error: &Error) -> Option<String> {
-    let Mapping { dialect, target, fields, .. } = mapping;
+    const OTHER_KEY: &str = "The target's primary key is not the source's key";
+    let Mapping { dialect, target, fields, shard, .. } = mapping;
+    let is_label =
+        |column: &TargetColumn| shard.as_ref().is_some_and(|label| label.column.name == column.name);
     let (why, clause) = match error.sqlstate()? {
         UNIQUE_VIOLATION => {
             let key = target.primary_key.as_ref()?;
@@ -79,17 +83,21 @@ fn mend(mapping: &Mapping, row: Row<'_>, error: &Error) -> Option<String> {
             {
                 return None;
             }
-            ("The target's primary key is not the source's key", dialect.drop_key(key))
+            (OTHER_KEY, dialect.drop_key(key))
         }
         NOT_NULL_VIOLATION => {
-            let is_at_fault =
-                |field: &&Field| field.column.is_required && field.codec.is_null(row.datum(field.source));
-            let column = &fields
-                .iter()
-                .find(is_at_fault)
-                .filter(|it| !target.is_in_primary_key(&it.column.name))?
-                .column;
-            ("Let that column of the target be NULL", dialect.loosen(column))
+            let field = |column: &TargetColumn| fields.iter().find(|field| field.column.name == column.name);
+            let gets_null = |column: &&TargetColumn| match field(column) {
+                Some(field) => field.codec.is_null(row.datum(field.source)),
+                None => !column.is_computed && !column.is_generated && !is_label(column),
+            };
+            let column = target.columns.iter().filter(|column| column.is_required).find(gets_null)?;
+            match (field(column), target.is_in_primary_key(&column.name)) {
+                (Some(_), false) => ("Let that column of the target be NULL", dialect.loosen(column)),
+                (Some(_), true) => return None,
+                (None, false) => ("The source has no such column, so let it be NULL", dialect.loosen(column)),
+                (None, true) => (OTHER_KEY, dialect.drop_key(target.primary_key.as_ref()?)),
+            }
         }
         _ => return None,
     };

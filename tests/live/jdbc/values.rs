@@ -4,8 +4,11 @@ use super::{follow, pair, verify};
 use crate::support::*;
 
 pub fn cases() -> Vec<Case> {
-    let mut cases =
-        on_each_target![every_type_arrives_whole, a_value_that_does_not_fit_names_table_key_and_column];
+    let mut cases = on_each_target![
+        every_type_arrives_whole,
+        a_value_that_does_not_fit_names_table_key_and_column,
+        a_required_column_that_the_source_lacks_stops_with_ddl_that_works,
+    ];
     cases.extend([
         case!(binary_rows_and_arrays_alter_no_value).postgres_only(),
         case!(a_narrower_column_drops_no_part_of_a_value),
@@ -184,6 +187,20 @@ async fn a_value_that_does_not_fit_names_table_key_and_column(server: Server, to
         job.try_catch_up().await.exited(1).logged(&[&db.qualify("t"), "(id=37)", "amount"]);
         assert_eq!(target.rows("SELECT count(*) FROM t").await, ["50"]);
     }
+}
+
+async fn a_required_column_that_the_source_lacks_stops_with_ddl_that_works(server: Server, to: To) {
+    let (db, target) = pair(&server, to, "id int PRIMARY KEY").await;
+    target.execute("CREATE TABLE t (stamp int NOT NULL DEFAULT 7, old_id int PRIMARY KEY, id int)").await;
+    db.execute("INSERT INTO t VALUES (1), (2)").await;
+    let job = target.job(&db, &["t"], "");
+    for cause in ["primary key is not the source's key", "The source has no such column"] {
+        let log = job.try_catch_up().await.exited(1).logged(&[cause]).stderr;
+        let ddl = log[log.rfind("ALTER TABLE").unwrap()..].split(';').next().unwrap();
+        target.execute(ddl).await;
+    }
+    job.catch_up().await;
+    assert_eq!(target.rows("SELECT stamp, old_id, id FROM t ORDER BY id").await, ["7|NULL|1", "7|NULL|2"]);
 }
 
 /// The server would take each last value, and store less.
