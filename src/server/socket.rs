@@ -4,6 +4,7 @@
 //! pays for each wake-up. Letting data gather therefore takes more than not reading.
 
 use std::io::{self, Read, Write};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 
 use crate::job::Host;
 
@@ -21,6 +22,9 @@ const KEEPALIVE: TcpKeepalive =
 /// At this round trip, a narrow window still carries more than a server can decode.
 const NEAR: Duration = Duration::from_micros(250);
 const NARROW: usize = 32 << 10;
+/// A sender whose next segment is larger than the window waits 200 ms for a timer, and loopback's are up to 64 KB.
+#[cfg(unix)]
+const LARGEST_SEGMENT: u32 = NARROW as u32 / 2;
 
 /// Clones share the socket, which closes with the last of them.
 #[derive(Clone)]
@@ -54,11 +58,7 @@ impl Socket {
         let (stream, round_trip) = if is_unix(host) {
             (connect_unix(&address(host)).await?, None)
         } else {
-            let addresses = Vec::from_iter(lookup_host((host.name.as_str(), host.port)).await?);
-            let began = Instant::now();
-            let stream = TcpStream::connect(&addresses[..]).await?;
-            let round_trip =
-                if stream.peer_addr()?.ip().is_loopback() { Duration::ZERO } else { began.elapsed() };
+            let (stream, round_trip) = connect_tcp(host).await?;
             stream.set_nodelay(true)?;
             SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
             (stream, Some(round_trip))
@@ -92,6 +92,28 @@ impl Socket {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// Tries each of the host's addresses. Also returns the round trip.
+async fn connect_tcp(host: &Host) -> io::Result<(TcpStream, Duration)> {
+    let mut failure = io::Error::other("the name has no address");
+    for address in lookup_host((host.name.as_str(), host.port)).await? {
+        let began = Instant::now();
+        match connect_to(address).await {
+            Ok(stream) if address.ip().is_loopback() => return Ok((stream, Duration::ZERO)),
+            Ok(stream) => return Ok((stream, began.elapsed())),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // Only the handshake can tell the server. A system that refuses it loses just speed.
+    #[cfg(unix)]
+    let _ = SockRef::from(&socket).set_tcp_mss(LARGEST_SEGMENT);
+    socket.connect(address).await
 }
 
 /// Only reads and writes follow, and those are the same calls on either kind of socket.
@@ -162,5 +184,19 @@ impl AsyncWrite for Socket {
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.state().watch()?.poll_shutdown(cx)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn two_of_the_servers_segments_fit_a_narrow_window() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let host = Host { name: "localhost".to_owned(), port: listener.local_addr().unwrap().port() };
+        let _client = Socket::connect(&host).await.unwrap();
+        let (server, _) = listener.accept().unwrap();
+        assert!(2 * SockRef::from(&server).tcp_mss().unwrap() as usize <= NARROW);
     }
 }
