@@ -131,6 +131,11 @@ pub struct TargetColumn {
 }
 
 impl TargetColumn {
+    /// Whether the server gives it a value when a row leaves it out.
+    pub fn fills_itself(&self) -> bool {
+        self.is_computed || self.is_generated
+    }
+
     pub fn new(name: &str, ty: ColumnType, declared: &str) -> Self {
         let (name, cast) = (name.to_owned(), declared.to_owned());
         Self {

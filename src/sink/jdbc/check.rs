@@ -200,7 +200,7 @@ fn check_own_columns(options: &JdbcSink, table: &Table, target: &TargetTable) ->
     let places = mapping::places(options, table, target);
     let unfed = target.columns.iter().enumerate().filter(|(place, _)| !places.contains(&Some(*place)));
     let names = join(
-        unfed.filter(|(_, it)| it.is_required && !it.is_computed && !it.is_generated && it.labels.is_empty()),
+        unfed.filter(|(_, it)| it.is_required && !it.fills_itself() && it.labels.is_empty()),
         ", ",
         |(_, it)| it.name.clone(),
     );
@@ -217,7 +217,7 @@ pub async fn may_write(target: &mut dyn Target, table: &TargetTable) -> Result<(
     let name = target.dialect().table(&table.name);
     let mut statements = vec![format!("DELETE FROM {name}")];
     // MariaDB refuses even to explain an insert that leaves out a column without a default.
-    let bare = table.columns.iter().filter(|column| !column.is_generated && !column.is_computed);
+    let bare = table.columns.iter().filter(|column| !column.fills_itself());
     let columns: Vec<_> = bare.map(|column| target.dialect().identifier(&column.name)).collect();
     if let Some(column) = columns.first() {
         statements.push(format!("UPDATE {name} SET {column} = {column}"));

@@ -89,7 +89,7 @@ fn mend(mapping: &Mapping, row: Row<'_>, error: &Error) -> Option<String> {
             let field = |column: &TargetColumn| fields.iter().find(|field| field.column.name == column.name);
             let gets_null = |column: &&TargetColumn| match field(column) {
                 Some(field) => field.codec.is_null(row.datum(field.source)),
-                None => !column.is_computed && !column.is_generated && !is_label(column),
+                None => !column.fills_itself() && !is_label(column),
             };
             let column = target.columns.iter().filter(|column| column.is_required).find(gets_null)?;
             match (field(column), target.is_in_primary_key(&column.name)) {

@@ -73,7 +73,7 @@ async fn save_modes_that_forbid_are_obeyed(server: Server, to: To) {
 }
 
 /// The statement that an error tells the user to run.
-fn statement_in<'a>(finished: &'a Finished, start: &str) -> &'a str {
+pub(super) fn statement_in<'a>(finished: &'a Finished, start: &str) -> &'a str {
     let text = &finished.stderr[finished.stderr.rfind(start).unwrap_or_else(|| panic!("{finished}"))..];
     text.split_once(';').unwrap().0
 }

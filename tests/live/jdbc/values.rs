@@ -1,5 +1,6 @@
 //! Types and values, within one kind of server and across kinds.
 
+use super::tables::statement_in;
 use super::{follow, pair, verify};
 use crate::support::*;
 
@@ -195,9 +196,8 @@ async fn a_required_column_that_the_source_lacks_stops_with_ddl_that_works(serve
     db.execute("INSERT INTO t VALUES (1), (2)").await;
     let job = target.job(&db, &["t"], "");
     for cause in ["primary key is not the source's key", "The source has no such column"] {
-        let log = job.try_catch_up().await.exited(1).logged(&[cause]).stderr;
-        let ddl = log[log.rfind("ALTER TABLE").unwrap()..].split(';').next().unwrap();
-        target.execute(ddl).await;
+        let stopped = job.try_catch_up().await.exited(1).logged(&[cause]);
+        target.execute(statement_in(&stopped, "ALTER TABLE")).await;
     }
     job.catch_up().await;
     assert_eq!(target.rows("SELECT stamp, old_id, id FROM t ORDER BY id").await, ["7|NULL|1", "7|NULL|2"]);
